@@ -1,0 +1,1 @@
+"""Spot instances for OpenStack, as a plugin to Watcher and Nova."""

@@ -1,0 +1,1 @@
+"""Choosing victims. Pure: no I/O, and no OpenStack service or client."""

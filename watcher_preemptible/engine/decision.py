@@ -1,0 +1,81 @@
+"""A decision, which explains itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from watcher_preemptible.engine.candidates import Reason
+from watcher_preemptible.engine.cloud import Instance
+from watcher_preemptible.engine.headroom import Share
+from watcher_preemptible.engine.text import counted
+
+# What a victim goes for.
+HEADROOM = "headroom"
+REQUEST = "request"
+LIFETIME = "lifetime"
+DRAIN = "drain"
+
+
+# Not a frozen dataclass, which takes three times as long to build, and there can be many.
+class Victim(NamedTuple):
+    instance: Instance
+    action: str
+    cause: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class RequestOutcome:
+    count: int
+    fits_before: int
+    fits_after: int
+    hosts: tuple[str, ...]
+    """The hosts that gain room."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    victims: Sequence[Victim]
+    passed_over: Mapping[Reason, Sequence[Instance]]
+    """Every other preemptible instance, by the reason that it is no victim."""
+    headroom: Sequence[Share]
+    request: RequestOutcome | None
+    shortfalls: Sequence[str]
+    warnings: Sequence[str]
+    proven: bool
+    """False when the search for the fewest victims ran out of work."""
+
+    @property
+    def satisfied(self) -> bool:
+        return not self.shortfalls
+
+    @property
+    def indicators(self) -> dict[str, int]:
+        flavors = [victim.instance.flavor for victim in self.victims]
+        return {
+            "preempted_instances_count": len(flavors),
+            "vcpu_freed": sum(flavor.vcpus for flavor in flavors),
+            "mem_mb_freed": sum(flavor.ram for flavor in flavors),
+            "disk_gb_freed": sum(flavor.disk for flavor in flavors),
+        }
+
+    def summary(self) -> str:
+        """Sum the decision up in a few sentences, the most important first."""
+        count = len(self.victims)
+        parts = [f"Preempt {counted(count, 'instance')}." if count else "Nothing to preempt."]
+        parts += self.shortfalls
+        for share in self.headroom:
+            if share.capacity:
+                before, after = map(share.percentage, (share.free_before, share.free_after))
+                change = f"{before:.1f}%" + (f" to {after:.1f}%" if after != before else "")
+                parts.append(
+                    f"{share.resource_class} free: {change} (target {float(share.target):g}%)."
+                )
+        if self.request and self.request.hosts:
+            parts.append(f"Room is made on {', '.join(self.request.hosts)}.")
+        elif self.request and self.request.fits_before >= self.request.count:
+            parts.append("The request fits already.")
+        if self.shortfalls and self.passed_over:
+            tally = "; ".join(f"{len(some)} {why.value}" for why, some in self.passed_over.items())
+            parts.append(f"Passed over: {tally}.")
+        return " ".join([*parts, *self.warnings])

@@ -1,0 +1,189 @@
+"""A request as a target: how many of its servers fit, as victims are taken and spared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import add, floordiv, sub
+
+from watcher_preemptible.engine.cloud import OWN_HOST, Allocation, Host, Instance, Provider
+from watcher_preemptible.engine.demand import Request
+from watcher_preemptible.engine.sources import Sources, sources_on
+from watcher_preemptible.engine.stock import Stock
+
+Slot = tuple[str, str]
+"""A provider and a resource class."""
+
+
+@dataclass(eq=False)
+class Layout:
+    """Where a host keeps what the request needs. Hosts that are built alike share one."""
+
+    slots: tuple[Slot, ...]
+    """The host's own and its children's inventories that can serve."""
+    spans: tuple[range, ...]
+    """For each need, its positions in ``slots``."""
+    pools: tuple[tuple[Slot, ...], ...]
+    """For each need, the shared inventories that can serve."""
+    amounts: tuple[int, ...]
+    limit: int
+    """The most servers that one host may take."""
+    waiting_on_pools: int = 0
+    """Servers that would also fit on these hosts, if the pools had room for them."""
+    _vectors: dict[Allocation, tuple[int, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.plain = not any(self.pools) and len(self.slots) == len(self.amounts)
+
+    def vector(self, allocation: Allocation) -> tuple[int, ...]:
+        """Return what an allocation holds in each slot."""
+        if (vector := self._vectors.get(allocation)) is None:
+            held = {(provider, name): amount for provider, name, amount in allocation}
+            vector = self._vectors[allocation] = tuple(held.get(slot, 0) for slot in self.slots)
+        return vector
+
+    def fits(self, free: Sequence[int]) -> tuple[int, int]:
+        """Return how many servers fit without the pools, and how many more would with them."""
+        if self.plain:
+            return max(0, min(self.limit, *map(floordiv, free, self.amounts))), 0
+        counts = [
+            sum(max(0, free[position]) // amount for position in span)
+            for span, amount in zip(self.spans, self.amounts, strict=True)
+        ]
+        alone = min(self.limit, *counts)
+        unpooled = [n for n, pools in zip(counts, self.pools, strict=True) if not pools]
+        return alone, min([self.limit, *unpooled]) - alone
+
+
+@dataclass(slots=True)
+class HostRoom:
+    layout: Layout
+    free: tuple[int, ...]
+    alone: int = 0
+    pooled: int = 0
+
+
+class Room:
+    """Counts in units: one server, or all of them when they must share a host."""
+
+    def __init__(self, stock: Stock, request: Request) -> None:
+        self._needs = request.demand.needs
+        self.unit = request.count if request.same_host else 1
+        self.need = request.count // self.unit
+        self.amounts = tuple(need.amount * self.unit for need in self._needs)
+        self._limit = min(self.need, (request.max_per_host or request.count) // self.unit)
+        self._layouts: dict[object, Layout] = {}
+        self._alone = 0
+        self.hosts: dict[str, HostRoom] = {}
+        self.pools: dict[Slot, int] = {}
+        for name, host in stock.hosts.items():
+            if request.hosts is not None and name not in request.hosts:
+                continue
+            if sources := sources_on(host, stock, request.demand):
+                self._add_host(host, sources, stock)
+        self._pooled_layouts = sorted(
+            (layout for layout in self._layouts.values() if any(layout.pools)),
+            key=lambda layout: sum(map(len, layout.pools)),
+        )
+
+    @property
+    def fits(self) -> int:
+        return self._alone + sum(self._pool_grants().values()) if self.pools else self._alone
+
+    @property
+    def met(self) -> bool:
+        return self.fits >= self.need
+
+    def take(self, instance: Instance) -> None:
+        if room := self.hosts.get(instance.host or ""):
+            vector = room.layout.vector(instance.allocation)
+            self._set_free(room, tuple(map(add, room.free, vector)))
+        if self.pools:
+            self._change_pools(instance, 1)
+
+    def spare(self, instance: Instance) -> None:
+        if room := self.hosts.get(instance.host or ""):
+            vector = room.layout.vector(instance.allocation)
+            self._set_free(room, tuple(map(sub, room.free, vector)))
+        if self.pools:
+            self._change_pools(instance, -1)
+
+    def settle(self) -> None:
+        """Give up a request that is out of reach: part of its room is no use."""
+        if not self.met:
+            self.need = 0
+
+    def by_host(self) -> dict[str, int]:
+        """Return the hosts with room, and the units that fit on each."""
+        grants = self._pool_grants()
+        fits = {}
+        for name, room in self.hosts.items():
+            granted = room.pooled and min(room.pooled, grants[room.layout])
+            if granted:
+                grants[room.layout] -= granted
+            if room.alone or granted:
+                fits[name] = room.alone + granted
+        return fits
+
+    def place(self, name: str, stock: Stock) -> None:
+        """Put one unit on a host that has room for it, here and in the stock."""
+        room = self.hosts[name]
+        free = list(room.free)
+        for span, pools, amount in zip(
+            room.layout.spans, room.layout.pools, self.amounts, strict=True
+        ):
+            if (position := next((p for p in span if free[p] >= amount), None)) is not None:
+                free[position] -= amount
+                provider, resource_class = room.layout.slots[position]
+            else:
+                provider, resource_class = max(pools, key=self.pools.__getitem__)
+                self.pools[provider, resource_class] -= amount
+            stock.occupy(provider or name, resource_class, amount)
+        self._set_free(room, tuple(free))
+
+    def _add_host(self, host: Host, sources: Sources, stock: Stock) -> None:
+        slots: list[Slot] = []
+        spans, pools, free = [], [], []
+        for need, providers in zip(self._needs, sources, strict=True):
+            name, start, shared = need.resource_class, len(slots), []
+            for provider in providers:
+                if isinstance(provider, Provider) and len(provider.hosts) > 1:
+                    shared.append((provider.name, name))
+                    self.pools[provider.name, name] = stock.free_on(provider, name)
+                else:
+                    slots.append((OWN_HOST if provider is host else provider.name, name))
+                    free.append(stock.free_on(provider, name))
+            spans.append(range(start, len(slots)))
+            pools.append(tuple(shared))
+        key = (tuple(slots), tuple(pools))
+        if key not in self._layouts:
+            self._layouts[key] = Layout(key[0], tuple(spans), key[1], self.amounts, self._limit)
+        self.hosts[host.name] = room = HostRoom(self._layouts[key], ())
+        self._set_free(room, tuple(free))
+
+    def _set_free(self, room: HostRoom, free: tuple[int, ...]) -> None:
+        alone, pooled = room.layout.fits(free)
+        self._alone += alone - room.alone
+        room.layout.waiting_on_pools += pooled - room.pooled
+        room.free, room.alone, room.pooled = free, alone, pooled
+
+    def _change_pools(self, instance: Instance, sign: int) -> None:
+        for provider, resource_class, amount in instance.allocation:
+            if (provider, resource_class) in self.pools:
+                self.pools[provider, resource_class] += sign * amount
+
+    def _pool_grants(self) -> dict[Layout, int]:
+        """Share the pools out, first to the hosts that have the least choice."""
+        left = dict(self.pools)
+        grants = {}
+        for layout in self._pooled_layouts:
+            pooled = [pair for pair in zip(layout.pools, self.amounts, strict=True) if pair[0]]
+            grants[layout] = granted = min(
+                layout.waiting_on_pools,
+                *(sum(max(0, left[pool]) // amount for pool in pools) for pools, amount in pooled),
+            )
+            for pools, amount in pooled:
+                wanted = granted
+                for pool in pools:
+                    given = min(wanted, max(0, left[pool]) // amount)
+                    left[pool] -= given * amount
+                    wanted -= given
+        return grants

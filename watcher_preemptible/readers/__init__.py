@@ -1,0 +1,1 @@
+"""Build a cloud from Nova and Placement, or from a snapshot file."""

@@ -1,0 +1,94 @@
+"""Takes typed values out of parsed JSON, and names the place of whatever is wrong."""
+
+from collections.abc import Collection
+from typing import Any
+
+from watcher_preemptible.engine.errors import InvalidFile
+from watcher_preemptible.engine.text import plain
+from watcher_preemptible.engine.times import to_seconds
+
+_REQUIRED: Any = object()
+_LARGEST = 2**53
+_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
+
+
+class Fields:
+    """One JSON object. ``null`` stands for an absent optional key."""
+
+    __slots__ = ("_values", "place")
+
+    def __init__(self, values: object, place: str, known: Collection[str] | None = None) -> None:
+        if not isinstance(values, dict):
+            raise InvalidFile(f"{place or 'the file'}: must be an object")
+        self._values = values
+        self.place = place
+        if known is not None:
+            for key in values:
+                if key not in known:
+                    raise self.error(key, "unknown key")
+
+    def __contains__(self, key: str) -> bool:
+        return self._values.get(key) is not None
+
+    def names(self) -> list[str]:
+        return list(self._values)
+
+    def error(self, key: str, problem: str) -> InvalidFile:
+        return InvalidFile(f"{self._place_of(key)}: {problem}")
+
+    def get(self, key: str, kind: type, default: Any = _REQUIRED) -> Any:
+        value = self._values.get(key)
+        if type(value) is kind:
+            return value
+        if value is None and default is not _REQUIRED:
+            return default
+        raise self._wrong(key, _KINDS[kind])
+
+    def number(self, key: str, default: Any = _REQUIRED) -> Any:
+        value = self._values.get(key)
+        if value is None and default is not _REQUIRED:
+            return default
+        if type(value) not in (int, float) or not 0 <= value <= _LARGEST:  # type: ignore[operator]
+            raise self._wrong(key, "a number from 0 to 2^53")
+        return value
+
+    def count(self, key: str, default: Any = _REQUIRED) -> Any:
+        value = self.number(key, default)
+        if value is not None and value != int(value):
+            raise self._wrong(key, "a whole number")
+        return value if value is None else int(value)
+
+    def time(self, key: str, default: Any = _REQUIRED) -> Any:
+        text = self.get(key, str, _REQUIRED if default is _REQUIRED else None)
+        try:
+            return default if text is None else to_seconds(text)
+        except (ValueError, OverflowError):
+            raise self._wrong(key, "an ISO 8601 time") from None
+
+    def strings(self, key: str, default: Any = ()) -> tuple[str, ...]:
+        values = self.get(key, list, default)
+        if not all(isinstance(value, str) for value in values):
+            raise self._wrong(key, "a list of strings")
+        return tuple(values)
+
+    def child(
+        self, key: str, known: Collection[str] | None = None, optional: bool = False
+    ) -> "Fields":
+        return Fields(
+            self.get(key, dict, {} if optional else _REQUIRED), self._place_of(key), known
+        )
+
+    def children(self, key: str, known: Collection[str], optional: bool = False) -> list["Fields"]:
+        place = self._place_of(key)
+        values = self.get(key, list, () if optional else _REQUIRED)
+        return [Fields(value, f"{place}[{index}]", known) for index, value in enumerate(values)]
+
+    def _place_of(self, key: str) -> str:
+        return f"{self.place}.{plain(key, 60)}" if self.place else plain(key, 60)
+
+    def _wrong(self, key: str, expected: str) -> InvalidFile:
+        if key not in self._values:
+            return self.error(key, "is missing")
+        value = self._values[key]
+        found = _KINDS[type(value)] if isinstance(value, dict | list) else plain(repr(value), 40)
+        return self.error(key, f"must be {expected}, not {found}")

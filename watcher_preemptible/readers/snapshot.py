@@ -1,0 +1,266 @@
+"""Reads a snapshot file."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from watcher_preemptible.engine.cloud import (
+    DEFAULT_DELETE_TIMEOUT,
+    DEFAULT_SHELVE_TIMEOUT,
+    OWN_HOST,
+    Allocation,
+    Cloud,
+    Host,
+    Instance,
+    Inventory,
+    Provider,
+    allocation_of,
+)
+from watcher_preemptible.engine.demand import Demand, Request, flavor_resources
+from watcher_preemptible.engine.errors import InvalidFile
+from watcher_preemptible.engine.flavor import Flavor
+from watcher_preemptible.engine.text import plain
+from watcher_preemptible.readers.fields import Fields
+
+FORMAT = 1
+MAX_BYTES = 256 * 2**20
+
+
+def _keys(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_TOP = _keys(
+    "format taken_at flavors hosts providers instances other_allocations waiting "
+    "preemptions_last_hour delete_timeout shelve_timeout"
+)
+_FLAVOR = _keys("vcpus ram disk ephemeral swap extra_specs id name")
+_HOST = _keys("name zone aggregates enabled up traits inventories cpu_used_ratio")
+_PROVIDER = _keys("name hosts traits inventories")
+_INVENTORY = _keys("total reserved allocation_ratio max_unit")
+_INSTANCE = _keys(
+    "id name project_id host flavor created updated status task_state locked protected "
+    "allocations resumed leaves_at"
+)
+_WAITING = _keys("resources traits count hosts max_per_host same_host planned_hosts")
+
+_Use = dict[tuple[str | None, str], int]
+
+
+def load_snapshot(path: str | os.PathLike[str]) -> Cloud:
+    """Read a snapshot file. Raises :class:`InvalidFile`, naming the place of the fault."""
+    try:
+        return parse_snapshot(_read_json(path))
+    except InvalidFile as error:
+        raise InvalidFile(f"{plain(os.fspath(path))}: {error}") from None
+
+
+def parse_snapshot(document: object) -> Cloud:
+    """Build a cloud from a snapshot that is already parsed as JSON."""
+    # The format comes first: a newer one may have keys that this release does not know.
+    if (version := Fields(document, "").count("format")) != FORMAT:
+        raise InvalidFile(f"format: this release reads format {FORMAT}, not {version}")
+    top = Fields(document, "", _TOP)
+    listed = top.child("flavors")
+    flavors = {key: _flavor(key, listed.child(key, _FLAVOR)) for key in listed.names()}
+    hosts = _by_key(top.children("hosts", _HOST), "name")
+    providers = top.children("providers", _PROVIDER, optional=True)
+    provider_names = _by_key([*hosts.values(), *providers], "name")
+
+    instances = _instances(top.children("instances", _INSTANCE), flavors, hosts, provider_names)
+    used: _Use = defaultdict(int)
+    for instance in instances:
+        for provider, resource_class, amount in instance.allocation:
+            used[provider or instance.host, resource_class] += amount
+    others = _amounts(top.child("other_allocations", optional=True), provider_names)
+    for provider, resources in others.items():
+        for resource_class, amount in resources.items():
+            used[provider, resource_class] += amount
+
+    return Cloud(
+        taken_at=top.time("taken_at"),
+        hosts=[_host(name, fields, used) for name, fields in hosts.items()],
+        providers=[_provider(fields, hosts, used) for fields in providers],
+        instances=instances,
+        flavors=flavors,
+        waiting=tuple(map(_request, top.children("waiting", _WAITING, optional=True))),
+        preemptions_last_hour=top.count("preemptions_last_hour", 0),
+        delete_timeout=top.count("delete_timeout", DEFAULT_DELETE_TIMEOUT),
+        shelve_timeout=top.count("shelve_timeout", DEFAULT_SHELVE_TIMEOUT),
+    )
+
+
+def _read_json(path: str | os.PathLike[str]) -> Any:
+    try:
+        with open(path, "rb") as file:
+            # A pipe has no size, so the read is bounded too.
+            too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
+            if too_large or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise InvalidFile(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
+        return json.loads(data, object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise InvalidFile(error.strerror) from None
+    except json.JSONDecodeError as error:
+        raise InvalidFile(
+            f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}"
+        ) from None
+    except UnicodeDecodeError as error:
+        raise InvalidFile(f"byte {error.start}: not UTF-8 or UTF-16 text") from None
+    except ValueError:
+        raise InvalidFile("holds a number with too many digits") from None
+    except RecursionError:
+        raise InvalidFile("nested deeper than the 5 levels that a snapshot has") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        seen: set[str] = set()
+        for key, _value in pairs:
+            if key in seen:
+                raise InvalidFile(f"the key {plain(key, 60)} is repeated in one object")
+            seen.add(key)
+    return values
+
+
+def _by_key(objects: Iterable[Fields], key: str) -> dict[str, Fields]:
+    found: dict[str, Fields] = {}
+    for fields in objects:
+        if not (value := fields.get(key, str)):
+            raise fields.error(key, "must not be empty")
+        if value in found:
+            raise fields.error(key, f"{plain(value, 60)} is repeated from {found[value].place}")
+        found[value] = fields
+    return found
+
+
+def _flavor(key: str, fields: Fields) -> Flavor:
+    specs = fields.get("extra_specs", dict, {})
+    for name, value in specs.items():
+        if value is None or isinstance(value, dict | list):
+            raise fields.child("extra_specs").error(name, "must be a string")
+    return Flavor(
+        name=fields.get("name", str, key),
+        vcpus=fields.count("vcpus"),
+        ram=fields.count("ram"),
+        disk=fields.count("disk"),
+        ephemeral=fields.count("ephemeral", 0),
+        swap=fields.count("swap", 0),
+        extra_specs={name: str(value) for name, value in specs.items()},
+        id=fields.get("id", str, None),
+    )
+
+
+def _inventories(name: str, owner: Fields, used: _Use) -> dict[str, Inventory]:
+    inventories = {}
+    listed = owner.child("inventories")
+    for resource_class in listed.names():
+        fields = listed.child(resource_class, _INVENTORY)
+        total, reserved = fields.count("total"), fields.count("reserved", 0)
+        if reserved > total:
+            raise fields.error("reserved", "is more than the total")
+        inventories[resource_class] = Inventory(
+            total=total,
+            max_unit=fields.count("max_unit", total),
+            reserved=reserved,
+            allocation_ratio=fields.number("allocation_ratio", 1.0),
+            used=used.get((name, resource_class), 0),
+        )
+    return inventories
+
+
+def _host(name: str, fields: Fields, used: _Use) -> Host:
+    return Host(
+        name=name,
+        inventories=_inventories(name, fields, used),
+        traits=frozenset(fields.strings("traits")),
+        zone=fields.get("zone", str, None),
+        aggregates=fields.strings("aggregates"),
+        enabled=fields.get("enabled", bool, True),
+        up=fields.get("up", bool, True),
+        cpu_used_ratio=Fraction(str(fields.number("cpu_used_ratio", 1))),
+    )
+
+
+def _provider(fields: Fields, hosts: Mapping[str, object], used: _Use) -> Provider:
+    name = fields.get("name", str)
+    fields.get("hosts", list)
+    members = sorted(set(fields.strings("hosts")))
+    for member in members:
+        if member not in hosts:
+            raise fields.error("hosts", f"unknown host {plain(member, 60)}")
+    traits = frozenset(fields.strings("traits"))
+    return Provider(name, tuple(members), _inventories(name, fields, used), traits)
+
+
+def _amounts(fields: Fields, providers: Mapping[str, object]) -> dict[str, dict[str, int]]:
+    amounts = {}
+    for provider in fields.names():
+        if provider not in providers:
+            raise fields.error(provider, "unknown host or provider")
+        held = fields.child(provider)
+        amounts[provider] = {name: held.count(name) for name in held.names()}
+    return amounts
+
+
+def _instances(
+    listed: list[Fields],
+    flavors: Mapping[str, Flavor],
+    hosts: Mapping[str, object],
+    providers: Mapping[str, object],
+) -> list[Instance]:
+    asked = {
+        key: allocation_of({OWN_HOST: flavor_resources(f)}, OWN_HOST) for key, f in flavors.items()
+    }
+    # Equal allocations share one object, which saves memory and makes look-ups quick.
+    shared: dict[Allocation, Allocation] = {held: held for held in asked.values()}
+    instances = []
+    for id_, fields in _by_key(listed, "id").items():
+        host, flavor = fields.get("host", str), fields.get("flavor", str)
+        if host not in hosts:
+            raise fields.error("host", f"unknown host {plain(host, 60)}")
+        if flavor not in flavors:
+            raise fields.error("flavor", f"unknown flavor {plain(flavor, 60)}")
+        allocation = asked[flavor]
+        if "allocations" in fields:
+            allocation = allocation_of(_amounts(fields.child("allocations"), providers), host)
+        created = fields.time("created")
+        instances.append(
+            Instance(
+                id=id_,
+                name=fields.get("name", str, id_),
+                host=host,
+                flavor=flavors[flavor],
+                allocation=shared.setdefault(allocation, allocation),
+                created=created,
+                updated=fields.time("updated", created),
+                project_id=fields.get("project_id", str, None),
+                status=fields.get("status", str, "ACTIVE"),
+                task_state=fields.get("task_state", str, None),
+                locked=fields.get("locked", bool, False),
+                protected=fields.get("protected", str, None),
+                resumed=fields.time("resumed", None),
+                leaves_at=fields.time("leaves_at", None),
+            )
+        )
+    return instances
+
+
+def _request(fields: Fields) -> Request:
+    asked = fields.child("resources")
+    resources = {name: asked.count(name) for name in asked.names()}
+    if not any(resources.values()):
+        raise fields.error("resources", "must ask for something")
+    if not (count := fields.count("count", 1)):
+        raise fields.error("count", "must be at least 1")
+    return Request(
+        Demand.of_resources(resources, fields.strings("traits")),
+        count=count,
+        hosts=frozenset(fields.strings("hosts")) or None,
+        max_per_host=fields.count("max_per_host", None),
+        same_host=fields.get("same_host", bool, False),
+        planned_hosts=frozenset(fields.strings("planned_hosts")),
+    )

@@ -1,0 +1,223 @@
+"""Bring a sandbox up and down, and kill, stall, restart or reconfigure its services."""
+
+import contextlib
+import dataclasses
+import fcntl
+import signal
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from watcher_preemptible.sandbox import backends, configuration, furniture, services
+from watcher_preemptible.sandbox.client import Client
+from watcher_preemptible.sandbox.errors import SandboxError
+from watcher_preemptible.sandbox.processes import Process
+from watcher_preemptible.sandbox.service import RELOADED, Service
+from watcher_preemptible.sandbox.settings import FILE_NAME, Options, Settings
+from watcher_preemptible.sandbox.waiting import wait_for
+
+_START_TIMEOUT = 600
+
+
+class Sandbox:
+    """The processes of the sandbox in a directory.
+
+    Methods that take names take those of services, or of projects: ``nova`` stands for
+    every process of Nova, whichever kind the sandbox is.
+    """
+
+    def __init__(self, directory: Path | str, report: Callable[[str], None] | None = None) -> None:
+        self.directory = Path(directory).expanduser().resolve()
+        self._report = report or (lambda line: None)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.load(self.directory)
+
+    def up(
+        self,
+        full: bool | None = None,
+        scheduler: str | None = None,
+        page_size: int | None = None,
+        optional: Iterable[str] = (),
+    ) -> None:
+        """Start whatever is not running. A choice left at None stays as it was."""
+        if full:
+            backends.check_installed()
+        self._create(bool(full))
+        with self._only_starter():
+            if full is not None and full != self.settings.full:
+                kind = "full" if self.settings.full else "light"
+                raise SandboxError(f"{self.directory} holds a {kind} sandbox; choose another")
+            names = self._resolve(optional) + self._required()
+            cold = all(state == "stopped" for state in self.status().values())
+            if cold:
+                self.settings.with_free_ports().save()
+            try:
+                self._change(scheduler=scheduler, page_size=page_size)
+                self.start(*names)
+                if not self.settings.populated:
+                    self._report("Creating flavors, aggregates and an image")
+                    furniture.arrange(Client(self.settings))
+                    self._change(populated=True)
+            except BaseException:
+                if cold:
+                    self.down()
+                raise
+
+    def down(self) -> None:
+        """End the processes. The data stays, and survives a kill as it would a crash."""
+        settings = self.settings
+        processes = [Process(settings, file.stem) for file in self.directory.glob("run/*.pid")]
+        for process in processes:
+            process.kill()
+
+    def status(self) -> dict[str, str]:
+        """Each service's state: running, stalled or stopped. Idle optional ones are left out."""
+        return {
+            name: self.process(name).state
+            for name, service in services.table(self.settings).items()
+            if not service.optional or self.process(name).pid
+        }
+
+    def process(self, name: str) -> Process:
+        return Process(self.settings, name)
+
+    def start(self, *names: str) -> None:
+        """Start those that are not running, side by side, and wait until they are ready."""
+        settings = self.settings
+        table = services.table(settings)
+        self.resume(*names)
+        waiting = {name: table[name] for name in self._resolve(names)}
+        waiting = {name: row for name, row in waiting.items() if not self.process(name).pid}
+        starting: dict[str, Callable[[], bool]] = {}
+        began = time.monotonic()
+        while waiting or starting:
+            for name, service in list(waiting.items()):
+                if not any(other in waiting or other in starting for other in service.after):
+                    starting[name] = self._spawn(waiting.pop(name))
+            for name, is_ready in list(starting.items()):
+                elapsed = time.monotonic() - began
+                process = Process(settings, name)
+                if is_ready():
+                    if hook := table[name].when_ready:
+                        hook(settings)
+                    del starting[name]
+                    self._report(f"{name} is ready ({elapsed:.0f} s)")
+                elif not process.pid or elapsed > _START_TIMEOUT:
+                    raise SandboxError(f"{name} failed to start; see {process.log}")
+            time.sleep(0.1)
+
+    def kill(self, *names: str) -> None:
+        for name in self._resolve(names):
+            self.process(name).kill()
+
+    def restart(self, *names: str) -> None:
+        self.kill(*names)
+        self.start(*names)
+
+    def stall(self, *names: str) -> None:
+        """Freeze them: connections are accepted, and never answered."""
+        for name in self._resolve(names):
+            self.process(name).send(signal.SIGSTOP)
+
+    def resume(self, *names: str) -> None:
+        for name in self._resolve(names):
+            self.process(name).send(signal.SIGCONT)
+
+    def configure(self, project: str, options: Options) -> None:
+        """Change options of a project, and reload or restart its processes to match."""
+        overrides = self.settings.overrides
+        changed = configuration.merged(overrides.get(project, {}), options)
+        self._change(overrides={**overrides, project: changed})
+
+    def use_scheduler(self, scheduler: str) -> None:
+        self._change(scheduler=scheduler)
+
+    def restore(
+        self, overrides: dict[str, Options] | None = None, scheduler: str = "stock"
+    ) -> None:
+        """Have just the usual services running, with just these changes to their options."""
+        required = self._required()
+        self.kill(*(name for name in self.status() if name not in required))
+        self.resume(*required)
+        self._change(overrides=overrides or {}, scheduler=scheduler, also_start=required)
+
+    def _change(self, also_start: Iterable[str] = (), **changes: Any) -> None:
+        """Save new settings, and bring them to the processes that are running."""
+        old = self.settings
+        new = dataclasses.replace(old, **{k: v for k, v in changes.items() if v is not None})
+        if unknown := new.overrides.keys() - configuration.PROJECTS.keys():
+            raise SandboxError(f"The sandbox has no project named {', '.join(sorted(unknown))}")
+        table = services.table(new)
+        new.save()
+        configuration.write_all(new)
+        options = configuration.differences(old, new)
+        stale = []
+        for name, before in services.table(old).items():
+            process = self.process(name)
+            own = {option for option in options if option[0] == before.project}
+            if not process.pid or not (own or before.command != table[name].command):
+                continue
+            same_command = before.command == table[name].command
+            if same_command and before.reloads and own <= configuration.RELOADABLE:
+                reloaded = process.watch_log(RELOADED)
+                process.send(signal.SIGHUP)
+                wait_for(reloaded, f"{name} to reload")
+            else:
+                stale.append(name)
+        self.kill(*stale)
+        self.start(*stale, *also_start)
+
+    def _spawn(self, service: Service) -> Callable[[], bool]:
+        settings = self.settings
+        self._report(f"Starting {service.name}")
+        configuration.write_options(settings.config_file(f"{service.name}.own"), service.options)
+        if service.before_start:
+            service.before_start(settings)
+        process = self.process(service.name)
+        is_ready = process.watch_log(service.ready_text)
+        try:
+            process.spawn(service.command, service.environment)
+        except OSError as error:
+            raise SandboxError(f"{service.name} failed to start: {error}") from None
+        return is_ready
+
+    def _required(self) -> list[str]:
+        return [name for name, row in services.table(self.settings).items() if not row.optional]
+
+    def _resolve(self, names: Iterable[str]) -> list[str]:
+        table = services.table(self.settings)
+        found: list[str] = []
+        for name in names:
+            of_project = [n for n, row in table.items() if row.project == name and not row.optional]
+            if name not in table and not of_project:
+                raise SandboxError(f"No service is named {name}; there are: {', '.join(table)}")
+            found += [name] if name in table else of_project
+        return found
+
+    def _create(self, full: bool) -> None:
+        if (self.directory / FILE_NAME).exists():
+            return
+        self.directory.mkdir(parents=True, exist_ok=True)
+        if any(self.directory.iterdir()):
+            raise SandboxError(f"{self.directory} is not empty, and holds no sandbox")
+        self.directory.chmod(0o700)  # It will hold passwords.
+        for name in ("data", "etc", "logs", "run"):
+            (self.directory / name).mkdir()
+        settings = Settings(self.directory, full=full).with_free_ports()
+        for name in () if full else settings.databases:
+            with contextlib.closing(sqlite3.connect(f"{settings.data(name)}.sqlite")) as database:
+                database.execute("PRAGMA journal_mode = WAL")
+        settings.save()
+
+    @contextlib.contextmanager
+    def _only_starter(self) -> Iterator[None]:
+        with (self.directory / "run" / "up.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SandboxError(f"The sandbox in {self.directory} is starting already") from None
+            yield

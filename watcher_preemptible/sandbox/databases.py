@@ -1,0 +1,37 @@
+"""The services' databases, for the few things that no API does, such as making a server older."""
+
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+import sqlalchemy
+
+from watcher_preemptible.sandbox.settings import Settings
+
+
+class Databases:
+    def __init__(self, settings: Settings) -> None:
+        self._cells = settings.cells
+        # Without a pool, a database may be restarted between two statements.
+        self._engines = {
+            name: sqlalchemy.create_engine(
+                settings.database_url(name), poolclass=sqlalchemy.NullPool
+            )
+            for name in settings.databases
+        }
+
+    def run(self, database: str, *statements: str, **values: Any) -> list[Any]:
+        """Run statements in one transaction, and return the first column of the last one's rows."""
+        with self._engines[database].begin() as connection:
+            if connection.dialect.name == "mysql":
+                connection.exec_driver_sql("SET foreign_key_checks = 0")  # As on SQLite.
+            for statement in statements:
+                result = connection.execute(sqlalchemy.text(statement), values)
+            return list(result.scalars()) if result.returns_rows else []
+
+    def in_cells(self, *statements: str, **values: Any) -> list[Any]:
+        return [row for cell in self._cells for row in self.run(cell, *statements, **values)]
+
+
+def timestamp(seconds_ago: float = 0) -> str:
+    moment = datetime.now(timezone.utc) - timedelta(seconds=seconds_ago)
+    return moment.strftime("%Y-%m-%d %H:%M:%S.%f")

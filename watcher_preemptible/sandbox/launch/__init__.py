@@ -1,0 +1,1 @@
+"""What runs inside the services' processes: a module for each project, with a ``start()``."""

@@ -1,0 +1,93 @@
+"""Nova's APIs, conductor, scheduler and computes."""
+
+import sys
+import uuid
+from collections.abc import Sequence
+
+from nova import config, context, objects
+from oslo_config import cfg
+from oslo_log import log
+from oslo_service import opts as service_options
+
+from watcher_preemptible.sandbox import layout
+from watcher_preemptible.sandbox.launch import releases
+from watcher_preemptible.sandbox.settings import Settings
+
+# Nova's modules are imported late: a process needs few of them, and some read options on import.
+
+
+def start(settings: Settings, parts: Sequence[str]) -> None:
+    """A part is ``api``, ``conductor``, ``scheduler=<manager class>`` or a host's name."""
+    initialize()
+    from nova import service
+
+    for part in parts:
+        kind, _, manager = part.partition("=")
+        if kind == "api":
+            _create_cells(settings)
+            _serve_apis(settings)
+        elif kind in layout.HOSTS:
+            _start_compute(settings, kind)
+        else:
+            service.Service.create(binary=f"nova-{kind}", manager=manager or None).start()
+
+
+def initialize() -> None:
+    objects.register_all()
+    config.parse_args(sys.argv)
+    log.setup(cfg.CONF, "nova")
+    service_options.register_service_opts(cfg.CONF)
+
+
+def _create_cells(settings: Settings) -> None:
+    """Create the tables from the models, which is much faster than running the migrations."""
+    from nova.db.api import api as api_database
+    from nova.db.api import models as api_models
+    from nova.db.main import api as cell_database
+    from nova.db.main import models as cell_models
+
+    admin = context.get_admin_context()
+    api_models.BASE.metadata.create_all(api_database.get_engine())
+    cells = {cell.name: cell for cell in objects.CellMappingList.get_all(admin)}
+    for name in settings.cells:
+        cell_id = objects.CellMapping.CELL0_UUID if name == "cell0" else str(uuid.uuid4())
+        cell = cells.setdefault(name, objects.CellMapping(admin, name=name, uuid=cell_id))
+        cell.database_connection = settings.database_url(name)
+        cell.transport_url = "none:///" if name == "cell0" else settings.transport_url(name)
+        if "id" in cell:
+            cell.save()
+        else:
+            cell.create()
+        with context.target_cell(admin, cell) as targeted:
+            cell_models.BASE.metadata.create_all(cell_database.get_engine(context=targeted))
+    mapped = {mapping.host for mapping in objects.HostMappingList.get_all(admin)}
+    for name in layout.HOSTS.keys() - mapped:
+        cell = cells[settings.cell_of(layout.HOSTS[name])]
+        objects.HostMapping(admin, host=name, cell_mapping=cell).create()
+
+
+def _serve_apis(settings: Settings) -> None:
+    from paste import deploy
+
+    from watcher_preemptible.sandbox import configuration
+    from watcher_preemptible.sandbox.launch import metadata, web
+
+    paste = f"config:{configuration.SHIPPED / 'nova' / 'api-paste.ini'}"
+    web.serve(settings, "nova", deploy.loadapp(paste, name="osapi_compute"))
+    guest_api = metadata.proxy(deploy.loadapp(paste, name="metadata"), settings.password)
+    web.serve(settings, "metadata", guest_api)
+
+
+def _start_compute(settings: Settings, host: str) -> None:
+    from nova import service
+    from nova.compute import manager
+
+    from watcher_preemptible.sandbox.launch import driver
+
+    # Nova loads drivers only from its own package.
+    sys.modules["nova.virt.sandbox"] = driver
+    driver.SandboxDriver.settings = settings
+    # Hosts share a state directory, so the driver, not a file there, knows each node's id.
+    manager.ComputeManager._ensure_existing_node_identity = lambda *_: None
+    arguments = releases.compute_service_arguments()
+    service.Service.create(host=host, binary="nova-compute", **arguments).start()

@@ -1,0 +1,89 @@
+"""The table of services: which processes make up a light sandbox, and which a full one."""
+
+import sysconfig
+from pathlib import Path
+
+from oslo_log import log
+
+from watcher_preemptible.sandbox import backends, configuration, identity, layout
+from watcher_preemptible.sandbox.service import Service, config_arguments, launched
+from watcher_preemptible.sandbox.settings import Options, Settings
+
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+#: Each scheduler's console script, for the full sandbox, and manager class, for the light one.
+SCHEDULERS = {
+    "stock": ("nova-scheduler", "nova.scheduler.manager.SchedulerManager"),
+    "preemptible": (
+        "nova-scheduler-preemptible",
+        "watcher_preemptible.scheduler.manager.PreemptibleSchedulerManager",
+    ),
+}
+
+
+def table(settings: Settings) -> dict[str, Service]:
+    storage = ("mariadb",) if settings.full else ()
+    rows = [
+        launched(settings, "keystone", "keystone", after=storage, when_ready=identity.register),
+        launched(settings, "placement", "placement", after=storage),
+        launched(settings, "glance", "glance", after=storage),
+        launched(settings, "network", "network"),
+        *(_full(settings) if settings.full else _light(settings)),
+    ]
+    return {service.name: service for service in rows}
+
+
+def _light(settings: Settings) -> list[Service]:
+    """Without a broker, the parts of a project can only talk inside one process."""
+    manager = SCHEDULERS[settings.scheduler][1]
+    nova = ("api", "conductor", f"scheduler={manager}", *layout.HOSTS)
+    watcher = ("api", "decision-engine", "applier")
+    return [
+        launched(settings, "nova", "nova", *nova, after=("keystone", "placement", "network")),
+        launched(settings, "watcher", "watcher", *watcher, after=("keystone",)),
+    ]
+
+
+def _full(settings: Settings) -> list[Service]:
+    def nova(name: str, part: str, cell: str) -> Service:
+        options: Options = {
+            "DEFAULT": {"transport_url": settings.transport_url(cell)},
+            "database": configuration.database(settings, cell),
+        }
+        return launched(settings, name, "nova", part, options=options, after=nova_needs)
+
+    def watcher(name: str, part: str, host: str = "controller", optional: bool = False) -> Service:
+        own = {"DEFAULT": {"host": host}}
+        needs = ("watcher-api", "rabbitmq", "keystone")
+        return launched(
+            settings, name, "watcher", part, options=own, after=needs, optional=optional
+        )
+
+    # Each API creates its project's tables, so the other parts wait for it.
+    nova_needs = ("nova-api", "rabbitmq", "keystone", "placement", "network")
+    return [
+        *backends.table(settings),
+        launched(settings, "nova-api", "nova", "api", after=("mariadb", "mariadb-cell2")),
+        nova("nova-conductor", "conductor", "cell1"),
+        nova("nova-conductor-cell2", "conductor", "cell2"),
+        _scheduler(settings, "nova-scheduler", "controller", nova_needs),
+        _scheduler(settings, "nova-scheduler-2", "controller-2", nova_needs),
+        *(nova(name, name, settings.cell_of(host)) for name, host in layout.HOSTS.items()),
+        launched(settings, "watcher-api", "watcher", "api", after=("mariadb",)),
+        watcher("watcher-decision-engine", "decision-engine"),
+        watcher("watcher-applier", "applier"),
+        watcher("watcher-applier-2", "applier", "controller-2", optional=True),
+    ]
+
+
+def _scheduler(settings: Settings, name: str, host: str, after: tuple[str, ...]) -> Service:
+    """Run the real console script. Only a debug line tells that it has begun to listen."""
+    script = SCRIPTS / SCHEDULERS[settings.scheduler][0]
+    levels = ",".join([*log.get_default_log_levels(), "nova.service=DEBUG"])
+    return Service(
+        name,
+        [str(script), *config_arguments(settings, "nova", name)],
+        project="nova",
+        options={"DEFAULT": {"host": host, "default_log_levels": levels}},
+        after=after,
+        ready_text="Join ServiceGroup membership",
+    )

@@ -1,5 +1,6 @@
 """The services' databases, for the few things that no API does, such as making a server older."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
@@ -27,6 +28,22 @@ class Databases:
             for statement in statements:
                 result = connection.execute(sqlalchemy.text(statement), values)
             return list(result.scalars()) if result.returns_rows else []
+
+    def copy_rows(
+        self, database: str, table: str, key: str, copies: Sequence[tuple[str, dict[str, Any]]]
+    ) -> None:
+        """For each ``(value, changes)``, insert changed copies of the rows whose key has the value."""
+        with self._engines[database].begin() as connection:
+            shape = sqlalchemy.Table(table, sqlalchemy.MetaData(), autoload_with=connection)
+            columns = [column for column in shape.columns if column.name != "id"]
+            select = sqlalchemy.select(*columns)
+            originals = {
+                value: connection.execute(select.where(shape.c[key] == value)).mappings().all()
+                for value in {value for value, _ in copies}
+            }
+            rows = [{**row, **changes} for value, changes in copies for row in originals[value]]
+            if rows:
+                connection.execute(shape.insert(), rows)
 
     def in_cells(self, *statements: str, **values: Any) -> list[Any]:
         return [row for cell in self._cells for row in self.run(cell, *statements, **values)]

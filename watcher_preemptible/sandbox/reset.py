@@ -2,7 +2,7 @@
 
 import contextlib
 
-from watcher_preemptible.sandbox import furniture, knobs, layout
+from watcher_preemptible.sandbox import furniture, knobs, layout, seeding
 from watcher_preemptible.sandbox.client import ApiError
 from watcher_preemptible.sandbox.cloud import Cloud
 from watcher_preemptible.sandbox.databases import timestamp
@@ -13,6 +13,7 @@ from watcher_preemptible.sandbox.waiting import wait_for
 def reset(cloud: Cloud) -> None:
     knobs.clear(cloud.settings)
     _end_audits(cloud)
+    seeding.remove(cloud)
     _restore_hosts(cloud)
     _delete_servers(cloud)
     _clear_placement(cloud)
@@ -20,6 +21,7 @@ def reset(cloud: Cloud) -> None:
     cloud.databases.run("nova_api", "DELETE FROM quotas", "DELETE FROM project_user_quotas")
     # Deleted servers would still show in usage reports and in lists of changes.
     cloud.databases.in_cells("DELETE FROM migrations", "DELETE FROM instances")
+    cloud.databases.run("nova_api", "DELETE FROM instance_mappings")
     # Again, for what a cycle that was under way has saved meanwhile.
     _end_audits(cloud)
     cloud.settings.log_file("notifications").write_bytes(b"")
@@ -74,11 +76,7 @@ def _delete_servers(cloud: Cloud) -> None:
 
 def _clear_placement(cloud: Cloud) -> None:
     placement = cloud.admin.placement
-    for consumer in cloud.databases.run(
-        "placement", "SELECT DISTINCT consumer_id FROM allocations"
-    ):
-        with contextlib.suppress(ApiError):  # Nova may be removing it at this moment.
-            placement.delete(f"/allocations/{consumer}")
+    cloud.databases.run("placement", "DELETE FROM allocations", "DELETE FROM consumers")
     ours = {name for host in layout.HOSTS.values() for name in (host.node, *host.gpu_providers)}
     providers = placement.get("/resource_providers")["resource_providers"]
     for provider in sorted(providers, key=lambda each: each["parent_provider_uuid"] is None):

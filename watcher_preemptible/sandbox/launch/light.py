@@ -38,5 +38,5 @@ def _wake_listeners_on_delivery() -> None:
             bells[threading.get_ident()] = threading.Event()
 
     clock = types.SimpleNamespace(time=time.time, sleep=sleep_until_rung)
-    vars(impl_fake)["time"] = clock
-    impl_fake.FakeExchange.deliver_message = deliver_and_ring  # type: ignore[method-assign]
+    impl_fake.time = clock
+    impl_fake.FakeExchange.deliver_message = deliver_and_ring

@@ -18,7 +18,10 @@ from watcher_preemptible.sandbox.settings import Settings
 
 def start(settings: Settings, parts: Sequence[str]) -> None:
     """A part is ``api``, ``conductor``, ``scheduler=<manager class>`` or a host's name."""
-    initialize()
+    objects.register_all()
+    config.parse_args(sys.argv)
+    log.setup(cfg.CONF, "nova")
+    service_options.register_service_opts(cfg.CONF)
     from nova import service
 
     for part in parts:
@@ -32,15 +35,8 @@ def start(settings: Settings, parts: Sequence[str]) -> None:
             service.Service.create(binary=f"nova-{kind}", manager=manager or None).start()
 
 
-def initialize() -> None:
-    objects.register_all()
-    config.parse_args(sys.argv)
-    log.setup(cfg.CONF, "nova")
-    service_options.register_service_opts(cfg.CONF)
-
-
 def _create_cells(settings: Settings) -> None:
-    """Create the tables from the models, which is much faster than running the migrations."""
+    from nova.db import migration
     from nova.db.api import api as api_database
     from nova.db.api import models as api_models
     from nova.db.main import api as cell_database
@@ -59,7 +55,10 @@ def _create_cells(settings: Settings) -> None:
         else:
             cell.create()
         with context.target_cell(admin, cell) as targeted:
-            cell_models.BASE.metadata.create_all(cell_database.get_engine(context=targeted))
+            if settings.full:
+                migration.db_sync(context=targeted)
+            else:  # Much faster, but MariaDB refuses the models' indexes.
+                cell_models.BASE.metadata.create_all(cell_database.get_engine(context=targeted))
     mapped = {mapping.host for mapping in objects.HostMappingList.get_all(admin)}
     for name in layout.HOSTS.keys() - mapped:
         cell = cells[settings.cell_of(layout.HOSTS[name])]

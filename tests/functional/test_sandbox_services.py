@@ -1,0 +1,55 @@
+"""The sandbox's services can be broken, and come back."""
+
+from keystoneauth1 import exceptions
+
+from tests.functional import base
+from watcher_preemptible.sandbox import seeding
+from watcher_preemptible.sandbox.cloud import TASK_STATE
+
+
+class TestServices(base.SandboxTestCase):
+    def test_a_stalled_service_answers_only_once_resumed(self):
+        url = self.cloud.settings.url("placement")
+        self.sandbox.stall("placement")
+        self.wait_for(lambda: self.sandbox.status()["placement"] == "stalled")
+        get = self.cloud.admin.session.get
+        self.assertRaises(exceptions.ConnectTimeout, get, url, timeout=0.5)
+        self.sandbox.resume("placement")
+        self.assertEqual(200, get(url).status_code)
+
+    def test_seeding_adds_a_cloud_and_guests_survive_its_restart_of_nova(self):
+        guest = self.cloud.boot(host="compute-3")
+        seeding.seed(self.sandbox, hosts=3, full_hosts=1, servers=30)
+        servers = self.cloud.servers()
+        self.assertEqual(31, len(servers))
+        used = sum(server["flavor"]["vcpus"] for server in servers.values())
+        self.assertEqual(5 * 8 + 3 * 32 - used, self.cloud.free()["VCPU"])
+        self.cloud.act(guest, "os-stop")
+        self.cloud.wait_for_status(guest, "SHUTOFF")
+
+
+@base.needs_full
+class TestFullSandbox(base.SandboxTestCase):
+    def test_a_cell_goes_down_alone(self):
+        first = self.cloud.boot(host="compute-1")
+        second = self.cloud.boot(host="compute-3")
+        self.sandbox.kill("mariadb-cell2")
+        self.assertEqual(["ACTIVE", "UNKNOWN"], list(map(self.cloud.status, (first, second))))
+        self.sandbox.start("mariadb-cell2")
+        self.wait_for(lambda: self.cloud.status(second) == "ACTIVE")
+
+    def test_a_delete_waits_for_its_dead_host(self):
+        server = self.cloud.boot(host="compute-4")
+        self.sandbox.kill("compute-4")
+        self.cloud.act(server, "forceDelete")
+        self.assertEqual("deleting", self.cloud.server(server)[TASK_STATE])
+        self.sandbox.start("compute-4")
+        self.cloud.wait_for_status(server, "DELETED")
+
+    def test_the_second_scheduler_and_applier_work_alone(self):
+        self.sandbox.kill("nova-scheduler", "watcher-applier")
+        self.sandbox.start("watcher-applier-2")
+        self.cloud.boot()
+        template = self.watcher.create_template(goal="dummy", strategy="dummy")
+        plan = self.watcher.recommend({}, template=template)
+        self.assertEqual("controller-2", self.watcher.run_plan(plan["uuid"])["hostname"])

@@ -1,0 +1,1 @@
+"""``openstack preemptible ...``: one command a file."""

@@ -1,0 +1,124 @@
+"""``openstack preemptible plan``."""
+
+import argparse
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from watcher_preemptible.cli.base import Lister, add_parameter_argument, parse_parameters
+from watcher_preemptible.cli.source import Source, add_source_arguments
+
+if TYPE_CHECKING:
+    from watcher_preemptible.engine.cloud import Instance
+    from watcher_preemptible.engine.decision import Decision
+
+_COLUMNS = ("ID", "Name", "Host", "Flavor", "Action", "Reason")
+
+
+class Plan(Lister):
+    """Show whom an audit would preempt, and why. Changes nothing."""
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        add_source_arguments(parser)
+        add_parameter_argument(parser)
+        parser.add_argument(
+            "--long",
+            action="store_true",
+            help="Also list each preemptible instance that is passed over, with the reason",
+        )
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
+        from watcher_preemptible.engine.decide import decide
+        from watcher_preemptible.engine.parameters import Parameters
+
+        given = parse_parameters(parsed_args.parameters)
+        source = Source(self, parsed_args)
+        parameters = Parameters.parse(
+            {**(source.audit.parameters if source.audit else {}), **given}
+        )
+        cloud = source.cloud(parameters)
+        start = time.perf_counter()
+        self._decision = decision = decide(cloud, parameters)
+        self._seconds = time.perf_counter() - start
+        rows = [(victim.instance, victim.action, victim.reason) for victim in decision.victims]
+        if parsed_args.long:
+            rows += [
+                (i, "none", why.about(i))
+                for why, some in decision.passed_over.items()
+                for i in some
+            ]
+        return _COLUMNS, [(i.id, i.name, i.host, i.flavor.name, *verdict) for i, *verdict in rows]
+
+    def produce_output(
+        self,
+        parsed_args: argparse.Namespace,
+        column_names: Sequence[str],
+        data: Iterable[Sequence[Any]],
+    ) -> int:
+        if parsed_args.formatter in ("json", "yaml"):
+            document = {**_document(self._decision), "decision_seconds": self._seconds}
+            formatter: Any = self.formatter
+            formatter.emit_one(
+                list(document), list(document.values()), self.app.stdout, parsed_args
+            )
+            return 0
+        if data or parsed_args.formatter != "table":
+            super().produce_output(parsed_args, column_names, data)
+        if parsed_args.formatter == "table":
+            self._explain(self._decision)
+        return 0
+
+    def _explain(self, decision: "Decision") -> None:
+        from dataclasses import replace
+
+        self.say(replace(decision, passed_over={}, warnings=()).summary())
+        tally = Counter(why.about(i) for why, some in decision.passed_over.items() for i in some)
+        if tally:
+            self.say("Passed over:")
+        for reason, count in tally.most_common():
+            self.say(f"{count:6}  {reason}")
+        for warning in decision.warnings:
+            self.say(f"Warning: {warning}")
+
+
+def _document(decision: "Decision") -> dict[str, Any]:
+    from dataclasses import asdict
+
+    from watcher_preemptible.engine.explanation import number
+
+    request = decision.request
+    return {
+        "victims": [
+            {**_instance(v.instance), "action": v.action, "cause": v.cause, "reason": v.reason}
+            for v in decision.victims
+        ],
+        "indicators": decision.indicators,
+        "satisfied": decision.satisfied,
+        "proven": decision.proven,
+        "headroom": {
+            share.resource_class: {
+                "target_percentage": float(share.target),
+                "capacity": number(share.capacity),
+                "free_before": number(share.free_before),
+                "free_after": number(share.free_after),
+                "shortfall": number(share.shortfall),
+            }
+            for share in decision.headroom
+        },
+        "request": request and {**asdict(request), "hosts": list(request.hosts)},
+        "passed_over": [
+            {**_instance(instance), "code": why.name.lower(), "reason": why.about(instance)}
+            for why, some in decision.passed_over.items()
+            for instance in some
+        ],
+        "shortfalls": list(decision.shortfalls),
+        "warnings": list(decision.warnings),
+    }
+
+
+def _instance(instance: "Instance") -> dict[str, Any]:
+    fields = {name: getattr(instance, name) for name in ("id", "name", "host", "project_id")}
+    return {**fields, "flavor": instance.flavor.name}

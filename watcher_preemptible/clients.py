@@ -1,0 +1,170 @@
+"""Clients of the OpenStack services, on one session, with time-outs and bounded retries."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from keystoneauth1 import adapter
+from keystoneauth1 import exceptions as ks_exceptions
+from keystoneauth1 import session as ks_session
+from novaclient import client as nova_client
+from novaclient import exceptions as nova_exceptions
+
+from watcher_preemptible.engine.errors import CloudUnreadable
+from watcher_preemptible.engine.text import plain
+
+Json = dict[str, Any]
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+# Down cells show from 2.69. From 2.88, listing hypervisors calls every compute host.
+NOVA_VERSION = "2.79"
+PLACEMENT_VERSION = "1.36"
+DEFAULT_TIMEOUT = 60
+DEFAULT_RETRIES = 1
+POOL_SIZE = 4
+
+API_ERRORS = (ks_exceptions.ClientException, nova_exceptions.ClientException)
+NOT_FOUND = (ks_exceptions.NotFound, nova_exceptions.NotFound)
+
+
+class Clients:
+    """``where`` (interface, region_name) applies to every service, ``endpoints`` to one type."""
+
+    def __init__(
+        self,
+        session: ks_session.Session,
+        *,
+        retries: int = DEFAULT_RETRIES,
+        endpoints: Mapping[str, Json] | None = None,
+        **where: Any,
+    ) -> None:
+        if session.timeout is None:
+            session.timeout = DEFAULT_TIMEOUT
+        self.session = session
+        self._common = {"interface": "public", **where, "connect_retries": retries}
+        self._endpoints = endpoints or {}
+        self._novas: dict[str, Any] = {}
+
+    @property
+    def nova(self) -> Any:
+        return self.nova_at(NOVA_VERSION)
+
+    def nova_at(self, version: str) -> Any:
+        if version not in self._novas:
+            options = self._options("compute")
+            options["endpoint_type"] = options.pop("interface")
+            self._novas[version] = nova_client.Client(version, session=self.session, **options)
+        return self._novas[version]
+
+    @cached_property
+    def placement(self) -> adapter.Adapter:
+        return self.adapter("placement", default_microversion=PLACEMENT_VERSION)
+
+    @cached_property
+    def glance(self) -> adapter.Adapter:
+        return self.adapter("image", version="2")
+
+    @cached_property
+    def watcher(self) -> "WatcherApi":
+        return WatcherApi(self.adapter("infra-optim"))
+
+    def adapter(self, service_type: str, **options: Any) -> adapter.Adapter:
+        options = {**self._options(service_type), **options}
+        return adapter.Adapter(self.session, service_type=service_type, **options)
+
+    def nova_list(
+        self, path: str, key: str, version: str = NOVA_VERSION, **query: Any
+    ) -> list[Json]:
+        """Return every page of one of Nova's lists."""
+        items: list[Json] = []
+        with reading("Nova"):
+            while True:
+                _response, page = self.nova_at(version).client.get(f"{path}?{urlencode(query)}")
+                items += page[key]
+                if not (page[key] and page.get("links", page.get(f"{key}_links"))):
+                    return items
+                last = page[key][-1]
+                query["marker"] = last.get("id") or last["request_id"]
+
+    def server(self, server_id: str, version: str = NOVA_VERSION) -> Json | None:
+        """Return a server, or ``None`` if it is gone."""
+        with reading("Nova"), contextlib.suppress(*NOT_FOUND):
+            return self.nova_at(version).client.get(f"/servers/{server_id}")[1]["server"]
+        return None
+
+    def placement_get(self, path: str, **query: Any) -> Json:
+        with reading("Placement"):
+            return self.placement.get(path, params=query, raise_exc=True).json()
+
+    def allocations_of(self, consumer_id: str) -> dict[str, dict[str, int]]:
+        """Return what a consumer holds, by provider id and resource class."""
+        held = self.placement_get(f"/allocations/{consumer_id}")["allocations"]
+        return {provider: entry["resources"] for provider, entry in held.items()}
+
+    def _options(self, service_type: str) -> Json:
+        return {**self._common, **self._endpoints.get(service_type, {})}
+
+
+class WatcherApi:
+    """Watcher's REST API. Its own client retries a conflict for ten seconds; this does not."""
+
+    def __init__(self, endpoint: adapter.Adapter) -> None:
+        self._endpoint = endpoint
+
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Json:
+        """Make one call. Raises keystoneauth's errors."""
+        root = self._endpoint.get_endpoint()
+        if not root:
+            raise ks_exceptions.EndpointNotFound("no infra-optim endpoint in the catalog")
+        response = self._endpoint.request(
+            f"{root.rstrip('/').removesuffix('/v1')}/v1{path}",
+            method,
+            json=body,
+            params=query,
+            headers={"OpenStack-API-Version": "infra-optim latest"},
+            raise_exc=True,
+        )
+        return response.json() if response.content else {}
+
+    def each(self, kind: str, page_size: int = 100, **query: Any) -> Iterator[Json]:
+        """Yield ``audits``, ``actions`` or the like in detail, reading pages as they are needed."""
+        while True:
+            page = self.call("GET", f"/{kind}/detail", limit=page_size, **query)
+            yield from page[kind]
+            if not (page[kind] and page.get("next")):
+                return
+            query["marker"] = page[kind][-1]["uuid"]
+
+
+@contextlib.contextmanager
+def reading(service: str) -> Iterator[None]:
+    """Turn a failed call into :class:`CloudUnreadable`."""
+    try:
+        yield
+    except API_ERRORS as error:
+        raise CloudUnreadable(f"cannot read {service}: {describe(error)}") from error
+
+
+def describe(error: Exception) -> str:
+    """Return an API error's own words, in one short line."""
+    text = str(error)
+    if (
+        response := getattr(error, "response", None)
+    ) is not None and "faultstring" in response.text:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            text = json.loads(response.json()["error_message"])["faultstring"]
+    return plain(" ".join(text.split()), 200)
+
+
+def concurrently(call: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
+    """Call for each item in a small pool. The first error stops the calls that have not begun."""
+    pool = ThreadPoolExecutor(POOL_SIZE)
+    try:
+        return list(pool.map(call, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,267 @@
+"""Builds a cloud from Nova, Placement and Watcher's records."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from watcher_preemptible.clients import Clients, Json
+from watcher_preemptible.engine.cloud import (
+    DEFAULT_DELETE_TIMEOUT,
+    DEFAULT_SHELVE_TIMEOUT,
+    Cloud,
+    Instance,
+    Provider,
+)
+from watcher_preemptible.engine.cpu_time import CPU_TIME
+from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.errors import CloudUnreadable
+from watcher_preemptible.engine.flavor import MAX_NOTICE_SECONDS, Flavor
+from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.engine.sources import sources_on
+from watcher_preemptible.engine.stock import Stock
+from watcher_preemptible.readers.placement import Allocations, PlacementReader, Supply
+from watcher_preemptible.readers.queue import ahead_of, unserved
+from watcher_preemptible.readers.scope import Scope
+from watcher_preemptible.readers.servers import (
+    HOST,
+    InstanceBuilder,
+    is_waiting,
+    read_flavors,
+    read_servers,
+)
+from watcher_preemptible.readers.topology import Topology, TopologyReader, host_of_service
+from watcher_preemptible.records.activity import Activity
+from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord, Records
+from watcher_preemptible.records.requests import QueuedRequest, queued_requests
+
+EVERYTHING = Scope()
+
+
+@dataclass(frozen=True)
+class Settings:
+    delete_timeout: int = DEFAULT_DELETE_TIMEOUT
+    shelve_timeout: int = DEFAULT_SHELVE_TIMEOUT
+    cpu_used_ratio: float = 1.0
+
+
+class LiveReader:
+    """Raises :class:`CloudUnreadable` rather than return a part. Keep one: it remembers things."""
+
+    def __init__(
+        self, clients: Clients, records: Records, settings: Settings | None = None
+    ) -> None:
+        self.clients = clients
+        self.records = records
+        self.settings = settings or Settings()
+        self._topology = TopologyReader(clients)
+        self._placement = PlacementReader(clients)
+
+    def read_if_idle(self, scope: Scope, parameters: Parameters) -> Cloud | None:
+        """Return a cloud without instances if that alone shows every target met."""
+        needs_servers = parameters.max_instance_age or parameters.drain_hosts
+        if needs_servers or CPU_TIME in parameters.percentages or self._ahead_of(parameters):
+            return None
+        with self._whole():
+            flavors = read_flavors(self.clients) if parameters.request_flavor else {}
+            topology, supplies = self._survey(scope, parameters, flavors)
+            cloud = self._cloud(topology, supplies, flavors)
+            if not decide(cloud, parameters).satisfied:
+                return None
+            if parameters.has_request:  # A survey does not know max_unit.
+                cloud = self._cloud(
+                    topology, self._placement.exactly(topology.sources, supplies), flavors
+                )
+        return cloud if not parameters.has_request or decide(cloud, parameters).satisfied else None
+
+    def read_capacity(self, scope: Scope = EVERYTHING) -> Cloud:
+        """Return a cloud without instances, whose use may be overstated on a full host."""
+        with self._whole():
+            topology, supplies = self._survey(scope)
+            return self._cloud(topology, self._placement.exactly(topology.sources, supplies), {})
+
+    def read(
+        self,
+        scope: Scope = EVERYTHING,
+        parameters: Parameters | None = None,
+        plan_id: str | None = None,
+    ) -> Cloud:
+        """Return the cloud in scope, or with ``parameters`` the part that can matter to them.
+
+        With ``plan_id``, it is the cloud as that running plan must see it.
+        """
+        with self._whole():
+            now = time.time()
+            flavors = read_flavors(self.clients)
+            ahead = self._ahead_of(parameters) if parameters else []
+            topology, supplies = self._survey(scope, None if ahead else parameters, flavors)
+            supplies = self._placement.exactly(topology.sources, supplies)
+            # Whatever leaves shows in the records, then in Nova, and last in Placement. Read in
+            # that order, it cannot be missed as leaving and still be counted as use.
+            activity = self.activity()
+            # A call for each host pays off for up to half of them. Waiting servers have no host.
+            few = not ahead and 2 * len(topology.hosts) <= topology.hosts_in_cloud
+            servers = read_servers(self.clients, topology.hosts if few else None)
+            held, supplies = self._placement.allocations(topology.sources, supplies)
+            self._topology.services()  # Nova's lists leave out a down cell silently.
+
+        up = {name for name, host in topology.hosts.items() if host.up}
+        waiting_ids = {
+            s["id"] for s in servers if is_waiting(s) and up.isdisjoint(held.get(s["id"], ()))
+        }
+        waiting, planned = unserved(ahead, waiting_ids, flavors)
+        claims = activity.claims(plan_id) + planned
+        builder = InstanceBuilder(flavors, scope, activity.failed())
+        instances = [
+            builder.build(server, held.get(server["id"], {}))
+            for server in servers
+            if server[HOST] in topology.hosts
+        ]
+        activity = self._reaching_back(activity, parameters, instances)
+        return replace(
+            self._cloud(topology, _less_vanished(supplies, held, claims, servers), flavors),
+            taken_at=now,
+            instances=with_history(instances, activity, claims),
+            waiting=waiting,
+            preemptions_last_hour=activity.count_last_hour(claims),
+        )
+
+    def read_one(self, server: Json, scope: Scope, parameters: Parameters) -> Cloud:
+        """Return a cloud of one server and its host, enough for the candidate filter."""
+        services = self._topology.services(host=server[HOST])
+        held = self.clients.allocations_of(server["id"])
+        activity = self.activity()
+        builder = InstanceBuilder(read_flavors(self.clients), scope, activity.failed())
+        instances = [builder.build(server, held)]
+        return replace(
+            self._cloud(Topology({}, []), {}, {}),
+            hosts=[host_of_service(service) for service in services.values()],
+            instances=with_history(
+                instances, self._reaching_back(activity, parameters, instances), ()
+            ),
+        )
+
+    def activity(self) -> Activity:
+        """Return the actions that are recent enough to bear on a decision."""
+        settings = self.settings
+        longest = MAX_NOTICE_SECONDS + max(settings.delete_timeout, settings.shelve_timeout)
+        now = time.time()
+        records = self.records.actions_since(now - longest)
+        return Activity(records, now, settings.delete_timeout, settings.shelve_timeout)
+
+    def _reaching_back(
+        self, activity: Activity, parameters: Parameters | None, instances: Sequence[Instance]
+    ) -> Activity:
+        """Add the older records that ages are counted from: resumptions start them anew."""
+        terms = [flavor.terms for flavor in {i.flavor for i in instances} if flavor.preemptible]
+        ages = [age or 0 for each in terms for age in (each.min_age, each.max_age)]
+        if parameters:
+            ages += [parameters.min_instance_age, parameters.max_instance_age or 0]
+        if (longest := max(ages, default=0)) <= MAX_NOTICE_SECONDS:
+            return activity
+        older = [
+            r for r in self.records.actions_since(activity.now - longest) if r.type == RESUME_TYPE
+        ]
+        return replace(activity, records=activity.records + older)
+
+    def _ahead_of(self, parameters: Parameters) -> list[QueuedRequest]:
+        if not parameters.has_request:
+            return []
+        return ahead_of(parameters, queued_requests(self.records, time.time()))
+
+    def _survey(
+        self,
+        scope: Scope,
+        parameters: Parameters | None = None,
+        flavors: Mapping[str, Flavor] | None = None,
+    ) -> tuple[Topology, dict[str, Supply]]:
+        """Return the hosts in scope. For a request alone, keep those that could serve it."""
+        topology = self._topology.read(scope, self.settings.cpu_used_ratio)
+        supplies = self._placement.survey(topology.sources)
+        request = parameters.request(flavors or {}) if parameters else None
+        if request and _request_only(parameters):
+            stock = Stock(self._cloud(topology, supplies, {}))
+            serving = {
+                name
+                for name, host in stock.hosts.items()
+                if (request.hosts is None or name in request.hosts)
+                and sources_on(host, stock, request.demand)
+            }
+            # Victims on any host can free a shared provider. And with no host left, the
+            # decision would blame the scope.
+            used = [each for each in topology.sources if not serving.isdisjoint(each.hosts)]
+            sharing = {name for source in used for name in source.hosts}
+            topology = topology.of(sharing or set(list(stock.hosts)[:1]))
+        return topology, supplies
+
+    def _cloud(
+        self, topology: Topology, supplies: Mapping[str, Supply], flavors: Mapping[str, Flavor]
+    ) -> Cloud:
+        hosts, providers = [], []
+        for source in topology.sources:
+            supply = supplies[source.name]
+            if host := topology.hosts.get(source.name):
+                hosts.append(replace(host, inventories=supply.inventories, traits=supply.traits))
+            else:
+                providers.append(
+                    Provider(source.name, source.hosts, supply.inventories, supply.traits)
+                )
+        return Cloud(
+            taken_at=time.time(),
+            hosts=hosts,
+            providers=providers,
+            flavors=flavors,
+            delete_timeout=self.settings.delete_timeout,
+            shelve_timeout=self.settings.shelve_timeout,
+        )
+
+    @contextlib.contextmanager
+    def _whole(self) -> Iterator[None]:
+        try:
+            yield
+        except CloudUnreadable:
+            self._topology.forget()
+            raise
+
+
+def with_history(
+    instances: Sequence[Instance], activity: Activity, claims: Sequence[ActionRecord]
+) -> list[Instance]:
+    """Return the instances with what the records say of them."""
+    resumed = activity.resumed()
+    due = {
+        claim.server_id: claim.preempt_at or activity.now + claim.inputs.get("notice_seconds", 0)
+        for claim in claims
+    }
+    return [
+        replace(each, resumed=resumed.get(each.id), leaves_at=due.get(each.id))
+        if each.id in resumed or each.id in due
+        else each
+        for each in instances
+    ]
+
+
+def _request_only(parameters: Parameters | None) -> bool:
+    return bool(
+        parameters
+        and parameters.has_request
+        and not (parameters.percentages or parameters.drain_hosts or parameters.max_instance_age)
+        and all(sort_key.key != "project_usage" for sort_key in parameters.preference)
+    )
+
+
+def _less_vanished(
+    supplies: dict[str, Supply],
+    held: Allocations,
+    claims: Sequence[ActionRecord],
+    servers: Sequence[Json],
+) -> dict[str, Supply]:
+    """Count as free what a victim still holds although Nova no longer lists it on a host."""
+    listed = {server["id"] for server in servers if server[HOST]}
+    for server_id in {claim.server_id for claim in claims if claim.done_at} - listed:
+        for name, resources in held.get(server_id, {}).items():
+            used = {
+                key: i.used - resources.get(key, 0) for key, i in supplies[name].inventories.items()
+            }
+            supplies = {**supplies, name: supplies[name].with_use(used)}
+    return supplies

@@ -1,0 +1,1 @@
+"""What we did, from Watcher's action records."""

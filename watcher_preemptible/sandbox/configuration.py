@@ -14,7 +14,8 @@ REGION = "RegionOne"
 #: Where pip puts the paste files that Nova and Glance ship.
 SHIPPED = Path(sysconfig.get_path("data")) / "etc"
 
-#: Options that are read at each use, so that a reload is enough to change them.
+#: Options that are read at each use, so that a reload is enough to change them. None may
+#: matter to the scheduler, which the full sandbox cannot reload.
 RELOADABLE = {
     ("nova", "DEFAULT", "allow_resize_to_same_host"),
     ("nova", "DEFAULT", "reclaim_instance_interval"),

@@ -161,13 +161,12 @@ class Sandbox:
             own = {option for option in options if option[0] == before.project}
             if not process.pid or not (own or before.command != table[name].command):
                 continue
-            same_command = before.command == table[name].command
-            if same_command and before.reloads and own <= configuration.RELOADABLE:
+            if before.command != table[name].command or own - configuration.RELOADABLE:
+                stale.append(name)
+            elif before.reloads:
                 reloaded = process.watch_log(RELOADED)
                 process.send(signal.SIGHUP)
                 wait_for(reloaded, f"{name} to reload")
-            else:
-                stale.append(name)
         self.kill(*stale)
         self.start(*stale, *also_start)
 

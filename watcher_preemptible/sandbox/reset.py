@@ -21,7 +21,7 @@ def reset(cloud: Cloud) -> None:
     cloud.databases.run("nova_api", "DELETE FROM quotas", "DELETE FROM project_user_quotas")
     # Deleted servers would still show in usage reports and in lists of changes.
     cloud.databases.in_cells("DELETE FROM migrations", "DELETE FROM instances")
-    cloud.databases.run("nova_api", "DELETE FROM instance_mappings")
+    cloud.databases.run("nova_api", "DELETE FROM instance_mappings", "DELETE FROM request_specs")
     # Again, for what a cycle that was under way has saved meanwhile.
     _end_audits(cloud)
     cloud.settings.log_file("notifications").write_bytes(b"")

@@ -20,6 +20,7 @@ OPTIONS = {"DEFAULT": {"service_down_time": 10**8}, "api": {"max_limit": 1000}}
 _PREFIX = "seeded-"
 _MODEL = layout.HOSTS["compute-1"]
 _CAPACITY = {"VCPU": 32, "MEMORY_MB": 98304, "DISK_GB": 1000}
+_SERVER_DETAILS = ("instance_extra", "instance_info_caches", "instance_system_metadata")
 _FLAVORS = [f for f in layout.FLAVORS if f.name.endswith((".small", ".medium", ".large"))]
 
 
@@ -54,8 +55,12 @@ def seed(
 def remove(cloud: Cloud) -> None:
     """Drop the added hosts and their servers from Nova."""
     added = f"WHERE host LIKE '{_PREFIX}%'"
-    tables = ("instances", "compute_nodes", "services")
-    cloud.databases.run("cell1", *(f"DELETE FROM {table} {added}" for table in tables))
+    theirs = f"WHERE instance_uuid IN (SELECT uuid FROM instances {added})"
+    cloud.databases.run(
+        "cell1",
+        *(f"DELETE FROM {table} {theirs}" for table in _SERVER_DETAILS),
+        *(f"DELETE FROM {table} {added}" for table in ("instances", "compute_nodes", "services")),
+    )
     cloud.databases.run("nova_api", f"DELETE FROM host_mappings {added}")
 
 
@@ -115,7 +120,7 @@ def _copy_server(cloud: Cloud, model: str, servers: list[_Server]) -> None:
     ]
     copy("cell1", "instances", "uuid", [(model, row) for row in rows])
     owned = [(model, {"instance_uuid": server.id}) for server in servers]
-    for table in ("instance_extra", "instance_info_caches", "instance_system_metadata"):
+    for table in _SERVER_DETAILS:
         copy("cell1", table, "instance_uuid", owned)
     for table in ("instance_mappings", "request_specs"):
         copy("nova_api", table, "instance_uuid", owned)

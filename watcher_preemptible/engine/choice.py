@@ -42,7 +42,6 @@ class Choice:
     def _start_over(self) -> None:
         self.headroom = Headroom(self.stock, self.parameters.percentages)
         self.room = Room(self.stock, self.request) if self.request else None
-        self._need = self.room.need if self.room else 0
         self._tracked = Targets(self.headroom, self.room)
 
     def choose(self, cap: int | None) -> list[Victim]:
@@ -90,7 +89,7 @@ class Choice:
         return chosen[:cap]
 
     def _take(self, instances: Iterable[Instance]) -> None:
-        self._tracked.take(each for each in instances if each.host in self.stock.hosts)
+        self._tracked.take([each for each in instances if each.host in self.stock.hosts])
 
     def _select(
         self, candidates: Sequence[Instance], headroom: Headroom | None, room: Room | None
@@ -127,13 +126,9 @@ class Choice:
 
     def _request_reason(self, instance: Instance) -> tuple[str, str] | None:
         room = self._tracked.room
-        if room is None or room.fits < self._need:
+        if room is None or not room.met or not room.needs(instance):
             return None
-        room.spare(instance)
-        needed = room.fits < self._need
-        room.take(instance)
-        flavor = self.parameters.request_flavor
-        return (REQUEST, f"makes room for {flavor or 'the request'}") if needed else None
+        return REQUEST, f"makes room for {self.parameters.request_flavor or 'the request'}"
 
 
 def without(instances: list[Instance], unwanted: Sequence[Instance]) -> list[Instance]:

@@ -1,10 +1,13 @@
 """The percentage targets, and how far from them a set of victims leaves the cloud."""
 
 import math
-from collections.abc import Hashable, Mapping
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from operator import add, ge, sub
+from itertools import accumulate
+from operator import add, attrgetter, itemgetter, sub
 
 from watcher_preemptible.engine.cloud import Instance
 from watcher_preemptible.engine.cpu_time import CPU_TIME
@@ -30,7 +33,7 @@ class Share:
 
 
 class Headroom:
-    """Tracks the classes that are short. ``need``, ``freed`` and vectors have one entry each."""
+    """Tracks the classes that are short. ``missing`` and vectors have one entry each."""
 
     def __init__(self, stock: Stock, percentages: Mapping[str, Fraction]) -> None:
         self._stock = stock
@@ -40,32 +43,60 @@ class Headroom:
             name: _missing(name, percentages[name], *self._totals[name]) for name in percentages
         }
         self.classes = tuple(name for name, amount in missing.items() if amount)
-        self.need: tuple[Amount, ...] = tuple(missing[name] for name in self.classes)
-        self.freed: tuple[Amount, ...] = (0,) * len(self.classes)
-        self._by_flavor = CPU_TIME in self.classes
+        self.missing: tuple[Amount, ...] = tuple(missing[name] for name in self.classes)
+        """What is still to be freed. It is negative once more than enough is taken."""
+        by_flavor = CPU_TIME in self.classes
+        self._key = attrgetter("allocation", "flavor") if by_flavor else attrgetter("allocation")
         self._vectors: dict[Hashable, tuple[Amount, ...]] = {}
 
     @property
     def met(self) -> bool:
-        return all(map(ge, self.freed, self.need))
+        return all(amount <= 0 for amount in self.missing)
+
+    def keys(self, instances: Iterable[Instance]) -> Iterator[Hashable]:
+        """Yield a value for each instance, which is equal for those that free the same."""
+        return map(self._key, instances)
 
     def vector(self, instance: Instance) -> tuple[Amount, ...]:
         """Return what an instance on a counted host frees of each short class."""
-        key = (instance.allocation, instance.flavor) if self._by_flavor else instance.allocation
+        key = self._key(instance)
         if (vector := self._vectors.get(key)) is None:
             vector = tuple(_held(self._stock, instance, name) for name in self.classes)
             self._vectors[key] = vector
         return vector
 
-    def take(self, instance: Instance) -> None:
-        self.freed = tuple(map(add, self.freed, self.vector(instance)))
+    def take(self, instances: Sequence[Instance]) -> None:
+        self.missing = tuple(map(sub, self.missing, self._sum(instances)))
 
-    def spare(self, instance: Instance) -> None:
-        self.freed = tuple(map(sub, self.freed, self.vector(instance)))
+    def spare(self, instances: Sequence[Instance]) -> None:
+        self.missing = tuple(map(add, self.missing, self._sum(instances)))
 
-    def settle(self) -> None:
-        """Lower each target that is out of reach to what has been reached."""
-        self.need = tuple(map(min, self.need, self.freed))
+    def needs(self, taken: Instance) -> bool:
+        """Say whether a target would be missed without this instance."""
+        return max(map(add, self.missing, self.vector(taken))) > 0
+
+    def reach(self, candidates: Sequence[Instance]) -> int:
+        """Return how many of the first candidates meet the targets.
+
+        A target that is out of reach is lowered to what all of them would reach.
+        """
+        self.missing = tuple(map(min, self.missing, self._sum(candidates)))
+        vectors = list(map(self._vectors.__getitem__, self.keys(candidates)))
+        return max(
+            bisect_left(list(accumulate(map(itemgetter(position), vectors), initial=0)), missing)
+            for position, missing in enumerate(self.missing)
+        )
+
+    def _sum(self, instances: Sequence[Instance]) -> Sequence[Amount]:
+        if len(instances) == 1:
+            return self.vector(instances[0])
+        keys = list(self.keys(instances))
+        examples = dict(zip(keys, instances, strict=True))
+        total: list[Amount] = [0] * len(self.classes)
+        for key, count in Counter(keys).items():
+            for position, amount in enumerate(self.vector(examples[key])):
+                total[position] += amount * count
+        return total
 
     def shares(self, stock_after: Stock) -> tuple[Share, ...]:
         return tuple(

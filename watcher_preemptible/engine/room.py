@@ -1,16 +1,25 @@
 """A request as a target: how many of its servers fit, as victims are taken and spared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import add, floordiv, sub
 
-from watcher_preemptible.engine.cloud import OWN_HOST, Allocation, Host, Instance, Provider
+from watcher_preemptible.engine.cloud import (
+    OWN_HOST,
+    Allocation,
+    Host,
+    Instance,
+    Provider,
+    amount_of,
+)
 from watcher_preemptible.engine.demand import Request
 from watcher_preemptible.engine.sources import Sources, sources_on
 from watcher_preemptible.engine.stock import Stock
 
 Slot = tuple[str, str]
 """A provider and a resource class."""
+
+_ENDLESS = 2**62
 
 
 @dataclass(eq=False)
@@ -32,6 +41,9 @@ class Layout:
 
     def __post_init__(self) -> None:
         self.plain = not any(self.pools) and len(self.slots) == len(self.amounts)
+        self.slot_amounts = [
+            amount for span, amount in zip(self.spans, self.amounts, strict=True) for _ in span
+        ]
 
     def vector(self, allocation: Allocation) -> tuple[int, ...]:
         """Return what an allocation holds in each slot."""
@@ -39,6 +51,17 @@ class Layout:
             held = {(provider, name): amount for provider, name, amount in allocation}
             vector = self._vectors[allocation] = tuple(held.get(slot, 0) for slot in self.slots)
         return vector
+
+    def sums(self, vector: Sequence[int]) -> Sequence[int]:
+        """Add up the slots of each need."""
+        return vector if self.plain else [sum(vector[p] for p in span) for span in self.spans]
+
+    def totals(self, free: Sequence[int]) -> Sequence[int]:
+        """Return the most that each need could draw on, if pools were endless."""
+        if self.plain:
+            return free
+        sums = self.sums([max(0, amount) for amount in free])
+        return [_ENDLESS if pools else n for n, pools in zip(sums, self.pools, strict=True)]
 
     def fits(self, free: Sequence[int]) -> tuple[int, int]:
         """Return how many servers fit without the pools, and how many more would with them."""
@@ -69,7 +92,8 @@ class Room:
         self.unit = request.count if request.same_host else 1
         self.need = request.count // self.unit
         self.amounts = tuple(need.amount * self.unit for need in self._needs)
-        self._limit = min(self.need, (request.max_per_host or request.count) // self.unit)
+        self.classes = tuple(need.resource_class for need in self._needs)
+        self.limit = min(self.need, (request.max_per_host or request.count) // self.unit)
         self._layouts: dict[object, Layout] = {}
         self._alone = 0
         self.hosts: dict[str, HostRoom] = {}
@@ -92,24 +116,37 @@ class Room:
     def met(self) -> bool:
         return self.fits >= self.need
 
-    def take(self, instance: Instance) -> None:
-        if room := self.hosts.get(instance.host or ""):
-            vector = room.layout.vector(instance.allocation)
-            self._set_free(room, tuple(map(add, room.free, vector)))
-        if self.pools:
-            self._change_pools(instance, 1)
+    @property
+    def short_of_pools(self) -> bool:
+        """Whether a shared pool could be what keeps the request from fitting."""
+        amounts = dict(zip(self.classes, self.amounts, strict=True))
+        return any(free < self.need * amounts[name] for (_pool, name), free in self.pools.items())
 
-    def spare(self, instance: Instance) -> None:
-        if room := self.hosts.get(instance.host or ""):
-            vector = room.layout.vector(instance.allocation)
-            self._set_free(room, tuple(map(sub, room.free, vector)))
-        if self.pools:
-            self._change_pools(instance, -1)
+    def totals(self, allocation: Allocation) -> list[int]:
+        """Return what an allocation holds of each class that the request needs."""
+        return [amount_of(allocation, name) for name in self.classes]
 
-    def settle(self) -> None:
-        """Give up a request that is out of reach: part of its room is no use."""
-        if not self.met:
-            self.need = 0
+    def take(self, instances: Iterable[Instance]) -> None:
+        self._change(instances, add)
+
+    def spare(self, instances: Iterable[Instance]) -> None:
+        self._change(instances, sub)
+
+    def needs(self, taken: Instance) -> bool:
+        """Say whether the request would no longer fit without this instance."""
+        if not self.need:
+            return False
+        room = self.hosts.get(taken.host or "")
+        if not self.pools and self._alone - (room.alone if room else 0) >= self.need:
+            return False
+        self.spare((taken,))
+        met = self.met
+        self.take((taken,))
+        return not met
+
+    def give_up(self) -> None:
+        """Stop asking for a request that is out of reach: part of its room is no use."""
+        self.need = 0
 
     def by_host(self) -> dict[str, int]:
         """Return the hosts with room, and the units that fit on each."""
@@ -155,7 +192,7 @@ class Room:
             pools.append(tuple(shared))
         key = (tuple(slots), tuple(pools))
         if key not in self._layouts:
-            self._layouts[key] = Layout(key[0], tuple(spans), key[1], self.amounts, self._limit)
+            self._layouts[key] = Layout(key[0], tuple(spans), key[1], self.amounts, self.limit)
         self.hosts[host.name] = room = HostRoom(self._layouts[key], ())
         self._set_free(room, tuple(free))
 
@@ -165,10 +202,14 @@ class Room:
         room.layout.waiting_on_pools += pooled - room.pooled
         room.free, room.alone, room.pooled = free, alone, pooled
 
-    def _change_pools(self, instance: Instance, sign: int) -> None:
-        for provider, resource_class, amount in instance.allocation:
-            if (provider, resource_class) in self.pools:
-                self.pools[provider, resource_class] += sign * amount
+    def _change(self, instances: Iterable[Instance], operator: Callable[[int, int], int]) -> None:
+        for instance in instances:
+            if room := self.hosts.get(instance.host or ""):
+                vector = room.layout.vector(instance.allocation)
+                self._set_free(room, tuple(map(operator, room.free, vector)))
+            for provider, name, amount in instance.allocation if self.pools else ():
+                if (pool := (provider, name)) in self.pools:
+                    self.pools[pool] = operator(self.pools[pool], amount)
 
     def _pool_grants(self) -> dict[Layout, int]:
         """Share the pools out, first to the hosts that have the least choice."""

@@ -1,10 +1,16 @@
 """Chooses victims among ordered candidates."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from watcher_preemptible.engine.cloud import Instance
+from watcher_preemptible.engine.fewest.search import fewest
 from watcher_preemptible.engine.targets import Targets
+from watcher_preemptible.engine.walk import walk
+
+_priority = attrgetter("flavor.terms.priority")
 
 
 @dataclass(frozen=True)
@@ -17,25 +23,14 @@ class Selection:
 def select(candidates: Sequence[Instance], targets: Targets, method: str) -> Selection:
     """Choose victims, in the candidates' order, and leave them taken in ``targets``.
 
-    Targets that are out of reach are settled first. Only the lowest priority levels that
-    suffice are used, which the order already ensures for the walk.
+    The walk comes first in either method. It lowers the targets that are out of reach, and its
+    last victim is on the lowest priority level that suffices.
     """
-    return Selection(walk(candidates, targets), proven=method != "fewest")
-
-
-def walk(candidates: Sequence[Instance], targets: Targets) -> list[Instance]:
-    """Take candidates in order until the targets hold, then spare the needless, last first."""
-    taken = []
-    for instance in candidates:
-        if targets.met:
-            break
-        targets.take((instance,))
-        taken.append(instance)
-    targets.settle()
-    victims = []
-    for instance in reversed(taken):
-        targets.spare((instance,))
-        if not targets.met:
-            targets.take((instance,))
-            victims.append(instance)
-    return victims[::-1]
+    victims = walk(candidates, targets)
+    if method != "fewest" or not victims:
+        return Selection(victims)
+    targets.spare(victims)
+    allowed = candidates[: bisect_right(candidates, _priority(victims[-1]), key=_priority)]
+    victims, proven = fewest(allowed, Targets(targets.headroom, targets.room), victims)
+    targets.take(victims)
+    return Selection(victims, proven)

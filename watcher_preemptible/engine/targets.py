@@ -1,6 +1,6 @@
 """The percentages and the request, which must hold together."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from watcher_preemptible.engine.cloud import Instance
 from watcher_preemptible.engine.headroom import Headroom
@@ -19,17 +19,21 @@ class Targets:
     def met(self) -> bool:
         return all(part.met for part in self._parts)
 
-    def take(self, instances: Iterable[Instance]) -> None:
-        for instance in instances:
-            for part in self._parts:
-                part.take(instance)
-
-    def spare(self, instances: Iterable[Instance]) -> None:
-        for instance in instances:
-            for part in self._parts:
-                part.spare(instance)
-
-    def settle(self) -> None:
-        """Ask no more than what is taken now can give."""
+    def take(self, instances: Sequence[Instance]) -> None:
         for part in self._parts:
-            part.settle()
+            part.take(instances)
+
+    def spare(self, instances: Sequence[Instance]) -> None:
+        for part in self._parts:
+            part.spare(instances)
+
+    def spare_needless(self, taken: Sequence[Instance]) -> list[Instance]:
+        """Spare, last first, each one without which the targets still hold. Return the rest."""
+        headroom, room = self.headroom, self.room
+        victims = []
+        for instance in reversed(taken):
+            if (headroom and headroom.needs(instance)) or (room and room.needs(instance)):
+                victims.append(instance)
+            else:
+                self.spare((instance,))
+        return victims[::-1]

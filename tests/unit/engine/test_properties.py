@@ -1,0 +1,104 @@
+"""On random small clouds, the engine agrees with rules that are worked out by brute force."""
+
+import itertools
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import fixtures
+import testtools
+
+from tests.unit.engine.clouds import decided, victims
+from tests.unit.engine.oracle import Puzzle
+
+SEEDS = int(os.environ.get("WATCHER_PREEMPTIBLE_SEEDS", 150))
+KINDS = [(True, False), (False, True), (True, True)]
+FEWEST = "watcher_preemptible.engine.fewest"
+
+
+def puzzles(seeds=SEEDS, **size):
+    for seed, kind in itertools.product(range(seeds), KINDS):
+        yield f"seed {seed}, {kind}", Puzzle(random.Random(seed), *kind, **size)
+
+
+def fewest(puzzle):
+    return decided(puzzle.document, victim_selection="fewest", **puzzle.parameters)
+
+
+class PropertiesTest(testtools.TestCase):
+    def assert_sound(self, puzzle, decision, label):
+        chosen = victims(decision)
+        self.assertEqual([i for i in puzzle.lowest_levels() if i in chosen], chosen, label)
+        self.assertTrue(puzzle.enough(chosen), label)
+        self.assertEqual(puzzle.satisfied(chosen), decision.satisfied, label)
+        for spared in chosen:
+            self.assertFalse(puzzle.enough(set(chosen) - {spared}), f"{label}: {spared} needless")
+
+    def test_preference_is_the_walk(self):
+        for label, puzzle in puzzles(hosts=4, servers=4):
+            decision = decided(puzzle.document, **puzzle.parameters)
+            self.assertEqual(puzzle.walk(), victims(decision), label)
+            self.assert_sound(puzzle, decision, label)
+
+    def test_fewest_equals_brute_force(self):
+        improved = 0
+        for label, puzzle in puzzles(servers=5):
+            decision = fewest(puzzle)
+            self.assert_sound(puzzle, decision, label)
+            self.assertEqual(
+                (puzzle.fewest(), True), (len(decision.victims), decision.proven), label
+            )
+            improved += len(decision.victims) < len(puzzle.walk())
+        self.assertGreater(improved, SEEDS // 4, "the puzzles are too easy to tell anything")
+
+    def test_the_program_alone_agrees_with_the_search_by_hosts(self):
+        sized = list(puzzles(SEEDS // 5, hosts=12, servers=8))
+        expected = [len(fewest(puzzle).victims) for _label, puzzle in sized]
+        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.across_hosts.STEPS", 0))
+        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.search.HOST_COUNTS", (1,)))
+        for (label, puzzle), count in zip(sized, expected, strict=True):
+            decision = fewest(puzzle)
+            self.assertEqual((count, True), (len(decision.victims), decision.proven), label)
+
+    def test_fewest_takes_equals_in_preference_order(self):
+        for label, puzzle in puzzles(SEEDS // 3, hosts=2, servers=12):
+            chosen = victims(fewest(puzzle))
+            for first, second in itertools.combinations(puzzle.eligible, 2):
+                if all(of[first] == of[second] for of in (puzzle.holds, puzzle.cpu_time)):
+                    self.assertTrue(first in chosen or second not in chosen, label)
+
+    def test_out_of_work_is_sound_and_owns_up(self):
+        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.across_hosts.STEPS", 3))
+        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.solver.MAX_VARIABLES", 0))
+        unproven = 0
+        for label, puzzle in puzzles(SEEDS // 3):
+            decision = fewest(puzzle)
+            self.assert_sound(puzzle, decision, label)
+            self.assertLessEqual(len(decision.victims), len(puzzle.walk()), label)
+            if decision.proven:
+                self.assertEqual(puzzle.fewest(), len(decision.victims), label)
+            else:
+                self.assertIn("not proven", decision.summary())
+                unproven += 1
+        self.assertGreater(unproven, 0)
+
+    def test_neither_input_order_nor_other_threads_matter(self):
+        some = [puzzle for _label, puzzle in puzzles(SEEDS // 5, hosts=5, servers=5)]
+        expected = [victims(fewest(puzzle)) for puzzle in some]
+        for puzzle, key in itertools.product(some, ("hosts", "providers", "instances")):
+            random.Random(0).shuffle(puzzle.document[key])
+        with ThreadPoolExecutor(4) as pool:
+            self.assertEqual(expected, list(map(victims, pool.map(fewest, some))))
+
+    def test_the_cap_holds_and_a_request_is_served_whole_or_not_at_all(self):
+        for (label, puzzle), method in itertools.product(
+            puzzles(SEEDS // 3), ("preference", "fewest")
+        ):
+            parameters = {**puzzle.parameters, "victim_selection": method, "max_preemptions": 2}
+            decision = decided(puzzle.document, **parameters)
+            chosen = victims(decision)
+            self.assertLessEqual(len(chosen), 2, label)
+            self.assertEqual([i for i in puzzle.eligible if i in chosen], chosen, label)
+            if chosen and not puzzle.percentages:
+                self.assertTrue(puzzle.request_fits(chosen), label)
+            self.assertEqual(puzzle.satisfied(chosen), decision.satisfied, label)

@@ -1,0 +1,1 @@
+"""The search for the smallest set of victims. Every limit in it is on work, so that it replays."""

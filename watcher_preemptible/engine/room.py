@@ -98,10 +98,10 @@ class Room:
         self._alone = 0
         self.hosts: dict[str, HostRoom] = {}
         self.pools: dict[Slot, int] = {}
-        for name, host in stock.hosts.items():
-            if request.hosts is not None and name not in request.hosts:
-                continue
-            if sources := sources_on(host, stock, request.demand):
+        for name in stock.hosts if request.hosts is None else sorted(request.hosts):
+            if (host := stock.hosts.get(name)) and (
+                sources := sources_on(host, stock, request.demand)
+            ):
                 self._add_host(host, sources, stock)
         self._pooled_layouts = sorted(
             (layout for layout in self._layouts.values() if any(layout.pools)),

@@ -1,0 +1,98 @@
+from fractions import Fraction
+
+import testtools
+
+from tests.unit.engine.clouds import ago, flavor, host, provider, snapshot, spot, vm
+from watcher_preemptible.engine.capacity import Capacity, Fit
+from watcher_preemptible.engine.demand import Demand
+from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.readers.snapshot import parse_snapshot
+
+CLOUD = snapshot(
+    host(
+        "a",
+        vm("paying", flavor(1)),
+        vm("ripe", spot(2), allocations={"a": {"VCPU": 2}, "pool": {"DISK_GB": 30}}),
+        vm("young", spot(4), created=ago(60)),
+        vm("kept", spot(8), protected="excluded"),
+        vm("going", flavor(16), task_state="deleting", updated=ago(1)),
+        VCPU=64,
+        zone="east",
+        aggregates=["rack", "fast"],
+    ),
+    host(
+        "b",
+        vm("gpu", spot(4), allocations={"b": {"VCPU": 4}, "card": {"VGPU": 1}}),
+        VCPU=8,
+        zone="east",
+        aggregates=["rack"],
+    ),
+    host("c", VCPU=8),
+    host("off", vm("idle", spot(1)), VCPU=100, enabled=False),
+    provider("card", "b", VGPU=2),
+    provider("pool", "a", "b", DISK_GB=50),
+    flavors={"eight": flavor(8)},
+    other_allocations={"a": {"VCPU": 32}},
+)
+
+
+def column(name, rows):
+    return {(row.group, row.resource_class): getattr(row, name) for row in rows}
+
+
+class CapacityTest(testtools.TestCase):
+    capacity = Capacity(parse_snapshot(CLOUD))
+
+    def test_each_holder_is_in_one_column(self):
+        row = self.capacity.usage("host")[0]
+        self.assertEqual(
+            ("a", "VCPU", 64, 1), (row.group, row.resource_class, row.capacity, row.free)
+        )
+        self.assertEqual(
+            (33, 2, 4, 8, 16),
+            (row.on_demand, row.reclaimable_now, row.reclaimable_later, row.shielded, row.leaving),
+        )
+
+    def test_parameters_say_who_is_a_candidate(self):
+        rows = Capacity(parse_snapshot(CLOUD), Parameters(min_instance_age=0)).usage()
+        self.assertEqual(10, column("reclaimable_now", rows)["", "VCPU"])
+
+    def test_a_child_belongs_to_its_host_and_a_pool_stands_apart(self):
+        self.assertEqual(
+            {
+                ("a", "VCPU"): 2,
+                ("b", "VCPU"): 4,
+                ("b", "VGPU"): 1,
+                ("c", "VCPU"): 0,
+                ("pool", "DISK_GB"): 30,
+            },
+            column("reclaimable_now", self.capacity.usage("host")),
+        )
+
+    def test_a_pool_counts_once_in_a_zone(self):
+        self.assertEqual(
+            {("", "VCPU"): 8, ("east", "DISK_GB"): 50, ("east", "VCPU"): 72, ("east", "VGPU"): 2},
+            column("capacity", self.capacity.usage("zone")),
+        )
+
+    def test_a_host_counts_in_each_of_its_aggregates(self):
+        capacity = column("capacity", self.capacity.usage("aggregate"))
+        self.assertEqual([8, 64, 72], [capacity[name, "VCPU"] for name in ("", "fast", "rack")])
+
+    def test_cpu_time_is_shown_when_asked_for(self):
+        self.assertEqual(45, column("free", self.capacity.usage(cpu_time=True))["", "CPU_TIME"])
+
+    def test_cpu_time_is_shown_when_a_flavor_has_a_quota(self):
+        fifth = spot(1, specs={"quota:cpu_quota": "20000"})
+        rows = Capacity(parse_snapshot(snapshot(host("a", vm("x", fifth), VCPU=2)))).usage()
+        self.assertEqual(Fraction(1, 5), column("reclaimable_now", rows)["", "CPU_TIME"])
+
+    def test_servers_fit_host_by_host(self):
+        self.assertEqual(
+            [Fit("a", 0, 2), Fit("b", 0, 1), Fit("c", 1, 1)],
+            self.capacity.fits(Demand.of_resources({"VCPU": 8}), "host"),
+        )
+
+    def test_hosts_compete_for_a_pool(self):
+        demand = Demand.of_resources({"VCPU": 1, "DISK_GB": 20})
+        self.assertEqual([Fit("", 1, 2)], self.capacity.fits(demand))

@@ -1,0 +1,134 @@
+"""Who holds the cloud's capacity, and how much of it preemption could win back."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from watcher_preemptible.engine.candidates import Reason, screen
+from watcher_preemptible.engine.cloud import Cloud, Host, Instance, Provider
+from watcher_preemptible.engine.cpu_time import CPU_TIME
+from watcher_preemptible.engine.demand import Demand, Request
+from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.engine.room import Room
+from watcher_preemptible.engine.stock import Amount, Stock
+
+GROUPINGS: Mapping[str, Callable[[Host], Iterable[str]]] = {
+    "cloud": lambda host: [""],
+    "zone": lambda host: [host.zone or ""],
+    "aggregate": lambda host: host.aggregates or [""],
+    "host": lambda host: [host.name],
+}
+"""The groups that a host is in. Hosts without a zone or an aggregate are in the group ``""``."""
+
+_PASSING = (Reason.TOO_YOUNG, Reason.MOVING, Reason.CANNOT_SHELVE, Reason.NOTICE_TOO_LONG)
+_ANY_NUMBER = 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """One class in one group of hosts. The other amounts add up to ``capacity``."""
+
+    group: str
+    resource_class: str
+    capacity: Amount
+    free: Amount
+    leaving: Amount
+    """Held by instances that are already being deleted or shelved."""
+    reclaimable_now: Amount
+    reclaimable_later: Amount
+    """Held by spot instances that are too young, moving or busy."""
+    shielded: Amount
+    """Held by spot instances that waiting will not make candidates."""
+
+    @property
+    def on_demand(self) -> Amount:
+        """What on-demand servers hold, with any other consumer that is no spot instance."""
+        spot = self.reclaimable_now + self.reclaimable_later + self.shielded
+        return self.capacity - self.free - self.leaving - spot
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """How many more servers fit in a group of hosts."""
+
+    group: str
+    now: int
+    after_preemption: int
+    """Once the candidates, and the instances that are leaving, are gone."""
+
+
+class Capacity:
+    """Reports on the enabled, up hosts. ``parameters`` say who is a candidate."""
+
+    def __init__(self, cloud: Cloud, parameters: Parameters | None = None) -> None:
+        self._cloud = cloud
+        self._stock = Stock(cloud)
+        screening = screen(cloud.instances, cloud, parameters or Parameters())
+        dropped = screening.dropped
+        self._leaving = dropped.pop(Reason.LEAVING, []) + dropped.pop(Reason.LEAVING_LATE, [])
+        self._now = screening.candidates
+        self._later = [each for reason in _PASSING for each in dropped.pop(reason, ())]
+        self._shielded = [i for some in dropped.values() for i in some if i.flavor.preemptible]
+
+    def usage(self, by: str = "cloud", cpu_time: bool = False) -> list[Usage]:
+        """Return a row for each group and class. CPU time is one if asked for, or if in use."""
+        cloud = self._cloud
+        flavors = {*cloud.flavors.values(), *(instance.flavor for instance in cloud.instances)}
+        cpu_time = cpu_time or any(flavor.cpu_time != flavor.vcpus for flavor in flavors)
+        kinds = (self._leaving, self._now, self._later, self._shielded)
+        held = [_held(instances, cpu_time) for instances in kinds]
+        in_use = _held(cloud.instances, cpu_time) if cpu_time else {}
+        rows = []
+        for group, providers in self._providers_by(by).items():
+            sums: dict[str, list[Amount]] = defaultdict(lambda: [0] * 6)
+            for provider in providers:
+                stocked: dict[str, tuple[Amount, Amount]] = {
+                    name: (each.capacity, each.used) for name, each in provider.inventories.items()
+                }
+                if cpu_time and isinstance(provider, Host):
+                    stocked[CPU_TIME] = provider.cpu_time, in_use.get((provider.name, CPU_TIME), 0)
+                for name, (capacity, used) in stocked.items():
+                    shares = (kind.get((provider.name, name), 0) for kind in held)
+                    for column, amount in enumerate((capacity, capacity - used, *shares)):
+                        sums[name][column] += amount
+            rows += [Usage(group, name, *sums[name]) for name in sorted(sums)]
+        return rows
+
+    def fits(self, demand: Demand, by: str = "cloud") -> list[Fit]:
+        """Return a row for each group. Each is counted as if it had shared pools to itself."""
+        emptied = Stock(self._cloud)
+        emptied.release([*self._leaving, *self._now])
+        rows = []
+        for group, hosts in self._hosts_by(by).items():
+            request = Request(demand, _ANY_NUMBER, frozenset(host.name for host in hosts))
+            rows.append(Fit(group, Room(self._stock, request).fits, Room(emptied, request).fits))
+        return rows
+
+    def _hosts_by(self, by: str) -> dict[str, list[Host]]:
+        groups = defaultdict(list)
+        for host in self._stock.hosts.values():
+            for group in dict.fromkeys(GROUPINGS[by](host)):
+                groups[group].append(host)
+        return dict(sorted(groups.items()))
+
+    def _providers_by(self, by: str) -> dict[str, list[Host | Provider]]:
+        """A shared provider counts once in each group. Among hosts, it is a group of its own."""
+        groups: dict[str, dict[str, Host | Provider]] = defaultdict(dict)
+        for group, hosts in self._hosts_by(by).items():
+            for host in hosts:
+                groups[group][host.name] = host
+                for provider in self._stock.providers_of.get(host.name, ()):
+                    apart = by == "host" and len(provider.hosts) > 1
+                    groups[provider.name if apart else group][provider.name] = provider
+        return {group: list(groups[group].values()) for group in sorted(groups)}
+
+
+def _held(instances: Sequence[Instance], cpu_time: bool) -> dict[tuple[str | None, str], Amount]:
+    held: dict[tuple[str | None, str], Amount] = defaultdict(int)
+    for instance in instances:
+        for provider, resource_class, amount in instance.allocation:
+            held[provider or instance.host, resource_class] += amount
+    if cpu_time:
+        for (host, flavor), count in Counter((i.host, i.flavor) for i in instances).items():
+            held[host, CPU_TIME] += flavor.cpu_time * count
+    return held

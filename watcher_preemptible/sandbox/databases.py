@@ -32,7 +32,7 @@ class Databases:
     def copy_rows(
         self, database: str, table: str, key: str, copies: Sequence[tuple[str, dict[str, Any]]]
     ) -> None:
-        """For each ``(value, changes)``, insert changed copies of the rows whose key has the value."""
+        """For each ``(value, changes)``, add changed copies of the rows with that key value."""
         with self._engines[database].begin() as connection:
             shape = sqlalchemy.Table(table, sqlalchemy.MetaData(), autoload_with=connection)
             columns = [column for column in shape.columns if column.name != "id"]

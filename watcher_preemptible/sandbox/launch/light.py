@@ -11,6 +11,7 @@ from oslo_messaging._drivers import impl_fake
 
 def adapt() -> None:
     sqlalchemy.event.listen(sqlalchemy.Engine, "begin", _begin_at_first_write)
+    _pool_connections()
     _wake_listeners_on_delivery()
 
 
@@ -18,6 +19,17 @@ def _begin_at_first_write(connection: Any) -> None:
     """SQLite refuses a write in a transaction that began as a read, if another came between."""
     connection.info["in_transaction"] = True  # Keeps oslo.db from sending its own BEGIN.
     connection.connection.dbapi_connection.isolation_level = "IMMEDIATE"
+
+
+def _pool_connections() -> None:
+    """oslo.db opens an SQLite file anew for each transaction, and each time its schema is read."""
+    create_engine = sqlalchemy.create_engine
+
+    def create_pooled_engine(url: Any, **options: Any) -> Any:
+        pool = {"poolclass": sqlalchemy.QueuePool, "pool_size": 20, "max_overflow": -1}
+        return create_engine(url, **options | pool)
+
+    vars(sqlalchemy)["create_engine"] = create_pooled_engine
 
 
 def _wake_listeners_on_delivery() -> None:

@@ -9,6 +9,7 @@ import fcntl
 import functools
 import os
 import shutil
+import signal
 import tempfile
 
 import testtools
@@ -24,7 +25,8 @@ HOUR = 3600
 
 
 def _is_full():
-    if directory := os.environ.get("SANDBOX_DIR"):
+    directory = os.environ.get("SANDBOX_DIR")
+    if directory and Sandbox(directory).exists:
         return Sandbox(directory).settings.full
     return os.environ.get("SANDBOX_FULL") == "1"
 
@@ -39,12 +41,13 @@ def shared_sandbox():
     """The sandbox, and the one view of its cloud, which keeps its tokens between tests."""
     if directory := os.environ.get("SANDBOX_DIR"):
         sandbox = Sandbox(directory)
-        sandbox.up()
+        sandbox.up(full=_is_full())
     else:
         sandbox = Sandbox(tempfile.mkdtemp(prefix="sandbox-"))
         sandbox.up(full=_is_full())
         atexit.register(shutil.rmtree, sandbox.directory)
         atexit.register(sandbox.down)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that those run then too.
     return sandbox, Cloud(sandbox.settings)
 
 

@@ -36,6 +36,10 @@ class Sandbox:
     def settings(self) -> Settings:
         return Settings.load(self.directory)
 
+    @property
+    def exists(self) -> bool:
+        return (self.directory / FILE_NAME).exists()
+
     def up(
         self,
         full: bool | None = None,
@@ -51,10 +55,10 @@ class Sandbox:
             if full is not None and full != self.settings.full:
                 kind = "full" if self.settings.full else "light"
                 raise SandboxError(f"{self.directory} holds a {kind} sandbox; choose another")
-            names = self._resolve(optional) + self._required()
-            cold = all(state == "stopped" for state in self.status().values())
+            cold = not any(process.pid for process in self._recorded())
             if cold:
                 self.settings.with_free_ports().save()
+            names = self._resolve(optional) + self._required()
             try:
                 self._change(scheduler=scheduler, page_size=page_size)
                 self.start(*names)
@@ -69,9 +73,9 @@ class Sandbox:
 
     def down(self) -> None:
         """End the processes. The data stays, and survives a kill as it would a crash."""
-        settings = self.settings
-        processes = [Process(settings, file.stem) for file in self.directory.glob("run/*.pid")]
-        for process in processes:
+        if not self.exists:
+            raise SandboxError(f"There is no sandbox in {self.directory}")
+        for process in self._recorded():
             process.kill()
 
     def status(self) -> dict[str, str]:
@@ -83,7 +87,8 @@ class Sandbox:
         }
 
     def process(self, name: str) -> Process:
-        return Process(self.settings, name)
+        # Only paths are needed, so a damaged settings file cannot keep a process from ending.
+        return Process(Settings(self.directory), name)
 
     def start(self, *names: str) -> None:
         """Start those that are not running, side by side, and wait until they are ready."""
@@ -100,7 +105,7 @@ class Sandbox:
                     starting[name] = self._spawn(waiting.pop(name))
             for name, is_ready in list(starting.items()):
                 elapsed = time.monotonic() - began
-                process = Process(settings, name)
+                process = self.process(name)
                 if is_ready():
                     if hook := table[name].when_ready:
                         hook(settings)
@@ -184,6 +189,9 @@ class Sandbox:
             raise SandboxError(f"{service.name} failed to start: {error}") from None
         return is_ready
 
+    def _recorded(self) -> list[Process]:
+        return [self.process(file.stem) for file in self.directory.glob("run/*.pid")]
+
     def _required(self) -> list[str]:
         return [name for name, row in services.table(self.settings).items() if not row.optional]
 
@@ -198,8 +206,11 @@ class Sandbox:
         return found
 
     def _create(self, full: bool) -> None:
-        if (self.directory / FILE_NAME).exists():
+        if self.exists:
             return
+        # These mean something in configuration files and database URLs.
+        if special := set(str(self.directory)) & set("$%?#{}\n"):
+            raise SandboxError(f"A sandbox's path cannot contain {min(special)!r}")
         self.directory.mkdir(parents=True, exist_ok=True)
         if any(self.directory.iterdir()):
             raise SandboxError(f"{self.directory} is not empty, and holds no sandbox")

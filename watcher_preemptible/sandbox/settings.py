@@ -42,11 +42,16 @@ class Settings:
     def load(cls, directory: Path) -> "Settings":
         path = directory / FILE_NAME
         try:
-            return cls(directory=directory, **json.loads(path.read_bytes()))
+            values = json.loads(path.read_bytes())
+            settings = cls(directory=directory, **values)
         except (FileNotFoundError, NotADirectoryError):
             raise SandboxError(f"There is no sandbox in {directory}") from None
         except (ValueError, TypeError) as error:
             raise SandboxError(f"{path} is damaged: {error}") from None
+        for name, default in vars(cls(directory)).items():
+            if name != "directory" and type(values.get(name)) is not type(default):
+                raise SandboxError(f"{path} is damaged: {name} is missing or of the wrong type")
+        return settings
 
     def save(self) -> None:
         values = dataclasses.asdict(self)

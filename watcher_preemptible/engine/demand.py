@@ -88,6 +88,11 @@ def flavor_resources(flavor: Flavor) -> dict[str, int]:
     return totals
 
 
+def flavor_traits(flavor: Flavor) -> list[str]:
+    """Return the traits that a flavor requires, and with a leading ``!`` forbids."""
+    return _groups(flavor)[1][""]
+
+
 def _groups(flavor: Flavor) -> tuple[dict[tuple[str, str], int], dict[str, list[str]]]:
     """Return amounts by request group and class, and traits by group, as Nova derives them."""
     asked: dict[tuple[str, str], int] = {}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from watcher_preemptible.clients import Clients, concurrently
 from watcher_preemptible.engine.demand import Request
-from watcher_preemptible.engine.errors import InvalidParameters
+from watcher_preemptible.engine.errors import InvalidParameters, PreemptibleError
 from watcher_preemptible.engine.flavor import Flavor
 from watcher_preemptible.engine.parameters import Parameters
 from watcher_preemptible.readers.servers import is_waiting
@@ -14,7 +14,7 @@ from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.requests import QueuedRequest
 
 
-class RequestOver(Exception):
+class RequestOver(PreemptibleError):
     """Nothing more may be preempted for a request."""
 
 

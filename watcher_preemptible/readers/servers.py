@@ -78,7 +78,7 @@ class InstanceBuilder:
             status=server["status"],
             task_state=server[TASK_STATE],
             locked=server["locked"],
-            protected=self._protection(server, flavor) if flavor.preemptible else None,
+            protected=self._protection(server, flavor),
         )
 
     def flavor_of(self, server: Json) -> Flavor:
@@ -94,9 +94,9 @@ class InstanceBuilder:
 
     def _protection(self, server: Json, flavor: Flavor) -> str | None:
         current = self._current.get(flavor.name)
-        if current and not current.preemptible:
+        if flavor.preemptible and current and not current.preemptible:
             return "its flavor is no longer preemptible"
-        if current and POLICY in current.terms.invalid:
+        if flavor.preemptible and current and POLICY in current.terms.invalid:
             return f"its flavor now has an invalid {POLICY}"
         if server["id"] in self._failed:
             return "its preemption failed in the last hour"

@@ -1,0 +1,1 @@
+"""What the plugins share inside Watcher's own processes."""

@@ -1,0 +1,48 @@
+"""Where Watcher's releases differ."""
+
+from importlib import metadata
+from typing import Any
+
+from oslo_config import cfg
+from watcher.common import exception
+
+OLDEST_RELEASE = 15
+_LEGACY_AUTH_GROUP = "watcher_clients_auth"
+
+# Watcher 14 has no such exception. Nothing acts there, so any other will do.
+ActionSkipped = getattr(exception, "ActionSkipped", exception.WatcherException)
+
+
+def refusal() -> str | None:
+    """Return why this Watcher must not preempt, if it is too old."""
+    version = metadata.version("python-watcher")
+    if int(version.split(".")[0]) >= OLDEST_RELEASE:
+        return None
+    return f"Watcher {version} cannot skip an action; release {OLDEST_RELEASE} or later is needed"
+
+
+def auth_group(conf: cfg.ConfigOpts) -> str:
+    """Return the section with Watcher's credentials. Release 17 looks in ``[nova]`` first."""
+    return (
+        "nova"
+        if _option(conf, "nova", "auth_type") or _option(conf, "nova", "auth_section")
+        else _LEGACY_AUTH_GROUP
+    )
+
+
+def endpoint(conf: cfg.ConfigOpts, service: str) -> dict[str, Any]:
+    """Return where Watcher looks for a service: in ``[nova]``, or else in ``[nova_client]``."""
+    legacy = f"{service}_client"
+    options = {
+        "interface": _option(conf, service, "valid_interfaces")
+        or _option(conf, legacy, "endpoint_type")
+        or _option(conf, legacy, "interface"),
+        "region_name": _option(conf, service, "region_name")
+        or _option(conf, legacy, "region_name"),
+        "endpoint_override": _option(conf, service, "endpoint_override"),
+    }
+    return {name: value for name, value in options.items() if value}
+
+
+def _option(conf: cfg.ConfigOpts, group: str, name: str) -> Any:
+    return getattr(getattr(conf, group, None), name, None)

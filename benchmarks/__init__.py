@@ -1,0 +1,1 @@
+"""Benchmarks. Each module here that has ``measure(options) -> Iterable[Figure]`` is a part."""

@@ -4,7 +4,7 @@ import argparse
 import json
 import tempfile
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -64,7 +64,7 @@ def _costs(host_count: int) -> tuple[float, dict[str, Cost]]:
     return parsing, costs
 
 
-def _memory(work: partial[object]) -> tuple[int, int]:
+def _memory(work: Callable[[], object]) -> tuple[int, int]:
     """Return the bytes that the result holds, and the most that were in use."""
     tracemalloc.start()
     _result = work()

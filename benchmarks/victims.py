@@ -33,7 +33,9 @@ def measure(options: argparse.Namespace) -> Iterator[Figure]:
     results = []
     for label, document, some in sets:
         cloud = parse_snapshot(document)
-        yield Figure(f"{label}: hosts", len(cloud.hosts), detail=f"{len(cloud.instances)} instances")
+        yield Figure(
+            f"{label}: hosts", len(cloud.hosts), detail=f"{len(cloud.instances)} instances"
+        )
         for case in some:
             results.append(each := _compare(f"{label}: {case.name}", cloud, case))
             yield Figure(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from watcher_preemptible.engine import explanation
 from watcher_preemptible.engine.candidates import age
@@ -89,7 +90,7 @@ class Choice:
         return chosen[:cap]
 
     def _take(self, instances: Iterable[Instance]) -> None:
-        self._tracked.take([each for each in instances if each.host in self.stock.hosts])
+        self._tracked.take(self.stock.counted_parts(instances))
 
     def _select(
         self, candidates: Sequence[Instance], headroom: Headroom | None, room: Room | None
@@ -113,26 +114,28 @@ class Choice:
         return due
 
     def _explained(self, chosen: list[Instance]) -> list[Victim]:
-        headroom, reasons, victims = self.headroom, {}, []
+        headroom, room, due = self.headroom, self._tracked.room, self._due
+        for_request = REQUEST, f"makes room for {self.parameters.request_flavor or 'the request'}"
+        has_room = room and room.met
+        action_for = cache(self.parameters.action_for)
+        for_headroom: dict[object, tuple[str, str]] = {}
+        why: tuple[str, str] | None
+        victims = []
         for instance in chosen:
-            if not (why := self._due.get(instance.id) or self._request_reason(instance)):
-                vector = headroom.vector(instance)
-                if vector not in reasons:
-                    held = dict(zip(headroom.classes, vector, strict=True))
-                    reasons[vector] = explanation.headroom_reason(held, self.parameters.percentages)
-                why = (HEADROOM, reasons[vector])
-            victims.append(Victim(instance, self.parameters.action_for(instance.flavor), *why))
+            if due and instance.id in due:
+                why = due[instance.id]
+            elif room and has_room and room.needs(instance):
+                why = for_request
+            elif not (why := for_headroom.get(kind := headroom.kind(instance))):
+                held = dict(zip(headroom.classes, headroom.vector(instance), strict=True))
+                reason = explanation.headroom_reason(held, self.parameters.percentages)
+                why = for_headroom[kind] = HEADROOM, reason
+            victims.append(Victim(instance, action_for(instance.flavor), *why))
         return victims
-
-    def _request_reason(self, instance: Instance) -> tuple[str, str] | None:
-        room = self._tracked.room
-        if room is None or not room.met or not room.needs(instance):
-            return None
-        return REQUEST, f"makes room for {self.parameters.request_flavor or 'the request'}"
 
 
 def without(instances: list[Instance], unwanted: Sequence[Instance]) -> list[Instance]:
     if not unwanted:
         return instances
-    ids = {instance.id for instance in unwanted}
-    return [instance for instance in instances if instance.id not in ids]
+    identities = set(map(id, unwanted))
+    return [instance for instance in instances if id(instance) not in identities]

@@ -46,12 +46,11 @@ def decide(
     fits_before = choice.room.by_host() if choice.room else {}
     victims = choice.choose(_cap(cloud, parameters))
     outcome = choice.request_outcome(fits_before)
-    stock.release(victim.instance for victim in victims)
-    shares = choice.headroom.shares(stock)
+    going = [victim.instance for victim in victims]
+    shares = choice.headroom.shares(stock.counted_parts(going) if parameters.drain_hosts else going)
 
     dropped[Reason.OVER_THE_CAP] = choice.over_the_cap
-    gone = [*(victim.instance for victim in victims), *choice.over_the_cap]
-    dropped[Reason.NOT_NEEDED] = without(candidates, gone)
+    dropped[Reason.NOT_NEEDED] = without(candidates, going + choice.over_the_cap)
     shortfalls = [*explanation.shortfalls(shares, outcome)]
     if not stock.hosts:
         shortfalls.insert(0, "No host in scope is enabled and up.")

@@ -13,15 +13,16 @@ from watcher_preemptible.engine.parameters import SortKey
 def in_order(
     candidates: Iterable[Instance], preference: Sequence[SortKey], cloud: Cloud
 ) -> list[Instance]:
-    """Sort by priority, then by the preference keys, then by id."""
-    ordered = sorted(candidates, key=attrgetter("id"))
+    """Sort by priority, then by the preference keys. Ties keep the cloud's order, by id."""
+    ordered = list(candidates)
+    prioritised = any(flavor.terms.priority for flavor in set(map(attrgetter("flavor"), ordered)))
     # Sorts are stable, so sorting by the last key first gives the left-to-right order.
     for sort_key in reversed(preference):
         if sort_key.key == "age":
             ordered.sort(key=attrgetter("created"), reverse=not sort_key.descending)
         else:
             ordered.sort(key=_measure(sort_key.key, ordered, cloud), reverse=sort_key.descending)
-    if any(flavor.terms.priority for flavor in set(map(attrgetter("flavor"), ordered))):
+    if prioritised:
         ordered.sort(key=attrgetter("flavor.terms.priority"))
     return ordered
 

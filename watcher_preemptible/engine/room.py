@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from operator import add, floordiv, sub
 
 from watcher_preemptible.engine.cloud import (
@@ -12,8 +13,8 @@ from watcher_preemptible.engine.cloud import (
     Provider,
     amount_of,
 )
-from watcher_preemptible.engine.demand import Request
-from watcher_preemptible.engine.sources import Sources, sources_on
+from watcher_preemptible.engine.demand import Demand, Request
+from watcher_preemptible.engine.sources import large_enough, sources_on
 from watcher_preemptible.engine.stock import Stock
 
 Slot = tuple[str, str]
@@ -98,11 +99,24 @@ class Room:
         self._alone = 0
         self.hosts: dict[str, HostRoom] = {}
         self.pools: dict[Slot, int] = {}
+        # Among hosts that have no other providers and are large enough, only traits differ.
+        by_traits: dict[frozenset[str], Layout | None] = {}
         for name in stock.hosts if request.hosts is None else sorted(request.hosts):
-            if (host := stock.hosts.get(name)) and (
-                sources := sources_on(host, stock, request.demand)
-            ):
-                self._add_host(host, sources, stock)
+            if not (host := stock.hosts.get(name)):
+                continue
+            if name in stock.providers_of:
+                layout = self._layout_of(host, stock, request.demand)
+            elif not all(map(large_enough, repeat(host), self._needs)):
+                continue
+            elif (layout := by_traits.get(host.traits)) is None:
+                layout = by_traits[host.traits] = self._layout_of(host, stock, request.demand)
+            if layout:
+                free = [
+                    stock.free_on(stock.providers[provider] if provider else host, resource_class)
+                    for provider, resource_class in layout.slots
+                ]
+                self.hosts[name] = room = HostRoom(layout, ())
+                self._set_free(room, tuple(free))
         self._pooled_layouts = sorted(
             (layout for layout in self._layouts.values() if any(layout.pools)),
             key=lambda layout: sum(map(len, layout.pools)),
@@ -176,25 +190,25 @@ class Room:
             stock.occupy(provider or name, resource_class, amount)
         self._set_free(room, tuple(free))
 
-    def _add_host(self, host: Host, sources: Sources, stock: Stock) -> None:
+    def _layout_of(self, host: Host, stock: Stock, demand: Demand) -> Layout | None:
+        if not (sources := sources_on(host, stock, demand)):
+            return None
         slots: list[Slot] = []
-        spans, pools, free = [], [], []
-        for need, providers in zip(self._needs, sources, strict=True):
-            name, start, shared = need.resource_class, len(slots), []
+        spans, pools = [], []
+        for name, providers in zip(self.classes, sources, strict=True):
+            start, shared = len(slots), []
             for provider in providers:
                 if isinstance(provider, Provider) and len(provider.hosts) > 1:
                     shared.append((provider.name, name))
                     self.pools[provider.name, name] = stock.free_on(provider, name)
                 else:
                     slots.append((OWN_HOST if provider is host else provider.name, name))
-                    free.append(stock.free_on(provider, name))
             spans.append(range(start, len(slots)))
             pools.append(tuple(shared))
         key = (tuple(slots), tuple(pools))
         if key not in self._layouts:
             self._layouts[key] = Layout(key[0], tuple(spans), key[1], self.amounts, self.limit)
-        self.hosts[host.name] = room = HostRoom(self._layouts[key], ())
-        self._set_free(room, tuple(free))
+        return self._layouts[key]
 
     def _set_free(self, room: HostRoom, free: tuple[int, ...]) -> None:
         alone, pooled = room.layout.fits(free)

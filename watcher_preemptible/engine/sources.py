@@ -1,10 +1,15 @@
 """Which of a host's providers could serve each need of a request."""
 
 from watcher_preemptible.engine.cloud import Host, Provider
-from watcher_preemptible.engine.demand import Demand
+from watcher_preemptible.engine.demand import Demand, Need
 from watcher_preemptible.engine.stock import Stock
 
 Sources = list[list[Host | Provider]]
+
+
+def large_enough(provider: Host | Provider, need: Need) -> bool:
+    inventory = provider.inventories.get(need.resource_class)
+    return inventory is not None and inventory.max_unit >= need.amount <= inventory.capacity
 
 
 def sources_on(host: Host, stock: Stock, demand: Demand) -> Sources | None:
@@ -17,9 +22,7 @@ def sources_on(host: Host, stock: Stock, demand: Demand) -> Sources | None:
         [
             provider
             for provider in providers
-            if (inventory := provider.inventories.get(need.resource_class))
-            and need.amount <= inventory.max_unit
-            and need.amount <= inventory.capacity
+            if large_enough(provider, need)
             and need.traits.allow(provider.traits)
             and forbidden.isdisjoint(provider.traits)
         ]

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from fractions import Fraction
 
-from watcher_preemptible.engine.cloud import Cloud, Host, Instance, Provider
+from watcher_preemptible.engine.cloud import OWN_HOST, Cloud, Host, Instance, Provider
 from watcher_preemptible.engine.cpu_time import CPU_TIME
 from watcher_preemptible.engine.flavor import Flavor
 
 Amount = int | Fraction
+_NOTHING = Flavor("", vcpus=0, ram=0, disk=0)
 
 
 class Stock:
@@ -31,6 +33,10 @@ class Stock:
 
     def counts(self, provider: str | None) -> bool:
         return provider in self.hosts or provider in self.providers
+
+    def counted_parts(self, instances: Iterable[Instance]) -> list[Instance]:
+        """Cut each instance on a host that does not count down to what it holds elsewhere."""
+        return [each if each.host in self.hosts else _without_host(each) for each in instances]
 
     def release(self, instances: Iterable[Instance], sign: int = 1) -> None:
         """Count what the instances hold as free, or with ``sign=-1`` as used."""
@@ -61,3 +67,8 @@ class Stock:
             sum(holder.inventories[resource_class].capacity for holder in holders),
             sum(self.free_on(holder, resource_class) for holder in holders),
         )
+
+
+def _without_host(instance: Instance) -> Instance:
+    elsewhere = frozenset(held for held in instance.allocation if held[0] != OWN_HOST)
+    return replace(instance, allocation=elsewhere, flavor=_NOTHING)

@@ -31,8 +31,15 @@ class Targets:
         """Spare, last first, each one without which the targets still hold. Return the rest."""
         headroom, room = self.headroom, self.room
         victims = []
+        # Sparing only uses slack up, so a kind that the percentages need once is always needed.
+        needed_kinds = set()
         for instance in reversed(taken):
-            if (headroom and headroom.needs(instance)) or (room and room.needs(instance)):
+            if headroom and ((kind := headroom.kind(instance)) in needed_kinds):
+                victims.append(instance)
+            elif headroom and headroom.needs(instance):
+                needed_kinds.add(kind)
+                victims.append(instance)
+            elif room and room.needs(instance):
                 victims.append(instance)
             else:
                 self.spare((instance,))

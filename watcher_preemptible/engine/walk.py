@@ -13,14 +13,14 @@ from watcher_preemptible.engine.targets import Targets
 def walk(candidates: Sequence[Instance], targets: Targets) -> list[Instance]:
     """Return the victims, and leave them taken. Targets that are out of reach are lowered."""
     headroom, room = targets.headroom, targets.room
-    end = headroom.reach(candidates) if headroom else 0
+    end = headroom.take_enough(candidates) if headroom else 0
     if room:
-        end, taken = _take_for_request(candidates, end, room)
+        longer, taken = _take_for_request(candidates, end, room)
         if not headroom:
             return targets.spare_needless([candidates[rank] for rank in sorted(taken)])
+        headroom.take(candidates[end:longer])
+        end = longer
         room.take([candidates[rank] for rank in range(end) if rank not in taken])
-    if headroom:
-        headroom.take(candidates[:end])
     return targets.spare_needless(candidates[:end])
 
 

@@ -1,6 +1,7 @@
 """Takes typed values out of parsed JSON, and names the place of whatever is wrong."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Set
+from itertools import repeat
 from typing import Any
 
 from watcher_preemptible.engine.errors import InvalidFile
@@ -83,6 +84,9 @@ class Fields:
         values = self.get(key, list, () if optional else _REQUIRED)
         return [Fields(value, f"{place}[{index}]", known) for index, value in enumerate(values)]
 
+    def table(self, key: str, known: Set[str], identifier: str) -> "Table":
+        return Table(self.get(key, list), self._place_of(key), known, identifier)
+
     def _place_of(self, key: str) -> str:
         return f"{self.place}.{plain(key, 60)}" if self.place else plain(key, 60)
 
@@ -92,3 +96,72 @@ class Fields:
         value = self._values[key]
         found = _KINDS[type(value)] if isinstance(value, dict | list) else plain(repr(value), 40)
         return self.error(key, f"must be {expected}, not {found}")
+
+
+class Table:
+    """A long list of objects, sorted by their identifier and read a column at a time.
+
+    That is several times quicker than :class:`Fields`, which words the error for a bad value.
+    """
+
+    def __init__(self, rows: list[Any], place: str, known: Set[str], identifier: str) -> None:
+        self._place = place
+        self._rows = rows
+        if set(map(type, rows)) - {dict} or not (keys := set().union(*rows)) <= known:
+            for position, row in enumerate(rows):
+                Fields(row, f"{place}[{position}]", known)
+        self._keys = keys
+        ids = self._values(identifier, str)
+        if "" in ids or len(set(ids)) < len(ids):
+            by_key(map(self._at, range(len(rows))), identifier)
+        self._order = sorted(range(len(rows)), key=ids.__getitem__)
+
+    def row(self, index: int) -> Fields:
+        return self._at(self._order[index])
+
+    def column(self, key: str, kind: type, default: Any = _REQUIRED) -> list[Any]:
+        if key not in self._keys and default is not _REQUIRED:
+            return [default] * len(self._rows)
+        return self._sorted(self._values(key, kind, default))
+
+    def times(self, key: str, default: Any = _REQUIRED) -> list[Any]:
+        texts = self.column(key, str, default)
+        try:
+            return [default if text is None else to_seconds(text) for text in texts]
+        except (ValueError, OverflowError):
+            return [self.row(index).time(key, default) for index in range(len(texts))]
+
+    def references(self, key: str, targets: Mapping[str, Any]) -> list[Any]:
+        """Return what each row's value names."""
+        names = self._values(key, str)
+        try:
+            return self._sorted([targets[name] for name in names])
+        except KeyError as error:
+            row = self._at(names.index(name := error.args[0]))
+            raise row.error(key, f"unknown {key} {plain(name, 60)}") from None
+
+    def _at(self, position: int) -> Fields:
+        return Fields(self._rows[position], f"{self._place}[{position}]")
+
+    def _values(self, key: str, kind: type, default: Any = _REQUIRED) -> list[Any]:
+        values = list(map(dict.get, self._rows, repeat(key)))
+        allowed = {kind} if default is _REQUIRED else {kind, type(None)}
+        if not (found := set(map(type, values))) <= allowed:
+            for position in range(len(values)):
+                self._at(position).get(key, kind, default)
+        return values if found == {kind} else [default if v is None else v for v in values]
+
+    def _sorted(self, values: list[Any]) -> list[Any]:
+        return [values[position] for position in self._order]
+
+
+def by_key(objects: Iterable[Fields], key: str) -> dict[str, Fields]:
+    """Index objects by a key, whose values must be unique and not empty."""
+    found: dict[str, Fields] = {}
+    for fields in objects:
+        if not (value := fields.get(key, str)):
+            raise fields.error(key, "must not be empty")
+        if value in found:
+            raise fields.error(key, f"{plain(value, 60)} is repeated from {found[value].place}")
+        found[value] = fields
+    return found

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -23,7 +23,7 @@ from watcher_preemptible.engine.demand import Demand, Request, flavor_resources
 from watcher_preemptible.engine.errors import InvalidFile
 from watcher_preemptible.engine.flavor import Flavor
 from watcher_preemptible.engine.text import plain
-from watcher_preemptible.readers.fields import Fields
+from watcher_preemptible.readers.fields import Fields, Table, by_key
 
 FORMAT = 1
 MAX_BYTES = 256 * 2**20
@@ -66,15 +66,12 @@ def parse_snapshot(document: object) -> Cloud:
     top = Fields(document, "", _TOP)
     listed = top.child("flavors")
     flavors = {key: _flavor(key, listed.child(key, _FLAVOR)) for key in listed.names()}
-    hosts = _by_key(top.children("hosts", _HOST), "name")
+    hosts = by_key(top.children("hosts", _HOST), "name")
     providers = top.children("providers", _PROVIDER, optional=True)
-    provider_names = _by_key([*hosts.values(), *providers], "name")
+    provider_names = by_key([*hosts.values(), *providers], "name")
 
-    instances = _instances(top.children("instances", _INSTANCE), flavors, hosts, provider_names)
-    used: _Use = defaultdict(int)
-    for instance in instances:
-        for provider, resource_class, amount in instance.allocation:
-            used[provider or instance.host, resource_class] += amount
+    instances = _instances(top.table("instances", _INSTANCE, "id"), flavors, hosts, provider_names)
+    used = _use(instances)
     others = _amounts(top.child("other_allocations", optional=True), provider_names)
     for provider, resources in others.items():
         for resource_class, amount in resources.items():
@@ -124,17 +121,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
                 raise InvalidFile(f"the key {plain(key, 60)} is repeated in one object")
             seen.add(key)
     return values
-
-
-def _by_key(objects: Iterable[Fields], key: str) -> dict[str, Fields]:
-    found: dict[str, Fields] = {}
-    for fields in objects:
-        if not (value := fields.get(key, str)):
-            raise fields.error(key, "must not be empty")
-        if value in found:
-            raise fields.error(key, f"{plain(value, 60)} is repeated from {found[value].place}")
-        found[value] = fields
-    return found
 
 
 def _flavor(key: str, fields: Fields) -> Flavor:
@@ -207,46 +193,59 @@ def _amounts(fields: Fields, providers: Mapping[str, object]) -> dict[str, dict[
 
 
 def _instances(
-    listed: list[Fields],
+    table: Table,
     flavors: Mapping[str, Flavor],
     hosts: Mapping[str, object],
     providers: Mapping[str, object],
 ) -> list[Instance]:
-    asked = {
-        key: allocation_of({OWN_HOST: flavor_resources(f)}, OWN_HOST) for key, f in flavors.items()
-    }
-    # Equal allocations share one object, which saves memory and makes look-ups quick.
+    # Instances that share their values, and are built in the cloud's order, lie close together
+    # in memory. That halves the time of a decision.
+    on_hosts = table.references("host", {name: name for name in hosts})
+    embedded = table.references("flavor", flavors)
+    asked = {f: allocation_of({OWN_HOST: flavor_resources(f)}, OWN_HOST) for f in flavors.values()}
+    allocations = [asked[flavor] for flavor in embedded]
     shared: dict[Allocation, Allocation] = {held: held for held in asked.values()}
-    instances = []
-    for id_, fields in _by_key(listed, "id").items():
-        host, flavor = fields.get("host", str), fields.get("flavor", str)
-        if host not in hosts:
-            raise fields.error("host", f"unknown host {plain(host, 60)}")
-        if flavor not in flavors:
-            raise fields.error("flavor", f"unknown flavor {plain(flavor, 60)}")
-        allocation = asked[flavor]
-        if "allocations" in fields:
-            allocation = allocation_of(_amounts(fields.child("allocations"), providers), host)
-        created = fields.time("created")
-        instances.append(
-            Instance(
-                id=id_,
-                name=fields.get("name", str, id_),
-                host=host,
-                flavor=flavors[flavor],
-                allocation=shared.setdefault(allocation, allocation),
-                created=created,
-                updated=fields.time("updated", created),
-                project_id=fields.get("project_id", str, None),
-                status=fields.get("status", str, "ACTIVE"),
-                task_state=fields.get("task_state", str, None),
-                locked=fields.get("locked", bool, False),
-                protected=fields.get("protected", str, None),
-                resumed=fields.time("resumed", None),
-                leaves_at=fields.time("leaves_at", None),
-            )
+    for index, listed in enumerate(table.column("allocations", dict, None)):
+        if listed is not None:
+            amounts = _amounts(table.row(index).child("allocations"), providers)
+            allocation = allocation_of(amounts, on_hosts[index])
+            allocations[index] = shared.setdefault(allocation, allocation)
+    ids, created = table.column("id", str), table.times("created")
+    return list(
+        map(
+            Instance,
+            ids,
+            _or(table.column("name", str, None), ids),
+            on_hosts,
+            embedded,
+            allocations,
+            created,
+            _or(table.times("updated", None), created),
+            table.column("project_id", str, None),
+            table.column("status", str, "ACTIVE"),
+            table.column("task_state", str, None),
+            table.column("locked", bool, False),
+            table.column("protected", str, None),
+            table.times("resumed", None),
+            table.times("leaves_at", None),
         )
-    return instances
+    )
+
+
+def _or(values: list[Any], defaults: list[Any]) -> list[Any]:
+    return [d if value is None else value for value, d in zip(values, defaults, strict=True)]
+
+
+def _use(instances: list[Instance]) -> _Use:
+    by_host = defaultdict(list)
+    for instance in instances:
+        by_host[instance.host].append(instance.allocation)
+    used: _Use = defaultdict(int)
+    for host, allocations in by_host.items():
+        for allocation in allocations:
+            for provider, resource_class, amount in allocation:
+                used[provider or host, resource_class] += amount
+    return used
 
 
 def _request(fields: Fields) -> Request:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from watcher_preemptible.engine.cloud import Instance
 from watcher_preemptible.engine.fewest.attempt import Attempt
@@ -67,8 +68,8 @@ class ReducedProgram:
     def _group_by_shape(self, headroom: Headroom | None) -> list[_Group]:
         """Group by what counts wherever it is freed: the short classes, then the pools."""
         alike: dict[Hashable, list[int]] = defaultdict(list)
-        keys = headroom.keys(self._candidates) if headroom else None
-        for rank, key in enumerate(keys or (each.allocation for each in self._candidates)):
+        kind = headroom.kind if headroom else attrgetter("allocation")
+        for rank, key in enumerate(map(kind, self._candidates)):
             alike[key].append(rank)
         shapes: dict[tuple[Amount, ...], list[int]] = defaultdict(list)
         for ranks in alike.values():

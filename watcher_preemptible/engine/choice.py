@@ -46,20 +46,17 @@ class Choice:
         self._tracked = Targets(self.headroom, self.room)
 
     def choose(self, cap: int | None) -> list[Victim]:
-        due = (
-            [instance for instance in self.candidates if instance.id in self._due]
-            if self._due
-            else []
-        )
+        due = [each for each in self.candidates if each.id in self._due] if self._due else []
         self._take(due)
-        rest = without(self.candidates, due)
-        chosen = due + self._select(rest, self.headroom, self.room)
-        if cap is not None and len(chosen) > cap:
-            wanted, chosen = chosen, self._choose_capped(due, cap)
+        wanted = due + self._select(without(self.candidates, due), self.headroom, self.room)
+        chosen = wanted if cap is None or len(wanted) <= cap else self._choose_capped(due, cap)
+        if due or chosen is not wanted:
+            chosen = without(self.candidates, without(self.candidates, chosen))
+            self._start_over()
+            self._take(chosen)
+        # Serving the request first can meet every target with fewer victims.
+        if chosen is not wanted and (without(due, chosen) or not self._tracked.met):
             self.over_the_cap = without(wanted, chosen)[: len(wanted) - len(chosen)]
-        if due or self.over_the_cap:
-            ids = {instance.id for instance in chosen}
-            chosen = [instance for instance in self.candidates if instance.id in ids]
         return self._explained(chosen)
 
     def request_outcome(self, before: dict[str, int]) -> RequestOutcome | None:
@@ -85,8 +82,6 @@ class Choice:
         self._start_over()
         self._take(chosen)
         chosen += self._select(without(self.candidates, chosen), self.headroom, None)
-        self._start_over()
-        self._take(chosen[:cap])
         return chosen[:cap]
 
     def _take(self, instances: Iterable[Instance]) -> None:

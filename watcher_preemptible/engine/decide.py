@@ -6,10 +6,7 @@ from watcher_preemptible.engine import explanation
 from watcher_preemptible.engine.candidates import Reason, screen
 from watcher_preemptible.engine.choice import Choice, without
 from watcher_preemptible.engine.cloud import Cloud, Instance
-from watcher_preemptible.engine.decision import (
-    Decision,
-    Victim,
-)
+from watcher_preemptible.engine.decision import Decision, Victim
 from watcher_preemptible.engine.demand import Request
 from watcher_preemptible.engine.errors import InvalidParameters
 from watcher_preemptible.engine.order import in_order

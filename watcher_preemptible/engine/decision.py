@@ -72,7 +72,9 @@ class Decision:
                     f"{share.resource_class} free: {change} (target {float(share.target):g}%)."
                 )
         if self.request and self.request.hosts:
-            parts.append(f"Room is made on {', '.join(self.request.hosts)}.")
+            first, others = self.request.hosts[:5], self.request.hosts[5:]
+            more = f" and {counted(len(others), 'more host')}" if others else ""
+            parts.append(f"Room is made on {', '.join(first)}{more}.")
         elif self.request and self.request.fits_before >= self.request.count:
             parts.append("The request fits already.")
         if self.shortfalls and self.passed_over:

@@ -34,10 +34,12 @@ class Layout:
     pools: tuple[tuple[Slot, ...], ...]
     """For each need, the shared inventories that can serve."""
     amounts: tuple[int, ...]
+    """For each need, what one unit takes."""
+    unit: int
     limit: int
-    """The most servers that one host may take."""
+    """The most units that one host may take."""
     waiting_on_pools: int = 0
-    """Servers that would also fit on these hosts, if the pools had room for them."""
+    """Units that would also fit on these hosts, if the pools had room for them."""
     _vectors: dict[Allocation, tuple[int, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -65,11 +67,11 @@ class Layout:
         return [_ENDLESS if pools else n for n, pools in zip(sums, self.pools, strict=True)]
 
     def fits(self, free: Sequence[int]) -> tuple[int, int]:
-        """Return how many servers fit without the pools, and how many more would with them."""
+        """Return how many units fit without the pools, and how many more would with them."""
         if self.plain:
             return max(0, min(self.limit, *map(floordiv, free, self.amounts))), 0
         counts = [
-            sum(max(0, free[position]) // amount for position in span)
+            sum(max(0, free[position]) * self.unit // amount for position in span) // self.unit
             for span, amount in zip(self.spans, self.amounts, strict=True)
         ]
         alone = min(self.limit, *counts)
@@ -178,9 +180,9 @@ class Room:
         """Put one unit on a host that has room for it, here and in the stock."""
         room = self.hosts[name]
         free = list(room.free)
-        for span, pools, amount in zip(
-            room.layout.spans, room.layout.pools, self.amounts, strict=True
-        ):
+        needs = zip(room.layout.spans, room.layout.pools, self._needs, strict=True)
+        for span, pools, need in [*needs] * self.unit:
+            amount = need.amount
             if (position := next((p for p in span if free[p] >= amount), None)) is not None:
                 free[position] -= amount
                 provider, resource_class = room.layout.slots[position]
@@ -207,7 +209,9 @@ class Room:
             pools.append(tuple(shared))
         key = (tuple(slots), tuple(pools))
         if key not in self._layouts:
-            self._layouts[key] = Layout(key[0], tuple(spans), key[1], self.amounts, self.limit)
+            self._layouts[key] = Layout(
+                key[0], tuple(spans), key[1], self.amounts, self.unit, self.limit
+            )
         return self._layouts[key]
 
     def _set_free(self, room: HostRoom, free: tuple[int, ...]) -> None:

@@ -122,8 +122,8 @@ class Puzzle:
         if has_cards:
             self.demand["VGPU"] = random.randint(1, 2)
         self.parameters.update(request_resources=self.demand, request_count=random.randint(1, 3))
-        if random.random() < 0.2:
-            self.parameters["request_max_per_host"] = 1
+        rules = [{}, {}, {}, {"request_max_per_host": 1}, {"request_same_host": True}]
+        self.parameters.update(random.choice(rules))
 
     def _free(self, gone):
         free = Counter(self.capacity)
@@ -168,6 +168,8 @@ class Puzzle:
         if not self.demand:
             return True
         count = self.parameters["request_count"]
+        if "request_same_host" in self.parameters:
+            return any(self._fits(self._free(gone), [name] * count, count) for name in self.counted)
         each = self.parameters.get("request_max_per_host", count)
         return self._fits(self._free(gone), sorted(self.counted * each), count)
 

@@ -133,14 +133,18 @@ class ReducedProgram:
         if pooled:
             program.require({alone: -1, pooled[0]: -1}, -layout.limit)
         for span, pools, amount in zip(layout.spans, layout.pools, layout.amounts, strict=True):
-            served = users = [alone] if pools else [alone, *pooled]
-            if len(span) != 1:
-                served = [program.variable(layout.limit) for _ in span]
-                program.require({**dict.fromkeys(served, 1), **dict.fromkeys(users, -1)}, 0)
-            for index, position in enumerate(span):
-                takers = users if len(span) == 1 else [served[index]]
+            users = [alone] if pools else [alone, *pooled]
+            if len(span) == 1:
+                held = _holding(groups, span[0])
+                self._require_fit(users, amount, host.free[span[0]], held, layout.limit)
+                continue
+            # Each server of a unit may take its share from another provider.
+            most, share = layout.limit * layout.unit, amount // layout.unit
+            served = [program.variable(most) for _ in span]
+            program.require({**dict.fromkeys(served, 1), **dict.fromkeys(users, -layout.unit)}, 0)
+            for servers, position in zip(served, span, strict=True):
                 held = _holding(groups, position)
-                self._require_fit(takers, amount, host.free[position], held, layout.limit)
+                self._require_fit([servers], share, host.free[position], held, most)
         return alone, pooled
 
     def _require_pools(self, room: Room, pooled: dict[Layout, list[int]]) -> None:

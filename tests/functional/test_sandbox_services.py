@@ -46,6 +46,10 @@ class TestFullSandbox(base.SandboxTestCase):
         self.sandbox.start("compute-4")
         self.cloud.wait_for_status(server, "DELETED")
 
+    def test_services_find_a_restarted_broker(self):
+        self.sandbox.restart("rabbitmq")
+        self.assertEqual("ACTIVE", self.cloud.status(self.cloud.boot(host="compute-3")))
+
     def test_the_second_scheduler_and_applier_work_alone(self):
         self.sandbox.kill("nova-scheduler", "watcher-applier")
         self.sandbox.start("watcher-applier-2")

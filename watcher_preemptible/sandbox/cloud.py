@@ -5,6 +5,7 @@ import json
 import subprocess
 from collections import Counter
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from typing import Any
 
 from watcher_preemptible.sandbox import furniture, knobs, layout, services
@@ -99,11 +100,12 @@ class Cloud:
         ids = [
             nova.post("/servers", {"server": {"name": n, **body}})["server"]["id"] for n in names
         ]
+        now = datetime.now(timezone.utc)  # One for all, so that a slow boot cannot reorder them.
         for younger, server_id in enumerate(reversed(ids)):
             if wait or age:
                 self.wait_for_status(server_id, "ACTIVE")
             if age:
-                self.backdate(server_id, age + younger)
+                self.backdate(server_id, age + younger, now=now)
         return ids
 
     def backdate(
@@ -111,11 +113,12 @@ class Cloud:
         server_id: str,
         seconds: float,
         columns: tuple[str, ...] = ("created_at", "launched_at"),
+        now: datetime | None = None,
     ) -> None:
         """Set times of a server to that many seconds ago."""
         assignments = ", ".join(f"{column} = :time" for column in columns)
         statement = f"UPDATE instances SET {assignments} WHERE uuid = :id"
-        self.databases.in_cells(statement, time=timestamp(seconds), id=server_id)
+        self.databases.in_cells(statement, time=timestamp(seconds, now), id=server_id)
 
     def act(self, server_id: str, action: str, body: Any = None, user: str = "admin") -> None:
         """Ask for one of Nova's server actions, such as ``lock``, without waiting."""

@@ -48,13 +48,12 @@ class Sandbox:
         optional: Iterable[str] = (),
     ) -> None:
         """Start whatever is not running. A choice left at None stays as it was."""
-        if full:
-            backends.check_installed()
         self._create(bool(full))
+        is_full = self.settings.full
+        if full not in (None, is_full):
+            kind = "full" if is_full else "light"
+            raise SandboxError(f"{self.directory} holds a {kind} sandbox; choose another directory")
         with self._only_starter():
-            if full is not None and full != self.settings.full:
-                kind = "full" if self.settings.full else "light"
-                raise SandboxError(f"{self.directory} holds a {kind} sandbox; choose another")
             cold = not any(process.pid for process in self._recorded())
             if cold:
                 self.settings.with_free_ports().save()
@@ -211,6 +210,8 @@ class Sandbox:
         # These mean something in configuration files and database URLs.
         if special := set(str(self.directory)) & set("$%?#{}\n"):
             raise SandboxError(f"A sandbox's path cannot contain {min(special)!r}")
+        if full:
+            backends.check_installed()
         self.directory.mkdir(parents=True, exist_ok=True)
         if any(self.directory.iterdir()):
             raise SandboxError(f"{self.directory} is not empty, and holds no sandbox")

@@ -49,6 +49,6 @@ class Databases:
         return [row for cell in self._cells for row in self.run(cell, *statements, **values)]
 
 
-def timestamp(seconds_ago: float = 0) -> str:
-    moment = datetime.now(timezone.utc) - timedelta(seconds=seconds_ago)
+def timestamp(seconds_ago: float = 0, now: datetime | None = None) -> str:
+    moment = (now or datetime.now(timezone.utc)) - timedelta(seconds=seconds_ago)
     return moment.strftime("%Y-%m-%d %H:%M:%S.%f")

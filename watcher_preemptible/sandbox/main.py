@@ -29,10 +29,26 @@ def _check_extra() -> None:
 def _up(sandbox: Sandbox, arguments: argparse.Namespace) -> int:
     _check_extra()
     sandbox.up(arguments.full, arguments.scheduler, arguments.page_size, arguments.optional)
+    _say_how_to_use(sandbox)
+    return 0
+
+
+def _demo(sandbox: Sandbox, arguments: argparse.Namespace) -> int:
+    _check_extra()
+    from watcher_preemptible.sandbox import demo  # Needs SQLAlchemy, which comes with the extra.
+
+    sandbox.up()
+    demo.run(sandbox.settings, _say)
+    _say_how_to_use(sandbox)
+    return 0
+
+
+def _say_how_to_use(sandbox: Sandbox) -> None:
     _say(f"The sandbox is up. Its clouds are admin, {', '.join(layout.TENANTS)}. To use it:")
     clouds = shlex.quote(str(sandbox.settings.clouds_yaml))
     _say(f"  export OS_CLIENT_CONFIG_FILE={clouds} OS_CLOUD=admin")
-    return 0
+    _say("To stop it:")
+    _say(f"  watcher-preemptible-sandbox down --dir {shlex.quote(str(sandbox.directory))}")
 
 
 def _down(sandbox: Sandbox, arguments: argparse.Namespace) -> int:
@@ -66,6 +82,7 @@ def _parser() -> argparse.ArgumentParser:
         ("up", _up, "start the cloud, creating it if need be"),
         ("down", _down, "stop the cloud, keeping its data"),
         ("status", _status, "list the services; exit with 1 unless all are running"),
+        ("demo", _demo, "start the cloud, fill it, and have Watcher make room"),
     ):
         command = parsers[name] = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(run=run)

@@ -6,6 +6,7 @@ from pathlib import Path
 from oslo_log import log
 
 from watcher_preemptible.sandbox import backends, configuration, identity, layout
+from watcher_preemptible.sandbox.errors import SandboxError
 from watcher_preemptible.sandbox.service import Service, config_arguments, launched
 from watcher_preemptible.sandbox.settings import Options, Settings
 
@@ -21,6 +22,9 @@ SCHEDULERS = {
 
 
 def table(settings: Settings) -> dict[str, Service]:
+    if settings.scheduler not in SCHEDULERS:
+        known = " or ".join(SCHEDULERS)
+        raise SandboxError(f"The sandbox's scheduler must be {known}, not {settings.scheduler!r}")
     storage = ("mariadb",) if settings.full else ()
     rows = [
         launched(settings, "keystone", "keystone", after=storage, when_ready=identity.register),

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from keystoneauth1 import adapter
+from keystoneauth1 import adapter, plugin
 from keystoneauth1 import exceptions as ks_exceptions
 from keystoneauth1 import session as ks_session
 from novaclient import client as nova_client
@@ -96,6 +96,15 @@ class Clients:
         with reading("Nova"), contextlib.suppress(*NOT_FOUND):
             return self.nova_at(version).client.get(f"/servers/{server_id}")[1]["server"]
         return None
+
+    def check_keystone(self) -> None:
+        """Cached tokens hide an outage, which Nova would then meet halfway through a delete."""
+        with reading("Keystone"):
+            self.session.get(
+                "/",
+                endpoint_filter={"interface": plugin.AUTH_INTERFACE},
+                connect_retries=self._common["connect_retries"],
+            )
 
     def placement_get(self, path: str, **query: Any) -> Json:
         with reading("Placement"):

@@ -91,6 +91,7 @@ class LiveReader:
         With ``plan_id``, it is the cloud as that running plan must see it.
         """
         with self._whole():
+            self.clients.check_keystone()
             now = time.time()
             flavors = read_flavors(self.clients)
             ahead = self._ahead_of(parameters) if parameters else []

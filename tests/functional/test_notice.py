@@ -1,0 +1,139 @@
+"""Notices, clean shutdowns, and what tenants can and cannot do about them."""
+
+import math
+import time
+from datetime import datetime
+
+from tests.functional.preempting import OLD, PreemptingTestCase
+
+ACTION, AT = "lifecycle:preempt_action", "lifecycle:preempt_at"
+
+
+def seconds(text):
+    return datetime.fromisoformat(text.rstrip("Z") + "+00:00").timestamp()
+
+
+class NoticeTestCase(PreemptingTestCase):
+    def metadata(self, server):
+        return self.cloud.server(server)["metadata"]
+
+    def sent(self, event):
+        """Return the payloads of one kind of notification, by server."""
+        messages = self.cloud.notifications("preemptible.")
+        payloads = [m["payload"] for m in messages if m["event_type"] == f"preemptible.{event}"]
+        return {payload["resource_id"]: payload for payload in payloads}
+
+    def wait_for_notice(self, *servers):
+        self.wait_for(lambda: self.sent("notice").keys() >= set(servers), "the notices")
+
+    def ordered_at(self, server, order):
+        actions = self.cloud.instance_actions(server)
+        return seconds(next(each["start_time"] for each in actions if each["action"] == order))
+
+
+class NoticeTest(NoticeTestCase):
+    def test_victims_share_one_wait_and_later_cycles_take_no_substitutes(self):
+        specs = {"lifecycle:preemptable": "true", "lifecycle:preempt_notice": "10"}
+        self.cloud.create_flavor("warned", 2, extra_specs=specs)
+        (deleted,) = self.old(1, "warned", age=3 * OLD)
+        (shelved,) = self.old(1, "spot.shelve", age=2 * OLD)
+        (substitute,) = self.old(1, "spot.large")
+        began = time.time()
+        audit = self.keep(cpu_free_percentage=50, notice_seconds=1)
+
+        self.wait_for_notice(deleted, shelved)
+        due = self.metadata(deleted)[AT]
+        self.assertEqual({ACTION: "delete", AT: due}, self.metadata(deleted))
+        self.assertEqual({ACTION: "shelve", AT: due}, self.metadata(shelved))
+        self.assertGreaterEqual(seconds(due), began + 10)
+        self.wait_for_cycles(audit)
+        self.assertDeleted(deleted)
+        self.assertShelved(shelved)
+        self.assertUntouched(substitute)
+        self.assertEqual({}, self.metadata(shelved))
+        self.assertEqual({deleted, shelved}, self.sent("notice").keys())
+        for server, order in [(deleted, "delete"), (shelved, "shelve")]:
+            self.assertGreaterEqual(self.ordered_at(server, order), seconds(due))
+        bill = self.sent("preempted")[deleted]
+        self.assertEqual(
+            ("delete", "warned", due), (bill["action"], bill["flavor"], bill["preempt_at"])
+        )
+        self.assertEqual(self.cloud.users["alice"].project_id, bill["project_id"])
+        self.assertEqual({"VCPU": 2, "MEMORY_MB": 2048, "DISK_GB": 20}, bill["resources"])
+
+    def test_a_victim_that_is_no_longer_needed_is_spared_and_told(self):
+        first, second = self.old(2)
+        on_demand = self.cloud.boot("ondemand.medium", "compute-1")
+        plan = self.plan_for(cpu_free_percentage=75, notice_seconds=10)
+        self.watcher.start_plan(plan)
+        self.wait_for_notice(first, second)
+        self.cloud.admin.nova.delete(f"/servers/{on_demand}")
+        self.watcher.wait_for_plan(plan)
+        self.assertDeleted(first)
+        self.assertUntouched(second)
+        self.assertEqual({}, self.metadata(second))
+        self.assertEqual([second], list(self.sent("notice_withdrawn")))
+
+    def test_cancelling_the_plan_withdraws_its_notices(self):
+        (server,) = self.old()
+        plan = self.plan_for(cpu_free_percentage=100, notice_seconds=3600)
+        self.watcher.start_plan(plan)
+        self.wait_for_notice(server)
+        self.cloud.openstack("optimize", "actionplan", "cancel", plan)
+        self.watcher.wait_for_plan(plan)
+        self.assertUntouched(server)
+        self.assertEqual({}, self.metadata(server))
+
+    def test_skipping_the_notice_by_hand_spares_the_victims(self):
+        (server,) = self.old()
+        plan = self.plan_for(cpu_free_percentage=100, notice_seconds=3600)
+        skip = [{"op": "replace", "path": "/state", "value": "SKIPPED"}]
+        self.watcher.api.patch(f"/actions/{self.actions(plan)[None]['uuid']}", skip)
+        self.watcher.run_plan(plan)
+        self.assertUntouched(server)
+        self.assertSkipped(plan, server, "its notice was not served")
+
+    def test_no_tenant_trick_delays_a_deletion(self):
+        alice = self.cloud.users["alice"]
+        self.cloud.admin.nova.put(
+            f"/os-quota-sets/{alice.project_id}", {"quota_set": {"metadata_items": 2}}
+        )
+        (faker,) = self.old(
+            1, "spot.small", age=2 * OLD, metadata={ACTION: "delete", AT: "2099-01-01T00:00:00Z"}
+        )
+        (full,) = self.old(1, "spot.small", metadata={"a": "1", "b": "2"})
+        eraser, rebuilt, locked, rebooted = self.old(4, "spot.small")
+        servers = [faker, full, eraser, rebuilt, locked, rebooted]
+        rebuild = {"imageRef": self.cloud.server(rebuilt)["image"]["id"]}
+        self.cloud.act(rebuilt, "rebuild", rebuild, user="alice")
+        self.cloud.wait_for_status(rebuilt, "ACTIVE")
+        # A faked notice does not count as leaving, and a rebuild renews no minimum age.
+        plan = self.plan_for(cpu_free_percentage=100, notice_seconds=10)
+        self.assertEqual(set(servers), set(self.victims(plan)))
+
+        self.watcher.start_plan(plan)
+        self.wait_for_notice(*servers)
+        self.assertEqual({"a": "1", "b": "2"}, self.metadata(full))
+        alice.nova.put(f"/servers/{faker}/metadata", {"metadata": {AT: "2099-01-01T00:00:00Z"}})
+        alice.nova.put(f"/servers/{eraser}/metadata", {"metadata": {}})
+        alice.nova.put(f"/servers/{eraser}/tags", {"tags": ["lifecycle:preemptable=false"]})
+        self.cloud.act(rebuilt, "rebuild", rebuild, user="alice")
+        self.cloud.act(locked, "lock", user="alice")
+        self.cloud.act(rebooted, "reboot", {"type": "HARD"}, user="alice")
+        self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(plan)["state"])
+        self.assertDeleted(*servers)
+
+    def test_a_clean_shutdown_is_offered_but_is_no_shield(self):
+        stubborn_image = self.cloud.create_image("stubborn", os_shutdown_timeout="86400")
+        (willing,) = self.old()
+        (stubborn,) = self.old(imageRef=stubborn_image)
+        self.cloud.turn_knobs(willing, shutdown_delay=1)
+        self.cloud.turn_knobs(stubborn, shutdown_delay=math.inf)
+        self.preempt(cpu_free_percentage=100, shutdown_seconds=120)
+        self.assertDeleted(willing, stubborn)
+        orders = {
+            s: [a["action"] for a in self.cloud.instance_actions(s)] for s in (willing, stubborn)
+        }
+        self.assertEqual(
+            {willing: ["delete", "stop", "create"], stubborn: ["delete", "create"]}, orders
+        )

@@ -1,0 +1,109 @@
+"""Parameters as they reach a real Watcher, good and bad."""
+
+import json
+
+from tests.functional.preempting import OLD, RACK, PreemptingTestCase
+from watcher_preemptible.sandbox.client import ApiError
+
+TARGET = {"cpu_free_percentage": 100}
+
+
+class RefusalTest(PreemptingTestCase):
+    def test_the_schema_refuses_what_it_can_in_few_lines(self):
+        template = self.watcher.create_template(RACK)
+        for name, parameters in [
+            ("cpu_free_percentage", {"cpu_free_percentage": 120}),
+            ("cpu_free_percentage", {"min_instance_age": 60}),
+            ("min_instance_ages", {**TARGET, "min_instance_ages": 60}),
+            ("min_instance_age", {**TARGET, "min_instance_age": -1}),
+            ("preemption_mode", {**TARGET, "preemption_mode": "stop"}),
+            ("preemption_preference", {**TARGET, "preemption_preference": "age:down"}),
+            ("preemption_preference", {**TARGET, "preemption_preference": [["size", "dec"]]}),
+            ("resource_free_percentage", {"resource_free_percentage": {"PGPU": "many"}}),
+            ("skip_locked", {**TARGET, "skip_locked": "maybe"}),
+        ]:
+            error = self.assertRaises(
+                ApiError, self.watcher.create_audit, parameters, template=template
+            )
+            body = json.loads(str(error)[str(error).index("{") :])
+            message = json.loads(body["error_message"])["faultstring"]
+            self.assertIn(name, message)
+            self.assertLess(len(message.splitlines()), 25, message)
+
+    def test_the_rest_preempt_nobody_and_are_named(self):
+        (server,) = self.old()
+        for name, parameters in [
+            ("cpu_free_percentage", {"cpu_free_percentage": float("nan")}),
+            ("preemption_preference", {**TARGET, "preemption_preference": "resource:vcpus:dec"}),
+            ("request_flavor", {**TARGET, "request_flavor": "nosuch"}),
+            ("drain_hosts", {**TARGET, "drain_hosts": ["compute-l"]}),
+        ]:
+            plan = self.watcher.plan(self.preempt(**parameters))
+            self.assertIn(f"Nothing preempted: {name}: ", self.message(plan["audit_uuid"]))
+        self.assertUntouched(server)
+
+    def test_a_continuous_audit_outlives_an_update_to_invalid_parameters(self):
+        audit = self.keep(cpu_free_percentage=10)
+        self.wait_for_cycles(audit)
+        self.watcher.update_audit(audit, parameters={**TARGET, "min_instance_ages": 99999})
+        (server,) = self.old()
+        self.wait_for_cycles(audit)
+        self.assertIn("min_instance_ages: no such parameter", self.message(audit))
+        self.assertUntouched(server)
+
+        self.watcher.update_audit(audit, parameters=TARGET)
+        self.cloud.wait_for_status(server, "DELETED")
+        self.assertEqual("", self.message(audit))
+
+
+class TermsTest(PreemptingTestCase):
+    def spot_flavor(self, name, **terms):
+        specs = {f"lifecycle:{key}": str(value) for key, value in terms.items()}
+        self.cloud.create_flavor(name, extra_specs={"lifecycle:preemptable": "true", **specs})
+        return name
+
+    def test_a_flavor_overrides_the_ages_and_lifetime_needs_no_pressure(self):
+        (guaranteed,) = self.old(1, self.spot_flavor("long-min", min_age=10 * OLD))
+        (lasting,) = self.old(1, self.spot_flavor("long-max", max_age=10 * OLD))
+        (brief,) = self.old(1, self.spot_flavor("brief", min_age=0, max_age=30), age=60)
+        (expired,) = self.old(1, "spot.small")
+        (within,) = self.old(1, "spot.small", age=OLD - 1000)
+        self.assertEqual([], self.victims(self.plan_for(cpu_free_percentage=1)))
+
+        self.preempt(max_instance_age=OLD - 100)
+        self.assertDeleted(brief, expired)
+        self.assertUntouched(guaranteed, lasting, within)
+
+    def test_priority_comes_first_and_then_the_heaviest_project(self):
+        (precious,) = self.old(1, self.spot_flavor("precious", preempt_priority=1), age=3 * OLD)
+        (light_user,) = self.old(1, "spot.small", age=2 * OLD, user="bob")
+        heavy_user = self.old(2, "spot.small")
+        self.assertEqual([light_user], self.victims(self.plan_for(cpu_free_percentage=62.5)))
+
+        preference = "project_usage:dec,age:dec"
+        self.preempt(
+            cpu_free_percentage=62.5, preemption_preference=preference, victim_selection="fewest"
+        )
+        self.assertDeleted(heavy_user[0])
+        self.assertUntouched(precious, light_user, heavy_user[1])
+
+    def test_the_hourly_limit_holds_across_plans(self):
+        servers = self.old(4)
+        limited = {**TARGET, "max_preemptions_per_hour": 2}
+        planned_early = self.plan_for(**limited, preemption_preference="age:asc")
+        self.preempt(**limited, max_preemptions=1)
+        self.watcher.run_plan(planned_early)
+        last = self.watcher.plan(self.preempt(**limited))
+        self.assertDeleted(servers[0], servers[3])
+        self.assertUntouched(servers[1], servers[2])
+        self.assertIn("The limit holds back 2 victims", self.message(last["audit_uuid"]))
+
+    def test_draining_empties_a_disabled_host_of_its_candidates(self):
+        drained = self.old(2)
+        (on_demand,) = self.old(1, "ondemand.small")
+        (elsewhere,) = self.old(host="compute-2")
+        self.cloud.update_host("compute-1", status="disabled")
+        plan = self.watcher.plan(self.preempt([], drain_hosts="compute-1"))
+        self.assertDeleted(*drained)
+        self.assertUntouched(on_demand, elsewhere)
+        self.assertIn("The drained hosts keep 1 instance", self.message(plan["audit_uuid"]))

@@ -1,0 +1,52 @@
+"""Times one round of reads inside a process that is set up as a decision engine is."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from unittest import mock
+
+
+def main() -> None:
+    # Imported late: Watcher's options and Nova's cannot share a process.
+    import requests
+    from watcher.common import service
+
+    service.prepare_service(sys.argv)
+    from watcher.decision_engine.loading.default import DefaultStrategyLoader
+    from watcher.decision_engine.model.collector.nova import NovaModelBuilder
+
+    def cycle(percentage: int, expect_victims: bool) -> None:
+        strategy = DefaultStrategyLoader().load("workload_preemption")
+        strategy.input_parameters.update(cpu_free_percentage=percentage)
+        if (
+            bool(strategy.execute().actions) != expect_victims
+            or "Nothing preempted" in strategy.summary
+        ):
+            raise RuntimeError(strategy.summary)
+
+    def stock() -> None:
+        if (count := len(NovaModelBuilder().execute([]).get_all_instances())) < 2000:
+            raise RuntimeError(f"Watcher's model has only {count} instances")
+
+    def timed(work: Callable[[], None]) -> dict[str, float]:
+        send = requests.Session.send
+        with mock.patch.object(requests.Session, "send", autospec=True, side_effect=send) as sent:
+            start = time.perf_counter()
+            work()
+            return {"seconds": time.perf_counter() - start, "calls": len(sent.mock_calls)}
+
+    DefaultStrategyLoader().load(
+        "workload_preemption"
+    )  # A service has imported it by its first cycle.
+    results = {
+        "first idle cycle": timed(lambda: cycle(1, expect_victims=False)),
+        "later idle cycle": timed(lambda: cycle(1, expect_victims=False)),
+        "full read": timed(lambda: cycle(40, expect_victims=True)),
+        "stock": timed(stock),
+    }
+    json.dump(results, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+import testtools
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.unit.engine.clouds import decided, flavor, host, snapshot, spot, vm
+from watcher_preemptible.engine.demand import Demand
+from watcher_preemptible.engine.errors import InvalidParameters
+from watcher_preemptible.engine.flavor import Flavor
+from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved, decide_resumption
+from watcher_preemptible.readers.snapshot import parse_snapshot
+
+NOW = parse_snapshot(snapshot()).taken_at
+
+
+def shelved(id_, vcpus, waited=1000, **more):
+    demand = Demand.of_resources({"VCPU": vcpus})
+    return Shelved(id_, id_, Flavor("f", vcpus, 0, 0), demand, NOW - waited, **more)
+
+
+def resumed(document, waiting, **values):
+    parameters = ResumptionParameters.parse(
+        {"cpu_free_percentage": 0, "margin_percentage": 0, **values}
+    )
+    result = decide_resumption(parse_snapshot(document), waiting, parameters)
+    return [(each.id, place) for each, place in result.resumed]
+
+
+class ResumptionTest(testtools.TestCase):
+    CLOUD = snapshot(host("a", VCPU=4, zone="east"), host("b", VCPU=4, zone="west"))
+
+    def test_rules(self):
+        for waiting, values, expected in [
+            ([shelved("new", 4), shelved("old", 4, 2000)], {"max_resumptions": 1}, [("old", "a")]),
+            ([shelved("too-large", 6, 2000), shelved("fits", 2)], {}, [("fits", "a")]),
+            ([shelved("recent", 1, 299)], {}, []),
+            ([shelved("pinned", 1, zone="west")], {}, [("pinned", "b")]),
+            ([shelved("home", 1, former_host="b")], {}, [("home", "b")]),
+            (
+                [shelved("exact", 4)],
+                {"cpu_free_percentage": 45, "margin_percentage": 5},
+                [("exact", "a")],
+            ),
+            ([shelved("over", 4)], {"cpu_free_percentage": 45, "margin_percentage": 5.1}, []),
+            (
+                [shelved("x", 4, 2000), shelved("y", 4, returning=True)],
+                {"cpu_free_percentage": 25},
+                [],
+            ),
+        ]:
+            self.assertEqual(expected, resumed(self.CLOUD, waiting, **values), waiting)
+
+    def test_a_target_is_needed(self):
+        self.assertRaises(InvalidParameters, ResumptionParameters.parse, {"margin_percentage": 5})
+
+    @settings(derandomize=True, deadline=None, max_examples=60, database=None)
+    @given(st.lists(st.integers(1, 6), max_size=8), st.integers(0, 8), st.integers(0, 60))
+    def test_what_is_resumed_is_not_preempted_for_the_same_target(self, sizes, used, percentage):
+        steady = vm("steady", flavor(used))
+        waiting = [shelved(str(index), size) for index, size in enumerate(sizes)]
+        back = resumed(
+            snapshot(host("h", steady, VCPU=16)), waiting, cpu_free_percentage=percentage
+        )
+        after = snapshot(
+            host("h", steady, *(vm(id_, spot(sizes[int(id_)])) for id_, _ in back), VCPU=16)
+        )
+        self.assertEqual([], list(decided(after, cpu_free_percentage=percentage).victims))

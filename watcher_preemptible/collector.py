@@ -40,11 +40,14 @@ class AllocationModel(model_root.ModelRoot):
     def __init__(self, cloud: Cloud) -> None:
         super().__init__()
         self.cloud = cloud
-        for host in cloud.hosts:
-            self.add_node(_node(host))
+        nodes = {host.name: _node(host) for host in cloud.hosts}
+        for node in nodes.values():
+            self.add_node(node)
         for instance in cloud.instances:
-            self.add_instance(_instance(instance))
-            self.map_instance(instance.id, instance.host)
+            modelled = _instance(instance)
+            self.add_instance(modelled)
+            # Given ids instead of objects, Watcher 15 waits for ever on its own lock.
+            self.map_instance(modelled, nodes[str(instance.host)])
 
 
 class AllocationCollector(base.BaseClusterDataModelCollector):

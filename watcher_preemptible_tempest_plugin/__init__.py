@@ -1,0 +1,1 @@
+"""Tempest scenarios for watcher-preemptible."""

@@ -1,5 +1,6 @@
 """A request as a target: how many of its servers fit, as victims are taken and spared."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -176,8 +177,9 @@ class Room:
                 fits[name] = room.alone + granted
         return fits
 
-    def place(self, name: str, stock: Stock) -> None:
-        """Put one unit on a host that has room for it, here and in the stock."""
+    def place(self, name: str, stock: Stock) -> Allocation:
+        """Put one unit on a host that has room, here and in the stock. Return what it holds."""
+        held: Counter[Slot] = Counter()
         room = self.hosts[name]
         free = list(room.free)
         needs = zip(room.layout.spans, room.layout.pools, self._needs, strict=True)
@@ -190,7 +192,9 @@ class Room:
                 provider, resource_class = max(pools, key=self.pools.__getitem__)
                 self.pools[provider, resource_class] -= amount
             stock.occupy(provider or name, resource_class, amount)
+            held[provider, resource_class] += amount
         self._set_free(room, tuple(free))
+        return frozenset((*slot, amount) for slot, amount in held.items())
 
     def _layout_of(self, host: Host, stock: Stock, demand: Demand) -> Layout | None:
         if not (sources := sources_on(host, stock, demand)):

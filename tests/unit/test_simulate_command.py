@@ -1,0 +1,45 @@
+"""The offline commands, run through the real ``openstack`` shell."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import fixtures
+import testtools
+
+from tests.unit.engine.clouds import flavor, host, snapshot, spot, vm
+
+CLOUD = snapshot(host("h", vm("a", spot(6)), VCPU=8, zone="z"), flavors={"four": flavor(4)})
+WORKLOAD = "arrival,duration,flavor,spot\n0,10:00,four,yes\n0,10:00,four,yes\n2:00,2:00,four,no\n"
+
+
+class CommandsTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.folder = Path(self.useFixture(fixtures.TempDir()).path)
+        (self.folder / "cloud.json").write_text(json.dumps(CLOUD))
+        (self.folder / "jobs.csv").write_text(WORKLOAD)
+
+    def rows(self, command):
+        arguments = f"preemptible {command} --snapshot cloud.json -f json".split()
+        shell = [sys.executable, "-m", "openstackclient.shell"]
+        return json.loads(subprocess.check_output([*shell, *arguments], cwd=self.folder))
+
+    def test_simulate_compares_settings_and_draws_them(self):
+        rows = self.rows("simulate jobs.csv --vary cpu_free_percentage=0,50 --chart out.svg")
+        self.assertEqual(
+            [
+                ("no preemption", 1, 0, 100),
+                ("cpu_free_percentage=0", 1, 0, 100),
+                ("cpu_free_percentage=50", 0, 17, 25),
+            ],
+            [(r["Setting"], r["On-Demand Refused"], r["Lost Hours"], r["VCPU %"]) for r in rows],
+        )
+        self.assertIn("cpu_free_percentage=50", (self.folder / "out.svg").read_text())
+
+    def test_capacity_for_a_flavor(self):
+        self.assertEqual(
+            [{"Zone": "z", "Fit Now": 0, "Fit After Preemption": 2}],
+            self.rows("capacity --by zone --flavor four"),
+        )

@@ -1,0 +1,126 @@
+"""Replays short workloads whose outcome can be worked out on paper."""
+
+import random
+
+import testtools
+
+from tests.unit.engine.clouds import HOUR, host, provider, snapshot
+from watcher_preemptible.engine.errors import InvalidParameters
+from watcher_preemptible.engine.flavor import FLAG, Flavor
+from watcher_preemptible.readers.snapshot import parse_snapshot
+from watcher_preemptible.simulation.replay import Replay
+from watcher_preemptible.simulation.setting import Setting
+from watcher_preemptible.simulation.workload import Job
+
+ONE_HOST = parse_snapshot(snapshot(host("h", VCPU=8)))
+HALF_FREE = {"cpu_free_percentage": 50}
+SHELVING = {**HALF_FREE, "preemption_mode": "shelve"}
+
+
+def paying(arrival, duration, vcpus=4, **specs):
+    return Job(arrival * HOUR, duration * HOUR, Flavor("f", vcpus, 0, 0, extra_specs=specs))
+
+
+def spot(arrival, duration, vcpus=4):
+    return paying(arrival, duration, vcpus, **{FLAG: "true"})
+
+
+def replay(jobs, values=None, cloud=ONE_HOST, **options):
+    setting = Setting() if values is None else Setting.parse(values, **options)
+    return Replay(cloud, jobs, setting).run()
+
+
+def counts(outcome):
+    return outcome.on_demand_refused, outcome.preempted, round(outcome.lost_hours, 2)
+
+
+FULL_THEN_DEMAND = [spot(0, 10), spot(0, 10), paying(2, 2)]
+
+
+class ReplayTest(testtools.TestCase):
+    def test_without_preemption_spot_instances_crowd_out_the_others(self):
+        outcome = replay(FULL_THEN_DEMAND)
+        self.assertEqual((1, 0, 0), counts(outcome))
+        self.assertEqual({"VCPU": 100}, outcome.utilisation)
+
+    def test_an_audit_keeps_headroom_once_instances_are_old_enough(self):
+        outcome = replay(FULL_THEN_DEMAND, HALF_FREE)
+        self.assertEqual((0, 2, 9 + 8), counts(outcome))
+        self.assertEqual(25, outcome.columns()["VCPU %"])
+        late = replay(FULL_THEN_DEMAND, {**HALF_FREE, "min_instance_age": 3 * HOUR})
+        self.assertEqual((1, 1, 7), counts(late))
+
+    def test_cycles_run_at_the_interval(self):
+        self.assertEqual((1, 1, 6), counts(replay(FULL_THEN_DEMAND, HALF_FREE, interval=4 * HOUR)))
+
+    def test_a_notice_delays_the_victim_and_draws_no_substitute(self):
+        outcome = replay([spot(0, 10), spot(0, 10)], {**HALF_FREE, "notice_seconds": 1800})
+        self.assertEqual((0, 1, 8.5), counts(outcome))
+
+    def test_a_victim_is_spared_if_room_comes_during_its_notice(self):
+        outcome = replay([spot(0, 10), paying(0, 1.25)], {**HALF_FREE, "notice_seconds": 1800})
+        self.assertEqual((0, 0, 0), counts(outcome))
+
+    def test_a_shelved_instance_resumes_with_the_margin_free(self):
+        jobs = [spot(0, 10, 2), paying(0, 3)]
+        self.assertEqual((0, 1, 9), counts(replay(jobs, SHELVING)))
+        outcome = replay(jobs, SHELVING, resume=True)
+        self.assertEqual(
+            ((0, 1, 0), 1, 2), (counts(outcome), outcome.resumed, outcome.shelved_hours)
+        )
+        self.assertEqual(
+            0, replay(jobs, {**SHELVING, "margin_percentage": 26}, resume=True).resumed
+        )
+
+    def test_lifetime(self):
+        outcome = replay([spot(0, 10)], {"max_instance_age": 4 * HOUR - 1})
+        self.assertEqual((0, 1, 6), counts(outcome))
+
+    def test_the_hourly_cap_spreads_victims_out(self):
+        values = {"cpu_free_percentage": 100, "max_preemptions_per_hour": 1}
+        self.assertEqual((0, 2, 9 + 8), counts(replay([spot(0, 10), spot(0, 10)], values)))
+
+    def test_a_boot_takes_the_fewest_victims(self):
+        jobs = [spot(0, 10, 2), spot(0, 10, 2), spot(0, 10, 4), paying(2, 2)]
+        self.assertEqual((0, 1, 8), counts(replay(jobs, {}, boot_time_limit=120)))
+
+    def test_waiting_boots_each_get_their_own_room(self):
+        jobs = [*FULL_THEN_DEMAND, paying(2, 2), paying(2, 2)]
+        outcome = replay(jobs, {"notice_seconds": 36}, boot_time_limit=120)
+        self.assertEqual((1, 2, 15.98), counts(outcome))
+
+    def test_a_boot_cannot_wait_out_a_longer_notice(self):
+        outcome = replay(FULL_THEN_DEMAND, {"notice_seconds": 300}, boot_time_limit=120)
+        self.assertEqual((1, 0, 0), counts(outcome))
+
+    def test_the_headroom_filter_refuses_spot_boots_only(self):
+        outcome = replay([spot(0, 1), spot(0, 1), paying(0, 1)], HALF_FREE, headroom_filter=True)
+        self.assertEqual((1, 0), (outcome.spot_refused, outcome.on_demand_refused))
+
+    def test_a_server_takes_a_class_from_one_provider(self):
+        cards = provider("a", "h", VGPU=1), provider("b", "h", VGPU=1)
+        cloud = parse_snapshot(snapshot(host("h", VCPU=8), *cards))
+        jobs = [paying(0, 1, 1, **{"resources:VGPU": count}) for count in "211"]
+        outcome = replay(jobs, cloud=cloud)
+        self.assertEqual((1, 100), (outcome.on_demand_refused, outcome.utilisation["VGPU"]))
+
+    def test_a_setting_needs_a_target_or_preemption_at_boot(self):
+        self.assertRaises(InvalidParameters, Setting.parse, {"min_instance_age": 0})
+        self.assertRaises(InvalidParameters, Setting.parse, {**HALF_FREE, "margin_percentage": 1})
+
+    def test_leaving_idle_cycles_out_changes_nothing(self):
+        cloud = parse_snapshot(snapshot(*(host(name, VCPU=8) for name in "abc")))
+        values = {**SHELVING, "notice_seconds": 60, "max_preemptions_per_hour": 2}
+        setting = Setting.parse(values, interval=900, boot_time_limit=120, resume=True)
+        for seed in range(5):
+            chance = random.Random(seed)
+            jobs = [
+                chance.choice([spot, paying])(n / 2, chance.uniform(1, 8), chance.randint(1, 4))
+                for n in range(60)
+            ]
+            restless = Replay(cloud, jobs, setting)
+            for time in range(0, 200 * HOUR, 900):
+                restless._wake_in(time)
+            outcome = Replay(cloud, jobs, setting).run()
+            self.assertEqual(restless.run().columns(), outcome.columns())
+            self.assertGreater(outcome.resumed, 0)

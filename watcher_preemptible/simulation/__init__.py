@@ -1,0 +1,1 @@
+"""Replays a workload through the real engine, with no cloud behind it."""

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from nova import config, context, objects
 from oslo_config import cfg
 from oslo_log import log
-from oslo_service import opts as service_options
 
 from watcher_preemptible.sandbox import layout
 from watcher_preemptible.sandbox.launch import releases
@@ -21,7 +20,7 @@ def start(settings: Settings, parts: Sequence[str]) -> None:
     objects.register_all()
     config.parse_args(sys.argv)
     log.setup(cfg.CONF, "nova")
-    service_options.register_service_opts(cfg.CONF)
+    releases.register_service_options()
     from nova import service
 
     for part in parts:

@@ -2,7 +2,12 @@
 
 import importlib
 import importlib.util
+from importlib import metadata
 from typing import Any
+
+
+def _release(distribution: str) -> int:
+    return int(metadata.version(distribution).split(".")[0])
 
 
 def choose_concurrency(project: str) -> None:
@@ -10,11 +15,23 @@ def choose_concurrency(project: str) -> None:
     if project == "nova":
         from nova import monkey_patch
 
-        monkey_patch.patch(backend="threading")
+        if _release("nova") >= 34:
+            monkey_patch.patch(backend="threading")
+        else:
+            monkey_patch.patch()
     elif project == "watcher":
         importlib.import_module("watcher.cmd")
         if importlib.util.find_spec("watcher.cmd.eventlet"):
             importlib.import_module("watcher.cmd.eventlet")
+
+
+def register_service_options() -> None:
+    """Newer Novas read options that only oslo.service's launcher, unused here, registers."""
+    if importlib.util.find_spec("oslo_service.opts"):
+        from oslo_config import cfg
+        from oslo_service import opts
+
+        opts.register_service_opts(cfg.CONF)
 
 
 def compute_service_arguments() -> dict[str, str]:
@@ -25,12 +42,22 @@ def compute_service_arguments() -> dict[str, str]:
 
 
 def decision_engine() -> Any:
-    from watcher.decision_engine import service
+    if _release("python-watcher") >= 15:
+        from watcher.decision_engine.service import DecisionEngineService
 
-    return service.DecisionEngineService()
+        return DecisionEngineService()
+    from watcher.common.service import Service
+    from watcher.decision_engine.manager import DecisionEngineManager
+
+    return Service(DecisionEngineManager)
 
 
 def applier() -> Any:
-    from watcher.applier import service
+    if _release("python-watcher") >= 16:
+        from watcher.applier.service import ApplierService
 
-    return service.ApplierService()
+        return ApplierService()
+    from watcher.applier.manager import ApplierManager
+    from watcher.common.service import Service
+
+    return Service(ApplierManager)

@@ -1,0 +1,1 @@
+"""Break a busy cloud under continuous audits, and check who was preempted."""

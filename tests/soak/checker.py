@@ -1,0 +1,131 @@
+"""Judges what Watcher did to each server by Nova's records. It shares no code with the plugin."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from oslo_utils import timeutils
+
+from tests.soak import scenario
+
+# Nova keeps whole seconds, and a call takes a moment to arrive.
+_SLACK_SECONDS = 3
+_NOTICE = "preemptible.notice"
+
+
+def seconds(text):
+    return timeutils.parse_isotime(text).timestamp()
+
+
+@dataclass(frozen=True)
+class Deed:
+    """One of Nova's instance actions."""
+
+    action: str
+    at: float
+    by_watcher: bool
+    request_id: str
+
+
+class Checker:
+    """``earliest`` says when a call that arrived at some moment may have been sent."""
+
+    def __init__(self, cloud, earliest):
+        self.cloud = cloud
+        self.counts = Counter()
+        self.violations = []
+        self._earliest = earliest
+        (user,) = cloud.admin.keystone.get("/users", name="watcher")["users"]
+        self._watcher_id = user["id"]
+        self._excluded_project = cloud.users[scenario.EXCLUDED_TENANT].project_id
+        self._judged = set()
+
+    def judge_deleted(self, since):
+        """Judge the servers whose story has ended."""
+        self._judge([s for s in self._changed(since) if s["status"] == "DELETED"])
+
+    def judge_all(self, since):
+        self._judge(self._changed(since))
+
+    def deeds(self, server):
+        """Return the instance actions, oldest first."""
+        return [
+            Deed(
+                a["action"],
+                seconds(a["start_time"]),
+                a["user_id"] == self._watcher_id,
+                a["request_id"],
+            )
+            for a in reversed(self.cloud.instance_actions(server["id"]))
+        ]
+
+    def _changed(self, since):
+        query = {"all_tenants": 1, "changes-since": since.isoformat()}
+        return list(self.cloud.admin.nova.pages("/servers/detail", "servers", **query))
+
+    def _judge(self, servers):
+        sent = self.cloud.notifications(_NOTICE)
+        notices = [each["payload"] for each in sent if each["event_type"] == _NOTICE]
+        for server in servers:
+            if server["id"] in self._judged:
+                continue
+            deeds = self.deeds(server)
+            own_notices = [notice for notice in notices if notice["resource_id"] == server["id"]]
+            found = [
+                f"{deed.action} of server {server['id']} ({deed.request_id}): {wrong}"
+                for index, deed in enumerate(deeds)
+                if deed.by_watcher
+                for wrong in self._wrongs(server, deed, deeds[:index], own_notices)
+            ]
+            self.violations += found
+            self._judged.add(server["id"])
+            self.counts.update(servers=1, notices=len(own_notices))
+            # A delete that stuck is repeated.
+            ours = [deed.action for deed in deeds if deed.by_watcher]
+            self.counts.update(
+                deleted=int("delete" in ours),
+                shelved=ours.count("shelve"),
+                resumed=ours.count("unshelve"),
+            )
+
+    def _wrongs(self, server, deed, before, notices):
+        if server["tenant_id"] == self._excluded_project:
+            yield "its project is excluded"
+        if deed.action == "unshelve":
+            shelves = [each for each in before if each.action == "shelve"]
+            if not (shelves and shelves[-1].by_watcher):
+                yield "its owner had shelved it"
+        elif deed.action in ("delete", "shelve"):
+            yield from self._wrong_preemption(server, deed, before, notices)
+        elif deed.action != "shelveOffload":
+            yield "no audit asks for that"
+
+    def _wrong_preemption(self, server, deed, before, notices):
+        resized = any(each.action == "resize" for each in before)
+        flavor = scenario.FLAVORS[
+            server["flavor"]["original_name"] if resized else server["description"]
+        ]
+        if not flavor.policy:
+            yield "it was on-demand"
+        elif flavor.policy != deed.action:
+            yield f"its policy was {flavor.policy}"
+
+        resumed = [self._earliest(d.at) for d in before if d.by_watcher and d.action == "unshelve"]
+        born = resumed[-1] - _SLACK_SECONDS if resumed else seconds(server["created"])
+        if deed.at - born < scenario.MIN_AGE:
+            yield f"it was too young, at {deed.at - born:.0f} s"
+
+        path = f"/servers/{server['id']}/os-instance-actions/{deed.request_id}"
+        events = self.cloud.admin.nova.get(path)["instanceAction"]["events"]
+        hosts = {event["host"] for event in events if event["event"].startswith("compute_")}
+        if outside := hosts.difference(scenario.HOSTS_IN_SCOPE):
+            yield f"it was on {min(outside)}, which is out of scope"
+
+        if flavor.notice:
+            since = max((d.at for d in before if d.action == "unshelve"), default=0)
+            if not any(self._served(n, flavor.notice, since, deed.at) for n in notices):
+                yield f"it did not get its notice of {flavor.notice} s"
+
+    def _served(self, notice, length, since, until):
+        sent = seconds(notice["at"])
+        long_enough = self._earliest(sent) + length <= until + _SLACK_SECONDS
+        return sent >= since and long_enough and seconds(notice["preempt_at"]) <= until

@@ -1,0 +1,52 @@
+"""Kills and stalls the services, one at a time."""
+
+import time
+from dataclasses import dataclass
+
+_LEFT_ALONE = ("network", "pinned-1", "gpu-1")
+_CALM_SECONDS = (8, 20)
+_OUTAGE_SECONDS = (3, 20)
+# Calls that were waiting, or are being retried, go through soon after a service is back.
+_AFTERMATH_SECONDS = 5
+
+
+@dataclass
+class Fault:
+    kind: str
+    service: str
+    began: float
+    ended: float = float("inf")
+
+
+class Faults:
+    def __init__(self, sandbox, random, say):
+        self.sandbox = sandbox
+        self.random = random
+        self.say = say
+        self.history = []
+
+    def run(self, stop):
+        for kind, service in self._deck():
+            if stop.wait(self.random.uniform(*_CALM_SECONDS)):
+                return
+            fault = Fault(kind, service, time.time())
+            self.history.append(fault)
+            seconds = self.random.uniform(*_OUTAGE_SECONDS)
+            self.say(f"{kind} {service} for {seconds:.0f} s")
+            getattr(self.sandbox, kind)(service)
+            stop.wait(seconds)
+            self.sandbox.start(service)
+            fault.ended = time.time()
+
+    def earliest(self, moment):
+        """Return when a call that arrived at this moment may have been sent."""
+        holding_up = (f for f in self.history if f.began <= moment <= f.ended + _AFTERMATH_SECONDS)
+        return min((fault.began for fault in holding_up), default=moment)
+
+    def _deck(self):
+        """Deal every fault once before any comes again. Watcher's own come twice as often."""
+        services = [name for name in self.sandbox.status() if name not in _LEFT_ALONE]
+        services += ["watcher-applier", "watcher-decision-engine"]
+        deck = [(kind, service) for kind in ("kill", "stall") for service in services]
+        while True:
+            yield from self.random.sample(deck, len(deck))

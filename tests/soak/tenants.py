@@ -1,0 +1,177 @@
+"""Tenants who use their servers at random, and try to dodge a notice."""
+
+import time
+from collections import Counter
+
+from keystoneauth1.exceptions import ClientException
+
+from tests.soak import scenario
+from watcher_preemptible.sandbox.client import ApiError
+from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE
+
+#: What a call can end in while services are down, or when another call came first.
+REFUSALS = (ApiError, ClientException)
+NOTICE_KEY = "lifecycle:preempt_at"
+SPOT_FLAVORS = [name for name, flavor in scenario.FLAVORS.items() if flavor.policy]
+
+_ROUND_SECONDS = 4
+# Demand comes in waves, so that there is need to preempt, and then room to resume.
+_WAVE_SECONDS, _HIGH_SECONDS = 60, 40
+_HIGH_CPUS, _LOW_CPUS = 38, 18
+# More than this could put the targets out of reach.
+_MOST_UNPREEMPTIBLE_CPUS = 7
+_STUCK_SECONDS = 60
+_NAMES = ("web", "db", "büro ☃", "=1+1", "<b>x</b>", "%s %(a)s", "n" * 255)
+
+
+def flavor_of(server):
+    return scenario.FLAVORS[server["flavor"]["original_name"]]
+
+
+class Tenants:
+    def __init__(self, cloud, random):
+        self.cloud = cloud
+        self.random = random
+        self.done = Counter()
+        self._owners = {client.project_id: name for name, client in cloud.users.items()}
+        self._resized = set()
+        self._busy_since = {}
+        self._servers = []
+        self._booted_on = Counter()
+
+    def run(self, stop):
+        began = time.monotonic()
+        while not stop.wait(_ROUND_SECONDS - (time.monotonic() - began) % _ROUND_SECONDS):
+            high = (time.monotonic() - began) % _WAVE_SECONDS < _HIGH_SECONDS
+            if self._attempt(self.look):
+                self._round(_HIGH_CPUS if high else _LOW_CPUS)
+
+    def move_in(self):
+        """Fill the cloud. The oldest servers, first in line, are some that must not go."""
+        self._boot("soak.ondemand-2", "alice", scenario.HOSTS_IN_SCOPE)
+        self._boot("soak.delete-2", scenario.EXCLUDED_TENANT, scenario.HOSTS_IN_SCOPE)
+        self.fill(SPOT_FLAVORS)
+
+    def look(self):
+        """List the servers, but for those that a down cell hides."""
+        self._servers = [server for server in self.cloud.servers().values() if "name" in server]
+        self._booted_on = Counter()
+        return self._servers
+
+    def fill(self, flavors):
+        """Boot these flavors in turn, until no host in scope has room."""
+        while self._boot(flavors[0], "alice", scenario.HOSTS_IN_SCOPE):
+            flavors = [*flavors[1:], flavors[0]]
+
+    def clear_up(self, patience=_STUCK_SECONDS):
+        """Confirm resizes, and get rid of servers that a fault has broken."""
+        now = time.monotonic()
+        busy = [server["id"] for server in self._servers if server[TASK_STATE]]
+        self._busy_since = {each: self._busy_since.get(each, now) for each in busy}
+        for server in self._servers:
+            stuck = now - self._busy_since.get(server["id"], now) > patience
+            if stuck or server["status"] == "ERROR":
+                self._attempt(self.scrap, server)
+            elif server["status"] == "VERIFY_RESIZE" and not server[TASK_STATE]:
+                self._attempt(self._act, server, "confirmResize")
+
+    def scrap(self, server):
+        if server[TASK_STATE] == "deleting":  # Nova would ignore another delete.
+            self.cloud.act(server["id"], "os-resetState", {"state": "error"})
+        self.cloud.act(server["id"], "forceDelete")
+
+    def _round(self, wanted_cpus):
+        self.clear_up()
+        for turn in range(4):
+            if self._used().total() < wanted_cpus:
+                self._attempt(self._boot_any, turn == 0 and self._may_add_unpreemptible())
+        running = [server for server in self._servers if server[HOST]]
+        if self._used().total() > wanted_cpus + 2:
+            for server in self.random.sample(running, min(3, len(running))):
+                self._attempt(self._delete, server)
+        moves = (self._delete, self._resize, self._shelve, self._lock, self._rename)
+        for server in self.random.sample(self._servers, min(2, len(self._servers))):
+            self._attempt(self.random.choice(moves), server)
+        for server in running:
+            if NOTICE_KEY in server["metadata"] and self.random.random() < 0.25:
+                self._attempt(self.random.choice((self._resize, *moves)), server)
+
+    def _attempt(self, move, *arguments):
+        try:
+            move(*arguments)
+        except REFUSALS:
+            self.done["refused"] += 1
+            return False
+        return True
+
+    def _used(self):
+        used = Counter(self._booted_on)
+        for server in self._servers:
+            if server[HOST]:
+                used[server[HOST]] += flavor_of(server).vcpus
+        return used
+
+    def _may_add_unpreemptible(self):
+        held = sum(
+            flavor_of(server).vcpus
+            for server in self._servers
+            if not flavor_of(server).policy or self._owner(server) == scenario.EXCLUDED_TENANT
+        )
+        return held + 2 <= _MOST_UNPREEMPTIBLE_CPUS
+
+    def _boot_any(self, unpreemptible):
+        flavor, user = self.random.choice(SPOT_FLAVORS), "alice"
+        if unpreemptible:
+            if self.random.random() < 0.5:
+                user = scenario.EXCLUDED_TENANT
+            else:
+                flavor = self.random.choice([f for f in scenario.FLAVORS if f not in SPOT_FLAVORS])
+        self._boot(flavor, user, scenario.HOSTS)
+
+    def _boot(self, flavor, user, hosts):
+        used, size = self._used(), scenario.FLAVORS[flavor].vcpus
+        roomy = [host for host in hosts if used[host] + size <= scenario.CPUS_PER_HOST]
+        if not roomy:
+            return False
+        host = self.random.choice(roomy)
+        self._booted_on[host] += size
+        # The description tells the checker what the flavor was before a resize.
+        self.cloud.boot(flavor, host, user=user, description=flavor, wait=False)
+        self.done["boot"] += 1
+        return True
+
+    def _delete(self, server):
+        if server["locked"]:
+            self._lock(server)
+        self._nova(server).delete(f"/servers/{server['id']}")
+        self.done["delete"] += 1
+
+    def _resize(self, server):
+        # Once only, or the checker could not tell which flavor a server had when.
+        if server["id"] in self._resized or server["status"] != "ACTIVE" or server["locked"]:
+            return
+        self._resized.add(server["id"])
+        allowed = scenario.FLAVORS if self._may_add_unpreemptible() else SPOT_FLAVORS
+        flavor = self.random.choice([name for name in allowed if name != server["description"]])
+        self._act(server, "resize", {"flavorRef": self.cloud.flavor_id(flavor)})
+
+    def _shelve(self, server):
+        self._act(server, "shelve" if server[HOST] else "unshelve")
+
+    def _lock(self, server):
+        self._act(server, "unlock" if server["locked"] else "lock")
+
+    def _rename(self, server):
+        body = {"server": {"name": self.random.choice(_NAMES)}}
+        self._nova(server).put(f"/servers/{server['id']}", body)
+        self.done["rename"] += 1
+
+    def _act(self, server, action, body=None):
+        self.cloud.act(server["id"], action, body, user=self._owner(server))
+        self.done[action] += 1
+
+    def _owner(self, server):
+        return self._owners[server["tenant_id"]]
+
+    def _nova(self, server):
+        return self.cloud.users[self._owner(server)].nova

@@ -21,20 +21,25 @@ class QueuedRequest:
 def queued_requests(records: Records, now: float) -> list[QueuedRequest]:
     """Return the requests that have not expired, oldest first. Some may have been served.
 
-    A request that has asked again keeps its place, with its latest parameters.
+    A request that has asked again keeps its place, with its latest parameters. The scheduler
+    ends one by letting its latest audit expire.
     """
     latest: dict[frozenset[str], Parameters] = {}
-    key_of_audit = {}
+    key_of_audit: dict[str, frozenset[str]] = {}
     first = now
     for audit in records.audits_since(now - LONGEST_WAIT):
         if "request_servers" not in audit.parameters or audit.state in ("FAILED", "CANCELLED"):
             continue
         with contextlib.suppress(InvalidParameters):
             parameters = Parameters.parse(audit.parameters)
+            key = frozenset(parameters.request_servers)
             if now < (parameters.request_expires_at or now + 1):
-                key_of_audit[audit.id] = key = frozenset(parameters.request_servers)
+                key_of_audit[audit.id] = key
                 latest[key] = parameters
                 first = min(first, audit.created)
+            else:
+                latest.pop(key, None)
+                key_of_audit = {id_: each for id_, each in key_of_audit.items() if each != key}
     actions = records.actions_since(first, "created_at") if latest else []
     return [
         QueuedRequest(

@@ -1,0 +1,63 @@
+"""Many requests at once."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.functional import scheduling
+from watcher_preemptible.engine.times import to_seconds
+from watcher_preemptible.sandbox import layout
+
+NOTICE = 30
+
+
+class RaceTest(scheduling.SchedulingTestCase):
+    def boot_at_once(self, count, flavor):
+        with ThreadPoolExecutor(count) as pool:
+            boots = [pool.submit(self.cloud.boot, flavor, wait=False) for _ in range(count)]
+        servers = {boot.result() for boot in boots}
+
+        def statuses():
+            found = [s["status"] for id_, s in self.cloud.servers().items() if id_ in servers]
+            return len(found) == count and "BUILD" not in found and found
+
+        self.assertEqual(["ACTIVE"] * count, self.wait_for(statuses, "the boots", timeout=400))
+
+    def test_twenty_boots_race_a_stream_of_spot_boots(self):
+        """On the full sandbox, two scheduler processes share them."""
+        spot = self.fill("compute-1", "compute-2", "compute-3", flavor="spot.medium", count=4)
+        over = threading.Event()
+
+        def stream():
+            servers = []
+            while not over.is_set():
+                servers.append(self.cloud.boot("spot.small", user="bob", wait=False))
+                self.wait_for(lambda: self.cloud.status(servers[-1]) != "BUILD", "a spot boot")
+            return servers
+
+        with ThreadPoolExecutor(1) as pool:
+            rivals = pool.submit(stream)
+            try:
+                self.boot_at_once(20, "ondemand.small")
+            finally:
+                over.set()
+
+        self.wait_for_plans_to_end()
+        # One after another, every second boot would find room that the one before it had left.
+        self.assertEqual(10, len(self.gone(spot)))
+        self.assertGreater(len(rivals.result()), 1)
+
+    def test_the_notices_of_ten_boots_run_side_by_side(self):
+        notice = {**layout.SPOT, "lifecycle:preempt_notice": str(NOTICE)}
+        self.cloud.create_flavor("spot.notice", 2, 4096, 40, notice)
+        spot = self.fill("compute-1", "compute-2", "compute-3", flavor="spot.notice", count=4)
+
+        self.boot_at_once(10, "ondemand.medium")
+
+        self.wait_for_plans_to_end()
+        told = self.cloud.notifications("preemptible.notice")
+        preempted = self.cloud.notifications("preemptible.preempted")
+        self.assertEqual((10, 10, 10), (len(told), len(preempted), len(self.gone(spot))))
+        self.assertLess(
+            max(to_seconds(each["payload"]["at"]) for each in told),
+            min(to_seconds(each["payload"]["done_at"]) for each in preempted),
+        )

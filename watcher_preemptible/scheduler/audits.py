@@ -1,0 +1,122 @@
+"""One request's dealings with Watcher. Calls raise keystoneauth's errors."""
+
+import contextlib
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from keystoneauth1 import exceptions
+
+from watcher_preemptible.clients import Clients, Json
+from watcher_preemptible.engine.times import to_text
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.model import GOAL, PREEMPTION_STRATEGY
+
+_ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "SUPERSEDED", "DELETED")
+_STRATEGY = {"goal": GOAL, "strategy": PREEMPTION_STRATEGY}
+
+
+@dataclass(frozen=True)
+class Answer:
+    """With no plan, no fault and within reach, the room exists or is on its way."""
+
+    message: str
+    """For the log only: it can name other tenants' servers."""
+    plan_id: str | None = None
+    hosts: tuple[str, ...] = ()
+    failed: bool = False
+
+    def __str__(self) -> str:
+        if self.plan_id:
+            return f"plan {self.plan_id} makes room on {', '.join(self.hosts)}"
+        return self.message or "there is room, or it is on its way"
+
+    @property
+    def out_of_reach(self) -> bool:
+        return "No room can be made" in self.message or "The limit holds back" in self.message
+
+
+class Audits:
+    def __init__(self, clients: Clients, template: str | None) -> None:
+        self._call = clients.watcher.call
+        self._records = ApiRecords(clients)
+        self._template = template
+        self._unstarted_plan: str | None = None
+        self.audit_id: str | None = None
+
+    def ask(self, server_id: str, parameters: Mapping[str, Any]) -> None:
+        body = {
+            "name": f"room-for-{server_id}-{uuid.uuid4().hex[:8]}",
+            "audit_type": "ONESHOT",
+            "force": True,
+            "parameters": parameters,
+            **({"audit_template_uuid": self._scoping_template()} if self._template else _STRATEGY),
+        }
+        self.audit_id = self._call("POST", "/audits", body)["uuid"]
+
+    def answer(self) -> Answer | None:
+        """Return the latest audit's answer, once it has one."""
+        audit = self._call("GET", f"/audits/{self.audit_id}")
+        if audit["state"] not in _ENDED:
+            return None
+        message = audit.get("status_message") or ""
+        if audit["state"] != "SUCCEEDED" or message.startswith("Nothing preempted:"):
+            return Answer(message or f"it is {audit['state']}", failed=True)
+        for plan in self._call("GET", "/action_plans", audit_uuid=self.audit_id)["action_plans"]:
+            if plan["state"] == "RECOMMENDED":
+                self._unstarted_plan = plan["uuid"]
+                hosts = {
+                    a.inputs["host"] for a in self._records.actions_of(plan["uuid"]) if a.action
+                }
+                return Answer(message, plan["uuid"], tuple(sorted(hosts)))
+        return Answer(message)
+
+    def start(self, plan_id: str) -> None:
+        self._call("POST", f"/action_plans/{plan_id}/start")
+        self._unstarted_plan = None
+
+    def state_at_end(self, plan_id: str) -> str | None:
+        state = self._call("GET", f"/action_plans/{plan_id}")["state"]
+        return state if state in _ENDED else None
+
+    def preempted(self, plan_id: str) -> bool:
+        return any(each.action and each.done_at for each in self._records.actions_of(plan_id))
+
+    def close(self) -> None:
+        """Let the request expire now, which takes it out of the queue and spares its victims."""
+        if self.audit_id:
+            now = to_text(time.time())
+            self._replace(f"/audits/{self.audit_id}", "/parameters/request_expires_at", now)
+        if self._unstarted_plan:
+            self._replace(f"/action_plans/{self._unstarted_plan}", "/state", "CANCELLED")
+
+    def _replace(self, record: str, path: str, value: str) -> None:
+        self._call("PATCH", record, [{"op": "replace", "path": path, "value": value}])
+
+    def _scoping_template(self) -> str:
+        """Return a template with the operator's scope, and nothing else.
+
+        Watcher takes a scope only from a template, and adds that template's default parameters,
+        whose targets must not make a boot preempt more.
+        """
+        template = self._find_template(str(self._template))
+        if template["strategy_name"] == PREEMPTION_STRATEGY and not template.get(
+            "default_parameters"
+        ):
+            return template["uuid"]
+        digest = hashlib.sha256(json.dumps(template["scope"], sort_keys=True).encode()).hexdigest()
+        name = f"preemptible-boot-scope-{digest[:12]}"
+        with contextlib.suppress(exceptions.NotFound):
+            return self._find_template(name)["uuid"]
+        with contextlib.suppress(exceptions.Conflict):
+            copy = {"name": name, "scope": template["scope"], **_STRATEGY}
+            self._call("POST", "/audit_templates", copy)
+        return self._find_template(name)["uuid"]
+
+    def _find_template(self, name: str) -> Json:
+        return self._call("GET", f"/audit_templates/{quote(name, safe='')}")

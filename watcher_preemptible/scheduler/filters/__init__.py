@@ -1,0 +1,8 @@
+"""Host filters, for ``nova-scheduler-preemptible`` and for stock ``nova-scheduler``."""
+
+from watcher_preemptible.scheduler.filters.headroom import PreemptibleHeadroomFilter
+
+
+def all_filters() -> list[type]:
+    """For ``[filter_scheduler] available_filters``."""
+    return [PreemptibleHeadroomFilter]

@@ -1,0 +1,11 @@
+"""``nova-scheduler-preemptible``: Nova's own command, with another manager."""
+
+MANAGER = "watcher_preemptible.scheduler.manager.PreemptibleSchedulerManager"
+
+
+def main() -> None:
+    # This import chooses between threads and eventlet, so it comes before any other.
+    from nova.cmd import scheduler
+
+    scheduler.service.SERVICE_MANAGERS["nova-scheduler"] = MANAGER
+    scheduler.main()

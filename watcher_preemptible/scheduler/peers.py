@@ -1,0 +1,43 @@
+"""Carries holds between schedulers on Nova's own topic, as Nova does with aggregates."""
+
+import threading
+import time
+from typing import Any
+
+import oslo_messaging as messaging
+from nova import context as nova_context
+from nova import rpc
+from nova.scheduler import rpcapi
+from oslo_log import log
+
+from watcher_preemptible.scheduler.holds import RENEW_SECONDS, Holds
+
+LOG = log.getLogger(__name__)
+
+
+class Peers:
+    """An RPC endpoint, whose public methods other schedulers can call."""
+
+    target = messaging.Target(topic=rpcapi.RPC_TOPIC, namespace="preemptible", version="1.0")
+
+    def __init__(self) -> None:
+        self.holds = Holds(self._send)
+
+    def announce(self, context: Any, hold: dict[str, Any]) -> None:
+        self.holds.hear(hold)
+
+    def _send(self, hold: dict[str, Any]) -> None:
+        everyone = rpc.get_client(self.target).prepare(fanout=True, retry=0)
+        try:
+            everyone.cast(nova_context.get_admin_context(), "announce", hold=hold)
+        except Exception as error:  # Brokers raise errors of their own, and none may end a wait.
+            LOG.warning("Cannot tell the other schedulers of a waiting request: %s", error)
+
+
+def keep_renewing(holds: Holds) -> None:
+    def renew() -> None:
+        while True:
+            time.sleep(RENEW_SECONDS)
+            holds.renew()
+
+    threading.Thread(target=renew, daemon=True).start()

@@ -20,7 +20,7 @@ SAME = [
     HEADER + "100,5400,2,2048,yes\n160,0.5,1,512,no",
     HEADER + '160,.5,1.0,512,\n\n,,,,\n100,1:30:00,2,"2,048",x\n',
     "\ufeffArrival;Duration;vCPUs;RAM MB;Spot\r\n0;1:30;2;2 048;TRUE\r\n60;0,5;1;512;FALSE\r\n",
-    "March\n\nname\tarrival\tduration\tsize\nA\t0\t5400\tcheap\nB\t60\t5E-01\t7\n",
+    "March\n\nname\tarrival\tduration\tsize\nA\t0\t5400\tcheap\nB\t60\t5E-01\t7\nTotal\t60\t5400.5\n",
     "arrival,duration,flavor\n2026-01-31 23:59,5400,cheap\n2026-02-01T01:00:00+01:00,0.5,dear\n",
 ]
 
@@ -33,6 +33,7 @@ REFUSED = [
     ("arrival;duration;flavor\n0;1.500;dear\n", "for thousands or for decimals"),
     (HEADER + "01/02/2026 08:00,1,1,1,no\n", "--date-format"),
     (HEADER + "0,1,1,1,no\n2026-01-01,1,1,1,no\n", "line 3: arrival"),
+    (HEADER + "46036.25,1,1,1,no\n", "day numbers"),
     (HEADER + "0,-1,1,1,no\n", "duration is '-1'"),
     (HEADER + "0,nan,1,1,no\n", "duration is 'nan'"),
     (HEADER + "0,1,1.5,1,no\n", "whole number"),

@@ -6,6 +6,7 @@ from typing import Any
 
 from watcher_preemptible.cli.base import Lister, add_parameter_argument, parse_parameters
 from watcher_preemptible.cli.source import Source, add_source_arguments
+from watcher_preemptible.engine.errors import InvalidParameters
 
 _AMOUNTS = (
     "capacity",
@@ -67,7 +68,10 @@ class Capacity(Lister):
                 for row in report.usage(by, parsed_args.cpu_time)
             ]
         else:
-            demand = Demand.of_flavor(find_flavor(cloud.flavors, parsed_args.flavor))
+            try:
+                demand = Demand.of_flavor(find_flavor(cloud.flavors, parsed_args.flavor))
+            except InvalidParameters as error:
+                raise InvalidParameters(str(error).replace("request_flavor", "--flavor")) from None
             columns = (by, "fit_now", "fit_after_preemption")
             rows = [(row.group, row.now, row.after_preemption) for row in report.fits(demand, by)]
         first = 1 if by == "cloud" else 0

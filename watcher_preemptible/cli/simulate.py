@@ -52,8 +52,8 @@ class Simulate(Lister):
             "--boot-time-limit",
             metavar="<seconds>",
             type=_seconds,
-            default=120,
-            help="How long such a boot waits for room (default: 120)",
+            default=300,
+            help="How long such a boot waits for room (default: 300)",
         )
         add(
             "--headroom-filter",
@@ -86,6 +86,9 @@ class Simulate(Lister):
         unfit = {flavor for flavor in {job.flavor for job in jobs} if not empty.find_host(flavor)}
         if count := sum(job.flavor in unfit for job in jobs):
             self.log.warning("Not even an empty host has room for %s.", counted(count, "server"))
+
+        if not any(job.flavor.preemptible for job in jobs):
+            self.log.warning("The workload has no spot instance.")
 
         total = len(jobs) * len(settings)
         with tqdm(total=total, unit="boot", file=self.app.stderr, disable=None, leave=False) as bar:

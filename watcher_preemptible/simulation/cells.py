@@ -57,7 +57,9 @@ def is_date(text: str) -> bool:
 
 def date(text: str, date_format: str | None) -> float:
     try:
-        return to_seconds(datetime.strptime(text, date_format) if date_format else text)
+        return to_seconds(
+            datetime.strptime(text, date_format) if date_format else text.replace("/", "-")
+        )
     except (ValueError, re.error):
         if date_format:
             raise ValueError(f"it does not match --date-format {date_format}") from None

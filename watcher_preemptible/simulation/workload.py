@@ -29,6 +29,9 @@ _SYNONYMS = {
     "project_id": "project",
 }
 _COLUMNS = frozenset({"arrival", "duration", "spot", "flavor", "project", *_SIZES})
+_TOTALS = frozenset({"total", "totals", "grand_total", "sum"})
+# A spreadsheet counts dates in days. These are the years 2000 to 2050.
+_DAY_NUMBERS = range(36_526, 54_789)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +52,10 @@ def read_workload(
         jobs = sorted(_Sheet(text, flavors, date_format).jobs(), key=lambda job: job.arrival)
         if not jobs:
             raise InvalidFile("has no rows below the header")
+        if all(int(job.arrival) in _DAY_NUMBERS for job in jobs):
+            raise InvalidFile(
+                "the arrivals look like day numbers; format them as dates, or count seconds from 0"
+            )
     except OSError as error:
         raise InvalidFile(f"{plain(path)}: {error.strerror}") from None
     except (InvalidFile, csv.Error) as error:
@@ -75,11 +82,15 @@ class _Sheet:
             values = [value.strip() for value in values]
             if any(values[len(self._header) :]):
                 raise self._error("has more cells than the header")
-            if any(values) and [*map(_column, values)] != self._header:
+            if self._is_data(values):
                 self._row = dict(zip(self._header, values, strict=False))
                 arrival = self._cell("arrival", self._arrival)
                 duration = self._cell("duration", cells.seconds, self._english)
                 yield Job(arrival, duration, self._flavor(), self._row.get("project") or None)
+
+    def _is_data(self, values: list[str]) -> bool:
+        titles = [*map(_column, values)]
+        return any(titles) and titles != self._header and next(filter(None, titles)) not in _TOTALS
 
     def _find_header(self, text: str) -> None:
         """The header may stand below a title. It also tells what parts the cells."""

@@ -1,0 +1,10 @@
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent / "_ext"))
+
+project = "watcher-preemptible"
+extensions = ["oslo_config.sphinxext", "from_code"]
+html_theme = "alabaster"
+html_show_copyright = False
+highlight_language = "console"

@@ -1,0 +1,60 @@
+"""Runs the ``openstack`` commands of the README and the manual, as they are printed."""
+
+import os
+import pathlib
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+from importlib import metadata
+
+import fixtures
+
+from tests.functional.preempting import RACK, PreemptingTestCase
+
+ROOT = pathlib.Path(__file__).parents[2]
+MANUAL = ROOT / "doc" / "source"
+
+
+class ManualTest(PreemptingTestCase):
+    def setUp(self):
+        super().setUp()
+        self.folder = self.useFixture(fixtures.TempDir()).path
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.folder)
+
+    def follow(self, text, **variables):
+        """Run each command, and return their output. A variable is a function that finds it."""
+        output = []
+        for line in re.findall(r"^ *\$ openstack ((?:.*\\\n)*.*)$", text, re.MULTILINE):
+            command = re.sub(r"\$(\w+)", lambda match: variables[match[1]](), line.replace("\\\n", ""))
+            output.append(self.cloud.openstack(*shlex.split(command)).stdout)
+        self.assertNotEqual([], output)
+        return "".join(output)
+
+    def only_plan_of(self, audit):
+        return self.watcher.plans(self.watcher.wait_for_audit(audit)["uuid"])[0]["uuid"]
+
+    def test_readme(self):
+        first, *_others = self.old(2, "spot.large") + self.old(2, "spot.large", "compute-2")
+        output = self.follow((ROOT / "README.rst").read_text().partition("On your cloud")[2])
+        self.assertIn(first, output)
+        audit = self.watcher.audit("headroom")
+        self.assertEqual((True, 5), (audit["auto_trigger"], audit["parameters"]["max_preemptions"]))
+
+    def test_quick_start(self):
+        first, second = self.old(2, "spot.large")
+        self.follow((MANUAL / "quickstart.rst").read_text(), PLAN=lambda: self.only_plan_of("trial"))
+        self.cloud.wait_for_status(first, "DELETED")
+        self.assertUntouched(second)
+        self.assertEqual("CANCELLED", self.watcher.audit("headroom")["state"])
+
+    def test_previews_snapshots_and_the_python_example(self):
+        first, second = self.old(2, "spot.large")
+        for page in ("preview", "snapshot"):
+            self.assertIn(first, self.follow((MANUAL / f"{page}.rst").read_text()))
+        (example,) = re.findall(r"python\n\n((?:   .*\n|\n)+)", (MANUAL / "api.rst").read_text())
+        printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(example)], text=True)
+        self.assertEqual(f"{first} delete frees 4 VCPU towards 90% free\n", printed)
+        self.assertUntouched(first, second)

@@ -33,7 +33,9 @@ def _is_full():
 
 def needs_full(test):
     """Skip a test, or a class of tests, on the light sandbox."""
-    return testtools.skipUnless(_is_full(), "needs the full sandbox")(test)
+    test = testtools.skipUnless(_is_full(), "needs the full sandbox")(test)
+    test.needs_full = True
+    return test
 
 
 @functools.cache

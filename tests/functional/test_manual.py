@@ -7,7 +7,6 @@ import shlex
 import subprocess
 import sys
 import textwrap
-from importlib import metadata
 
 import fixtures
 
@@ -28,7 +27,9 @@ class ManualTest(PreemptingTestCase):
         """Run each command, and return their output. A variable is a function that finds it."""
         output = []
         for line in re.findall(r"^ *\$ openstack ((?:.*\\\n)*.*)$", text, re.MULTILINE):
-            command = re.sub(r"\$(\w+)", lambda match: variables[match[1]](), line.replace("\\\n", ""))
+            command = re.sub(
+                r"\$(\w+)", lambda match: variables[match[1]](), line.replace("\\\n", "")
+            )
             output.append(self.cloud.openstack(*shlex.split(command)).stdout)
         self.assertNotEqual([], output)
         return "".join(output)
@@ -45,7 +46,9 @@ class ManualTest(PreemptingTestCase):
 
     def test_quick_start(self):
         first, second = self.old(2, "spot.large")
-        self.follow((MANUAL / "quickstart.rst").read_text(), PLAN=lambda: self.only_plan_of("trial"))
+        self.follow(
+            (MANUAL / "quickstart.rst").read_text(), PLAN=lambda: self.only_plan_of("trial")
+        )
         self.cloud.wait_for_status(first, "DELETED")
         self.assertUntouched(second)
         self.assertEqual("CANCELLED", self.watcher.audit("headroom")["state"])
@@ -55,6 +58,45 @@ class ManualTest(PreemptingTestCase):
         for page in ("preview", "snapshot"):
             self.assertIn(first, self.follow((MANUAL / f"{page}.rst").read_text()))
         (example,) = re.findall(r"python\n\n((?:   .*\n|\n)+)", (MANUAL / "api.rst").read_text())
-        printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(example)], text=True)
+        printed = subprocess.check_output(
+            [sys.executable, "-c", textwrap.dedent(example)], text=True
+        )
         self.assertEqual(f"{first} delete frees 4 VCPU towards 90% free\n", printed)
         self.assertUntouched(first, second)
+
+    def test_watcher_works_after_the_removal_steps(self):
+        self.old()
+        template = self.watcher.create_template(RACK)
+        audit = self.watcher.create_audit(
+            {"cpu_free_percentage": 100}, template=template, interval=3600
+        )
+        (plan,) = self.wait_for(lambda: self.watcher.plans(audit), "the first cycle")
+        self.wait_for(lambda: self.watcher.audit(audit)["next_run_time"], "its end")
+        steps = (MANUAL / "upgrading.rst").read_text().partition("Removal\n====")[2]
+        self.follow(
+            steps, AUDIT=lambda: audit, TEMPLATE=lambda: template, PLAN=lambda: plan["uuid"]
+        )
+
+        # The sandbox itself starts from this package, so uninstall only its entry points: of two
+        # distributions with one name, the first on the path counts.
+        shadow = pathlib.Path(self.folder, "watcher_preemptible-0.dist-info")
+        shadow.mkdir()
+        (shadow / "METADATA").write_text("Name: watcher-preemptible\nVersion: 0\n")
+        self.addCleanup(self.sandbox.restart, "watcher")
+        with fixtures.EnvironmentVariable("PYTHONPATH", self.folder):
+            self.sandbox.restart("watcher")
+
+        strategies = [each["name"] for each in self.watcher.api.pages("/strategies", "strategies")]
+        self.assertIn("dummy", strategies)
+        self.assertNotIn("workload_preemption", strategies)
+        dummy = self.watcher.recommend(
+            {"para1": 1.0}, template=self.watcher.create_template(goal="dummy", strategy="dummy")
+        )
+        self.watcher.start_plan(dummy["uuid"])
+        self.wait_for(
+            lambda: "SUCCEEDED" in [a["state"] for a in self.watcher.actions(dummy["uuid"])],
+            "an action",
+        )
+        for kind in ("goals", "audit_templates", "audits", "action_plans", "actions"):
+            self.assertNotEqual([], self.watcher.api.get(f"/{kind}/detail")[kind])
+        self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(dummy["uuid"])["state"])

@@ -95,13 +95,11 @@ class NoticeTest(NoticeTestCase):
 
     def test_no_tenant_trick_delays_a_deletion(self):
         alice = self.cloud.users["alice"]
-        self.cloud.admin.nova.put(
-            f"/os-quota-sets/{alice.project_id}", {"quota_set": {"metadata_items": 2}}
-        )
+        at_quota = {f"key-{n}": "value" for n in range(128)}
         (faker,) = self.old(
             1, "spot.small", age=2 * OLD, metadata={ACTION: "delete", AT: "2099-01-01T00:00:00Z"}
         )
-        (full,) = self.old(1, "spot.small", metadata={"a": "1", "b": "2"})
+        (full,) = self.old(1, "spot.small", metadata=at_quota)
         eraser, rebuilt, locked, rebooted = self.old(4, "spot.small")
         servers = [faker, full, eraser, rebuilt, locked, rebooted]
         rebuild = {"imageRef": self.cloud.server(rebuilt)["image"]["id"]}
@@ -113,7 +111,7 @@ class NoticeTest(NoticeTestCase):
 
         self.watcher.start_plan(plan)
         self.wait_for_notice(*servers)
-        self.assertEqual({"a": "1", "b": "2"}, self.metadata(full))
+        self.assertEqual(at_quota, self.metadata(full))
         alice.nova.put(f"/servers/{faker}/metadata", {"metadata": {AT: "2099-01-01T00:00:00Z"}})
         alice.nova.put(f"/servers/{eraser}/metadata", {"metadata": {}})
         alice.nova.put(f"/servers/{eraser}/tags", {"tags": ["lifecycle:preemptable=false"]})
@@ -124,16 +122,26 @@ class NoticeTest(NoticeTestCase):
         self.assertDeleted(*servers)
 
     def test_a_clean_shutdown_is_offered_but_is_no_shield(self):
-        stubborn_image = self.cloud.create_image("stubborn", os_shutdown_timeout="86400")
-        (willing,) = self.old()
-        (stubborn,) = self.old(imageRef=stubborn_image)
-        self.cloud.turn_knobs(willing, shutdown_delay=1)
-        self.cloud.turn_knobs(stubborn, shutdown_delay=math.inf)
-        self.preempt(cpu_free_percentage=100, shutdown_seconds=120)
-        self.assertDeleted(willing, stubborn)
-        orders = {
-            s: [a["action"] for a in self.cloud.instance_actions(s)] for s in (willing, stubborn)
-        }
-        self.assertEqual(
-            {willing: ["delete", "stop", "create"], stubborn: ["delete", "create"]}, orders
+        glance = self.cloud.admin.glance
+        honest = self.cloud.create_image("honest", os_shutdown_timeout="86400")
+        sly = self.cloud.create_image("sly", os_shutdown_timeout="86400", visibility="community")
+        (willing,), (stubborn,), (hiding,) = (
+            self.old(),
+            self.old(imageRef=honest),
+            self.old(imageRef=sly),
         )
+        glance.request(
+            "PATCH",
+            f"/images/{sly}",
+            json=[{"op": "remove", "path": "/os_shutdown_timeout"}],
+            headers={"Content-Type": "application/openstack-images-v2.1-json-patch"},
+        )
+        self.cloud.turn_knobs(shutdown_delay=math.inf)
+        self.cloud.turn_knobs(willing, shutdown_delay=1)
+        self.preempt(cpu_free_percentage=100, shutdown_seconds=60)
+        self.assertDeleted(willing, stubborn, hiding)
+        orders = [
+            [a["action"] for a in self.cloud.instance_actions(s)]
+            for s in (willing, stubborn, hiding)
+        ]
+        self.assertEqual([["delete", "stop", "create"]] + 2 * [["delete", "create"]], orders)

@@ -8,6 +8,7 @@ from watcher_preemptible.actions.preempt import Preempt
 from watcher_preemptible.clients import API_ERRORS, NOT_FOUND
 from watcher_preemptible.engine.errors import CloudUnreadable
 from watcher_preemptible.engine.flavor import DELETE
+from watcher_preemptible.engine.times import to_seconds
 from watcher_preemptible.readers.servers import HOST, TASK_STATE
 from watcher_preemptible.runtime import connection
 from watcher_preemptible.waiting import wait_until
@@ -72,13 +73,19 @@ class PreemptDelete(Preempt):
         return True
 
     def _image_shutdown_timeout(self) -> float:
-        # The copy that the server was built with shows from 2.98, which novaclient does not speak.
-        compute = self.clients.adapter("compute", default_microversion="2.98")
-        image = compute.get(f"/servers/{self.resource_id}", raise_exc=True).json()["server"][
-            "image"
-        ]
-        text = str((image or {}).get("properties", {}).get("os_shutdown_timeout", 0))
-        return int(text) if text.isdecimal() else math.inf
+        """Nova keeps a copy from the boot, and does not show it. Only some images can vouch."""
+        if not self.server["image"]:
+            return math.inf
+        image = self.clients.glance.get(
+            f"/images/{self.server['image']['id']}", raise_exc=True
+        ).json()
+        unchanged = to_seconds(image["updated_at"]) < to_seconds(self.server["created"])
+        text = str(image.get("os_shutdown_timeout", 0))
+        return (
+            int(text)
+            if text.isdecimal() and (unchanged or image["visibility"] == "public")
+            else math.inf
+        )
 
     def _stopped(self) -> bool:
         server = self.clients.server(self.resource_id)

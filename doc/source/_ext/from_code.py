@@ -27,10 +27,17 @@ class Parameters(Directive):
     required_arguments = 1
 
     def run(self):
-        lines = [".. list-table::", "   :header-rows: 1", "", *_row("Parameter", "Default", "Meaning")]
+        lines = [
+            ".. list-table::",
+            "   :header-rows: 1",
+            "",
+            *_row("Parameter", "Default", "Meaning"),
+        ]
         for name, rule in getattr(schema, self.arguments[0])["properties"].items():
             default = json.dumps(rule["default"]).strip('"') if "default" in rule else None
-            lines += _row(f"``{name}``", f"``{default}``" if default else "unset", rule["description"])
+            lines += _row(
+                f"``{name}``", f"``{default}``" if default else "unset", rule["description"]
+            )
         self.state_machine.insert_input([*lines, ""], self.arguments[0])
         return []
 

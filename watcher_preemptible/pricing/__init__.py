@@ -1,0 +1,1 @@
+"""What a flavor costs in a zone, and how likely its servers are to be preempted."""

@@ -1,0 +1,88 @@
+"""The guest's hooks, with stand-ins that record what Slurm and Kubernetes would be told."""
+
+import os
+import runpy
+import subprocess
+from pathlib import Path
+
+import fixtures
+import testtools
+
+from watcher_preemptible.waiting import wait_until
+
+GUEST = Path(__file__).parents[2] / "guest"
+
+
+class GuestTestCase(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.directory = Path(self.useFixture(fixtures.TempDir()).path)
+        self.log = self.directory / "log"
+        self.log.touch()
+
+    def program(self, name, body=""):
+        path = self.directory / name
+        path.write_text(f'#!/bin/sh\necho "{name} $*" >> {self.log}\n{body}\n')
+        path.chmod(0o755)
+        return path
+
+
+class ExampleHooksTest(GuestTestCase):
+    def told(self, hook, event, answer=""):
+        self.log.write_text("")
+        for name in ("sinfo", "kubectl"):
+            self.program(name, f"echo '{answer}'")
+        self.program("squeue", "echo 7; echo 8")
+        self.program("scontrol", '[ "$2" != 7 ]')
+        environment = {
+            "PATH": f"{self.directory}{os.pathsep}{os.environ['PATH']}",
+            **dict.fromkeys(("SLURM_NODE", "KUBERNETES_NODE"), "n1"),
+            "PREEMPT_AT": "soon",
+            "PREEMPT_SECONDS_LEFT": "0",
+        }
+        command = [GUEST / "hooks" / hook, event]
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+        return self.log.read_text()
+
+    def test_slurm_is_drained_and_resumed_unless_an_administrator_drained_it(self):
+        told = self.told("slurm", "notice")
+        self.assertIn("scontrol update NodeName=n1 State=DRAIN", told)
+        self.assertIn("scontrol requeue 8", told)
+        self.assertIn("State=RESUME", self.told("slurm", "withdrawn", "preemption notice"))
+        for event in ("notice", "withdrawn"):
+            self.assertNotIn("scontrol update", self.told("slurm", event, "bad disk"))
+
+    def test_kubernetes_is_drained_and_uncordoned_unless_an_administrator_cordoned_it(self):
+        self.assertRegex(self.told("kubernetes", "notice"), r"annotate.*\n.*drain n1.*timeout=1s")
+        self.assertIn("uncordon n1", self.told("kubernetes", "withdrawn", "soon"))
+        self.assertNotIn("annotate", self.told("kubernetes", "notice", "true"))
+        self.assertNotIn("uncordon", self.told("kubernetes", "withdrawn"))
+
+
+class WatchScriptTest(GuestTestCase):
+    def follow(self, hook, notice, calls):
+        def done():
+            hook.follow(notice)
+            return self.log.read_text().split()[1::2] == calls
+
+        self.assertTrue(wait_until(done, 60), self.log.read_text())
+
+    def hook(self, body):
+        self.useFixture(fixtures.FakeLogger())
+        script = runpy.run_path(str(GUEST / "preemption-watch"))
+        hook = script["Hook"](self.program("hook", body), self.directory / "marker")
+        self.addCleanup(hook.stop)
+        return hook
+
+    def test_a_hook_that_fails_runs_again_until_it_works(self):
+        hook = self.hook(f'[ "$(wc -l < {self.log})" -gt 1 ]')
+        self.follow(hook, ("delete", "no time"), ["notice", "notice"])
+        self.assertTrue(wait_until(lambda: hook.follow(("delete", "no time")) or not hook.due, 60))
+        self.assertEqual(2, len(self.log.read_text().splitlines()))
+
+    def test_a_withdrawal_stops_a_drain_that_is_still_running(self):
+        hook = self.hook('[ "$1" = withdrawn ] || sleep 600')
+        self.follow(hook, ("delete", "2026-01-01T00:00:00Z"), ["notice"])
+        drain = hook.process
+        self.follow(hook, None, ["notice", "withdrawn"])
+        self.assertIsNotNone(drain.poll())

@@ -4,6 +4,7 @@ They share the candidate filter with the engine, and nothing else.
 """
 
 import math
+import time
 from collections import Counter
 
 import highspy
@@ -14,7 +15,7 @@ from watcher_preemptible.engine.cloud import Cloud
 from watcher_preemptible.engine.demand import flavor_resources
 from watcher_preemptible.engine.parameters import Parameters
 
-TIME_LIMIT = 30
+CPU_LIMIT = 30
 
 
 class _Problem:
@@ -80,7 +81,8 @@ def integer_program(cloud: Cloud, parameters: Parameters) -> int | None:
     highs.setOptionValue("output_flag", False)
     highs.setOptionValue("threads", 1)
     highs.setOptionValue("mip_rel_gap", 0.0)
-    highs.setOptionValue("time_limit", float(TIME_LIMIT))
+    deadline = time.process_time() + CPU_LIMIT
+    highs.cbMipInterrupt += lambda event: event.interrupt(time.process_time() > deadline)
     size = instances + len(servers_on)
     columns = np.arange(size, dtype=np.int32)
     highs.addVars(size, np.zeros(size), np.where(columns < instances, 1.0, problem.count))
@@ -89,5 +91,7 @@ def integer_program(cloud: Cloud, parameters: Parameters) -> int | None:
     for least, terms in rows:
         highs.addRow(least, highspy.kHighsInf, len(terms), list(terms), list(terms.values()))
     highs.run()
+    if highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
+        return 0
     finished = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
     return round(highs.getObjectiveValue()) if finished else None

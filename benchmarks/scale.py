@@ -5,7 +5,6 @@ import json
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,58 +15,59 @@ from watcher_preemptible.readers.snapshot import load_snapshot
 
 HOSTS = 10_000
 LOAD = "load the snapshot"
-_LIMITS = {"preference": 3, "fewest": 4}
+PARSE = "json.loads"
 
-
-@dataclass(frozen=True)
-class Cost:
-    limit: int | None
-    seconds: float
-    peak_bytes: int
-    note: str = ""
+Work = dict[str, Callable[[], object]]
 
 
 def measure(options: argparse.Namespace) -> Iterator[Figure]:
-    _seconds, small = _costs(HOSTS // 10)
-    parsing, large = _costs(HOSTS)
-    yield Figure("json.loads, seconds", parsing)
-    for name, cost in large.items():
-        detail = f"{cost.seconds:.3f} s, {cost.peak_bytes / 2**20:.0f} MiB{cost.note}"
-        yield Figure(f"{name}: times json.loads", cost.seconds / parsing, cost.limit, detail=detail)
-    for what, limit in (("seconds", 25), ("peak_bytes", 12)):
-        growth = {name: getattr(large[name], what) / getattr(small[name], what) for name in large}
-        worst = max(growth, key=growth.__getitem__)
-        label = f"ten times the cloud: most growth in {what.replace('_', ' ')}"
-        yield Figure(label, growth[worst], limit, detail=worst)
-
-
-def _costs(host_count: int) -> tuple[float, dict[str, Cost]]:
-    """Return the time of ``json.loads``, and the cost of each piece of work."""
-    text = json.dumps(clouds.generated(host_count))
-    parsing = cpu_seconds(partial(json.loads, text))[0]
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "snapshot.json")).write_text(text)
-        load = partial(load_snapshot, path)
-        held, peak = _memory(load)
-        seconds, cloud = cpu_seconds(load)
-    costs = {LOAD: Cost(15, seconds, peak)}
-    for method, limit in _LIMITS.items():
+        sizes = [_work(count, Path(folder, f"{count}.json")) for count in (HOSTS // 10, HOSTS)]
+        small, large = seconds = [dict.fromkeys(work, float("inf")) for work in sizes]
+        # In rounds, so that a busy moment on the machine does not hit all runs of one piece.
+        for _round in range(5):
+            for work, best in zip(sizes, seconds, strict=True):
+                for name, piece in work.items():
+                    best[name] = min(best[name], cpu_seconds(piece, runs=1)[0])
+        peaks = [_peak_bytes(work) for work in sizes]
+
+    yield Figure(f"{PARSE}, seconds", large[PARSE])
+    for name, limit in _limits().items():
+        detail = f"{large[name]:.3f} s, {peaks[1][name] / 2**20:.0f} MiB"
+        yield Figure(f"{name}: times {PARSE}", large[name] / large[PARSE], limit, detail=detail)
+    for what, (before, after), limit in (("time", (small, large), 25), ("memory", peaks, 12)):
+        growth = {name: after[name] / before[name] for name in _limits()}
+        worst = max(growth, key=growth.__getitem__)
+        yield Figure(
+            f"ten times the cloud: most growth in {what}", growth[worst], limit, None, worst
+        )
+
+
+def _limits() -> dict[str, int | None]:
+    return {
+        LOAD: 15,
+        **{f"preference, {case.name}": 3 for case in cases.GENERATED},
+        **{f"fewest, {case.name}": 4 if case.one_kind else None for case in cases.GENERATED},
+    }
+
+
+def _work(host_count: int, path: Path) -> Work:
+    path.write_text(text := json.dumps(clouds.generated(host_count)))
+    cloud = load_snapshot(path)
+    work: Work = {PARSE: partial(json.loads, text), LOAD: partial(load_snapshot, path)}
+    for method in ("preference", "fewest"):
         for case in cases.GENERATED:
-            work = partial(decide, cloud, case.parameters(method))
-            seconds, decision = cpu_seconds(work)
-            costs[f"{method}, {case.name}"] = Cost(
-                limit if case.one_kind or method == "preference" else None,
-                seconds,
-                held + _memory(work)[1],
-                f", {len(decision.victims)} victims{'' if decision.proven else ', not proven'}",
-            )
-    return parsing, costs
+            work[f"{method}, {case.name}"] = partial(decide, cloud, case.parameters(method))
+    return work
 
 
-def _memory(work: Callable[[], object]) -> tuple[int, int]:
-    """Return the bytes that the result holds, and the most that were in use."""
-    tracemalloc.start()
-    _result = work()
-    usage = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return usage
+def _peak_bytes(work: Work) -> dict[str, float]:
+    """A decision's peak includes the cloud that it is given."""
+    usage = {}
+    for name in _limits():
+        tracemalloc.start()
+        _result = work[name]()
+        usage[name] = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    cloud = usage[LOAD][0]
+    return {name: peak + cloud * (name != LOAD) for name, (_held, peak) in usage.items()}

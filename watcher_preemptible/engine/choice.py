@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import compress
+from operator import not_
 
 from watcher_preemptible.engine import explanation
 from watcher_preemptible.engine.candidates import age
@@ -132,5 +134,6 @@ class Choice:
 def without(instances: list[Instance], unwanted: Sequence[Instance]) -> list[Instance]:
     if not unwanted:
         return instances
-    identities = set(map(id, unwanted))
-    return [instance for instance in instances if id(instance) not in identities]
+    # By identity, since hashing an instance is slow.
+    remaining = map(not_, map(set(map(id, unwanted)).__contains__, map(id, instances)))
+    return list(compress(instances, remaining))

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count, repeat
-from operator import attrgetter
+from itertools import count
 
 import numpy as np
 
@@ -26,16 +25,17 @@ class Holdings:
         self.fits = np.array([each.alone + each.pooled for each in self.rooms], dtype=int)
         self._limit = room.limit
 
-        numbers = dict(zip(self.names, count()))
-        hosts = np.fromiter(map(numbers.get, map(attrgetter("host"), candidates), repeat(-1)), int)
-        self.rank = np.argsort(hosts, kind="stable")[np.count_nonzero(hosts < 0) :]
+        numbers: dict[str | None, int] = dict(zip(self.names, count()))
+        kinds: dict[Allocation, int] = defaultdict(count().__next__)
+        # One pass, since fetching the instances from memory is most of the cost.
+        size = max(1, len(candidates))
+        codes = [numbers.get(each.host, -1) * size + kinds[each.allocation] for each in candidates]
+        hosts, kind = np.divmod(np.array(codes, dtype=np.int64), size)
+        self.rank = np.argsort(hosts * size + np.arange(len(hosts)))[np.count_nonzero(hosts < 0) :]
         """Each row's position among the candidates."""
         self.host = hosts[self.rank]
         self.start = np.searchsorted(self.host, np.arange(len(self.names) + 1))
         """Each host's first row."""
-
-        kinds: dict[Allocation, int] = defaultdict(count().__next__)
-        kind = np.fromiter(map(kinds.__getitem__, map(attrgetter("allocation"), candidates)), int)
         held = np.array([room.totals(allocation) for allocation in kinds], dtype=float)
         self.held = held.reshape(-1, len(room.amounts))[kind[self.rank]]
 

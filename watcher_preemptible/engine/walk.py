@@ -32,13 +32,15 @@ def _take_for_request(
     Most steps free nothing that a server could use yet. They are put off until the host is
     close to gaining room, and on most hosts that never happens.
     """
-    taken: set[int] = set()
-    for rank, ranks in _steps(candidates, room):
-        room.take([candidates[each] for each in ranks])
-        taken.update(ranks)
-        if room.met:
-            return max(least, rank + 1), taken
-    room.spare([candidates[rank] for rank in taken])
+    # A look at the first few is much cheaper than one at all, and mostly enough.
+    for some in (candidates[: len(candidates) // 4], candidates):
+        taken: set[int] = set()
+        for rank, ranks in _steps(some, room):
+            room.take([candidates[each] for each in ranks])
+            taken.update(ranks)
+            if room.met:
+                return max(least, rank + 1), taken
+        room.spare([candidates[rank] for rank in taken])
     room.give_up()
     return least, set()
 

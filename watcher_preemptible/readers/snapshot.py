@@ -1,5 +1,6 @@
 """Reads a snapshot file."""
 
+import gc
 import json
 import os
 from collections import defaultdict
@@ -47,15 +48,21 @@ _INSTANCE = _keys(
 )
 _WAITING = _keys("resources traits count hosts max_per_host same_host planned_hosts")
 
-_Use = dict[tuple[str | None, str], int]
+_Use = dict[str | None, dict[str, int]]
 
 
 def load_snapshot(path: str | os.PathLike[str]) -> Cloud:
     """Read a snapshot file. Raises :class:`InvalidFile`, naming the place of the fault."""
+    # None of the many new objects is garbage, so the collector would only slow the loading down.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         return parse_snapshot(_read_json(path))
     except InvalidFile as error:
         raise InvalidFile(f"{plain(os.fspath(path))}: {error}") from None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def parse_snapshot(document: object) -> Cloud:
@@ -75,7 +82,7 @@ def parse_snapshot(document: object) -> Cloud:
     others = _amounts(top.child("other_allocations", optional=True), provider_names)
     for provider, resources in others.items():
         for resource_class, amount in resources.items():
-            used[provider, resource_class] += amount
+            used[provider][resource_class] += amount
 
     return Cloud(
         taken_at=top.time("taken_at"),
@@ -153,7 +160,7 @@ def _inventories(name: str, owner: Fields, used: _Use) -> dict[str, Inventory]:
             max_unit=fields.count("max_unit", total),
             reserved=reserved,
             allocation_ratio=fields.number("allocation_ratio", 1.0),
-            used=used.get((name, resource_class), 0),
+            used=used[name][resource_class],
         )
     return inventories
 
@@ -240,11 +247,12 @@ def _use(instances: list[Instance]) -> _Use:
     by_host = defaultdict(list)
     for instance in instances:
         by_host[instance.host].append(instance.allocation)
-    used: _Use = defaultdict(int)
+    used: _Use = defaultdict(lambda: defaultdict(int))
     for host, allocations in by_host.items():
+        on_host = used[host]
         for allocation in allocations:
             for provider, resource_class, amount in allocation:
-                used[provider or host, resource_class] += amount
+                (used[provider] if provider else on_host)[resource_class] += amount
     return used
 
 

@@ -82,11 +82,14 @@ class Clients:
     ) -> list[Json]:
         """Return every page of one of Nova's lists."""
         items: list[Json] = []
+        # While a server is being scheduled, Nova can cut a page short and leave out its link.
+        trust_links = key != "servers" or "host" in query
         with reading("Nova"):
             while True:
                 _response, page = self.nova_at(version).client.get(f"{path}?{urlencode(query)}")
                 items += page[key]
-                if not (page[key] and page.get("links", page.get(f"{key}_links"))):
+                linked = page.get("links", page.get(f"{key}_links"))
+                if not page[key] or (trust_links and not linked):
                     return items
                 last = page[key][-1]
                 query["marker"] = last.get("id") or last["request_id"]

@@ -10,6 +10,7 @@ from watcher_preemptible.notice import withdraw_notice
 from watcher_preemptible.readers.scope import Scope
 from watcher_preemptible.readers.servers import TASK_STATE
 from watcher_preemptible.readers.shelved import plan_resumption
+from watcher_preemptible.records.model import RESUME_TYPE
 from watcher_preemptible.runtime import connection, database, notifications
 from watcher_preemptible.waiting import wait_until
 
@@ -24,9 +25,18 @@ class PreemptResume(Action):
     scope leaves hosts out. After a failure the server is left alone for an hour.
     """
 
-    REQUIRED = ("resource_id", "audit_id")
+    REQUIRED = ("resource_id", "audit_id", "action_id")
 
     def check(self) -> None:
+        rivals = [
+            record
+            for record in database.actions_of_running_plans()
+            if record.type == RESUME_TYPE and record.server_id == self.resource_id and record.unfinished
+        ]
+        # One under way goes first, and then the oldest.
+        first = min(rivals, key=lambda record: record.state != "ONGOING", default=None)
+        if first and first.id != self.input_parameters["action_id"]:
+            raise Skip("another plan is resuming it")
         audit = database.audit(self.input_parameters["audit_id"])
         scope, parameters = Scope.parse(audit.scope), ResumptionParameters.parse(audit.parameters)
         resumption = plan_resumption(

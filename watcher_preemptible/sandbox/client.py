@@ -57,7 +57,9 @@ class Api:
         while True:
             page = self.get(path, **query)
             yield from page[key]
-            if not page[key] or not (page.get("next") or page.get(f"{key}_links")):
+            # While a server is being scheduled, Nova can cut a page short and leave out its link.
+            more = key == "servers" or page.get("next") or page.get(f"{key}_links")
+            if not (page[key] and more):
                 return
             last = page[key][-1]
             query["marker"] = last.get("uuid") or last["id"]

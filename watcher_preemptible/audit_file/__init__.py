@@ -1,0 +1,1 @@
+"""Makes Watcher's continuous audits match a YAML file."""

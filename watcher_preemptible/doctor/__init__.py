@@ -1,0 +1,1 @@
+"""Checks an installation, and says what to fix. No check changes anything."""

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-_LEFT_ALONE = ("network", "pinned-1", "gpu-1")
+_LEFT_ALONE = ("network", "epmd", "pinned-1", "gpu-1")
 _CALM_SECONDS = (8, 20)
 _OUTAGE_SECONDS = (3, 20)
 # Calls that were waiting, or are being retried, go through soon after a service is back.

@@ -16,10 +16,11 @@ SPOT_FLAVORS = [name for name, flavor in scenario.FLAVORS.items() if flavor.poli
 
 _ROUND_SECONDS = 4
 # Demand comes in waves, so that there is need to preempt, and then room to resume.
-_WAVE_SECONDS, _HIGH_SECONDS = 60, 40
-_HIGH_CPUS, _LOW_CPUS = 38, 18
+_WAVE_SECONDS, _HIGH_SECONDS = 90, 65
+_HIGH_CPUS, _LOW_CPUS = 32, 16
 # More than this could put the targets out of reach.
 _MOST_UNPREEMPTIBLE_CPUS = 7
+_MOST_SHELVED = 10
 _STUCK_SECONDS = 60
 _NAMES = ("web", "db", "büro ☃", "=1+1", "<b>x</b>", "%s %(a)s", "n" * 255)
 
@@ -82,16 +83,19 @@ class Tenants:
 
     def _round(self, wanted_cpus):
         self.clear_up()
-        for turn in range(4):
-            if self._used().total() < wanted_cpus:
+        for turn in range(5):
+            if self._used_in_scope() < wanted_cpus:
                 self._attempt(self._boot_any, turn == 0 and self._may_add_unpreemptible())
         running = [server for server in self._servers if server[HOST]]
-        if self._used().total() > wanted_cpus + 2:
+        if self._used_in_scope() > wanted_cpus:
             for server in self.random.sample(running, min(3, len(running))):
                 self._attempt(self._delete, server)
         moves = (self._delete, self._resize, self._shelve, self._lock, self._rename)
         for server in self.random.sample(self._servers, min(2, len(self._servers))):
             self._attempt(self.random.choice(moves), server)
+        # Shelved servers would pile up, and slow every list down.
+        for server in [server for server in self._servers if not server[HOST]][_MOST_SHELVED:]:
+            self._attempt(self._delete, server)
         for server in running:
             if NOTICE_KEY in server["metadata"] and self.random.random() < 0.25:
                 self._attempt(self.random.choice((self._resize, *moves)), server)
@@ -110,6 +114,10 @@ class Tenants:
             if server[HOST]:
                 used[server[HOST]] += flavor_of(server).vcpus
         return used
+
+    def _used_in_scope(self):
+        used = self._used()
+        return sum(used[host] for host in scenario.HOSTS_IN_SCOPE)
 
     def _may_add_unpreemptible(self):
         held = sum(

@@ -3,22 +3,20 @@
 import io
 import logging
 import os
-import pathlib
 import re
 import shlex
 from unittest import mock
 
 from openstackclient.shell import OpenStackShell
 
+from tests.functional.manual import blocks
 from tests.functional.preempting import PreemptingTestCase
-
-ROOT = pathlib.Path(__file__).parents[2]
 
 
 def commands_in(page):
     """Return the arguments of each ``openstack`` command on a page of the manual."""
-    text = (ROOT / "doc" / "source" / page).read_text(encoding="utf-8").replace("\\\n", "")
-    return [shlex.split(line) for line in re.findall(r"^ +\$ openstack (.*)", text, re.MULTILINE)]
+    text = "".join(blocks(page, "console")).replace("\\\n", "")
+    return [shlex.split(line) for line in re.findall(r"^\$ openstack (.*)", text, re.MULTILINE)]
 
 
 class ShellTestCase(PreemptingTestCase):

@@ -7,7 +7,8 @@ import pathlib
 import fixtures
 import yaml
 
-from tests.functional.shell import ROOT, ShellTestCase, commands_in
+from tests.functional.manual import ROOT
+from tests.functional.shell import ShellTestCase, commands_in
 from watcher_preemptible.sandbox.client import ApiError
 
 RACK = {
@@ -103,6 +104,23 @@ class AuditApplyTest(ShellTestCase):
         self.cloud.wait_for_status(victim, "DELETED")
         self.assertUntouched(spared)
 
+    def test_it_restores_preemption_after_a_start_without_the_plugin(self):
+        self.apply(RACK)
+        # Watcher drops what it has stored under a name that no plugin has, and adds ours anew.
+        for table in ("goals", "strategies"):
+            self.cloud.databases.run(
+                "watcher",
+                f"UPDATE {table} SET name = REPLACE(name, 'workload', uuid) WHERE deleted = 0 AND "
+                "name IN ('workload_optimization', 'workload_preemption', 'workload_resumption')",
+            )
+        self.sandbox.restart("watcher")
+        victim, spared = self.old(2, "spot.large")
+
+        self.assertIn("rack: replace: it is CANCELLED", self.apply(RACK)[0])
+        self.cloud.wait_for_status(victim, "DELETED")
+        self.assertUntouched(spared)
+        self.assertEqual(["rack: unchanged"], self.apply(RACK))
+
     def test_it_touches_nothing_but_its_own(self):
         template = self.watcher.create_template(name="rack")
         parameters = {"cpu_free_percentage": 1}
@@ -173,7 +191,7 @@ class AuditApplyTest(ShellTestCase):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(ROOT)
         unapplied = set(ROOT.glob("etc/audits/*.yaml"))
-        for command in commands_in("audit-file.rst"):
+        for command in commands_in("audit-file"):
             self.openstack(*command)
             if command[:3] == ["preemptible", "audit", "apply"] and "--dry-run" not in command:
                 unapplied.discard(ROOT / command[-1])
@@ -192,7 +210,7 @@ class AuditApplyTest(ShellTestCase):
 class SpotQuotaTest(ShellTestCase):
     def test_spot_servers_have_a_quota_of_their_own(self):
         self.addCleanup(self.remove_project)
-        *setting_up, boot = commands_in("spot-quota.rst")
+        *setting_up, boot = commands_in("spot-quota")
         for command in setting_up:
             self.openstack(*command)
         self.openstack("quota", "set", "--cores", 4, "alice")

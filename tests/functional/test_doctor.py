@@ -48,7 +48,7 @@ class DoctorTest(ShellTestCase):
         retired = self.watch("retired:old", cpu_free_percentage=1)
         self.watcher.update_audit(retired, state="CANCELLED")
 
-        (doctor,) = commands_in("troubleshooting.rst")
+        (doctor,) = commands_in("troubleshooting")
         out, _ = self.openstack(*doctor)
         self.assertEqual(["ok"] * 13, [line.split()[0] for line in out.splitlines()], out)
 

@@ -32,7 +32,7 @@ class AuditFileTest(testtools.TestCase):
         self.assertEqual({"aggregates": ["a", "b"]}, entry.included)
         self.assertEqual(3600, entry.parameters["min_instance_age"])
         self.assertEqual([entry], self.load(TEXT.replace("\n", "\r\n"), "utf-8-sig"))
-        self.assertEqual([entry], self.load(TEXT, "utf-16"))
+        self.assertEqual([entry], self.load(TEXT.replace("act", "Act"), "utf-16"))
         self.assertEqual([entry], self.load(TEXT.replace("b, a]", "a, b], exclude: {hosts: []}")))
 
     def test_a_lone_or_numeric_name_is_a_list_of_one(self):

@@ -31,7 +31,9 @@ class PreemptResume(Action):
         rivals = [
             record
             for record in database.actions_of_running_plans()
-            if record.type == RESUME_TYPE and record.server_id == self.resource_id and record.unfinished
+            if record.type == RESUME_TYPE
+            and record.server_id == self.resource_id
+            and record.unfinished
         ]
         # One under way goes first, and then the oldest.
         first = min(rivals, key=lambda record: record.state != "ONGOING", default=None)

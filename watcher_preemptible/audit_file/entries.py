@@ -43,7 +43,7 @@ _ENTRY = _mapping(
     },
     strategy={"enum": list(_STRATEGIES)},
     interval={"type": "integer", "minimum": MIN_INTERVAL, "maximum": 7 * 24 * 3600},
-    mode={"enum": ["watch", "act"]},
+    mode={"type": "string", "pattern": r"(?i)^(watch|act)\Z", "description": "use watch or act"},
     scope=_mapping(
         aggregates=_NAMES,
         zones=_NAMES,
@@ -99,7 +99,7 @@ def _entry(file: FileName, index: int, fields: Mapping[str, Any]) -> Entry:
         name=str(fields["name"]),
         strategy=strategy,
         interval=int(fields["interval"]),
-        acts=fields["mode"] == "act",
+        acts=fields["mode"].lower() == "act",
         included=_lists(scope),
         excluded=_lists(excluded),
         parameters=validation.validated(fields["parameters"], rules),

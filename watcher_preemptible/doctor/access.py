@@ -8,9 +8,9 @@ from keystoneauth1 import exceptions as ks_exceptions
 from watcher_preemptible.clients import PLACEMENT_VERSION, reading
 from watcher_preemptible.doctor.installation import Fault, Installation
 
-# Nova shows a server's image properties from 2.98. Watcher can skip an action from 1.5.
+# Nova shows the zone that a server is pinned to from 2.96. Watcher can skip an action from 1.5.
 _NEEDED = {
-    "Nova": ("compute", "2.98"),
+    "Nova": ("compute", "2.96"),
     "Placement": ("placement", PLACEMENT_VERSION),
     "Watcher": ("infra-optim", "1.5"),
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from watcher_preemptible.audit_file.owned import PREFIX
 from watcher_preemptible.clients import Clients, Json, reading
 from watcher_preemptible.engine.cloud import Cloud
 from watcher_preemptible.engine.text import counted
@@ -45,11 +46,12 @@ class Installation:
 
     @cached_property
     def audits(self) -> list[Json]:
-        """The continuous audits of our goal."""
+        """Our continuous audits. Watcher forgets their goal if it starts without the plugin."""
         return [
             audit
             for audit in self.in_watcher("audits")
-            if audit["audit_type"] == "CONTINUOUS" and audit.get("goal_name") == GOAL
+            if audit["audit_type"] == "CONTINUOUS"
+            and (audit.get("goal_name") == GOAL or audit["name"].startswith(PREFIX))
         ]
 
     @property

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import re
 import signal
 from collections import Counter
@@ -10,6 +11,7 @@ import yaml
 
 from tests.functional import manual
 from watcher_preemptible.notice import TIME_KEY
+from watcher_preemptible.sandbox import layout
 from watcher_preemptible.sandbox.cloud import HOST
 
 RUN, STATUS, EVENTS, DELETE = manual.commands("fleets")
@@ -60,7 +62,8 @@ class TestFleet(manual.ManualTestCase):
         for host in ("compute-2", "compute-3", "gpu-1"):
             self.cloud.update_host(host, status="disabled")
         blockers = self.cloud.boot_many(2, "ondemand.large", "compute-1", user="bob")
-        spot = {"name": "spot", "flavors": ["spot.large", "spot.medium"], "zones": ["zone-a"]}
+        self.cloud.create_flavor("spot.other", 4, extra_specs=layout.SPOT)
+        spot = {**FIRST["providers"][0], "flavors": ["spot.large", "spot.other"]}
         steady = {**FIRST["providers"][1], "flavors": ["ondemand.medium"], "max_servers": 2}
         changes = {"count": 1, "one_job": True, "backoff_seconds": [0.5, 1, 2]}
         self.write(**FIRST | changes | {"providers": [spot, steady]})
@@ -69,15 +72,15 @@ class TestFleet(manual.ManualTestCase):
         # Every flavor is refused, and the next provider is tried at once.
         fleet.find(
             r"(?s)refused  spot  \S+  spot.large in zone-a: No valid host"
-            r".*refused  spot  \S+  spot.medium in zone-a: No valid host[^\n]*\n"
+            r".*refused  spot  \S+  spot.other in zone-a: No valid host[^\n]*\n"
             r"\S+  full  spot  left alone for 0.5 s\n\S+  created  steady"
         )
         self.settles(steady=1)
 
         # At the ceiling it waits, and spot is left alone for longer each time.
-        self.write(count=3, backoff_seconds=[0.5, 1, 8])
-        fleet.find(r"(?s)left alone for 1 s.*left alone for 8 s.*waiting")
-        self.settles(steady=2)
+        self.write(count=3)
+        fleet.find(r"(?s)left alone for 1 s.*left alone for 2 s.*waiting")
+        self.wait_for(lambda: [s["status"] for s in self.members("steady")] == ["ACTIVE"] * 2)
         rows = json.loads(self.shell(f"{STATUS} -f json", "alice").stdout)
         self.assertEqual(
             [2, 2, "at its ceiling"], [rows[1][k] for k in ("Running", "Ceiling", "Note")]
@@ -85,7 +88,7 @@ class TestFleet(manual.ManualTestCase):
         self.assertIn("is being run", self.shell(DELETE, "alice", fails=True).stderr)
 
         # Spot has room again. The process is killed while its new server is being built.
-        self.cloud.turn_knobs("compute-1", spawn_delay=float("inf"))
+        self.cloud.turn_knobs("compute-1", spawn_delay=math.inf)
         for blocker in blockers:
             self.cloud.act(blocker, "forceDelete")
 
@@ -103,17 +106,21 @@ class TestFleet(manual.ManualTestCase):
         self.assertEqual(before, {server["id"] for server in self.members()})
 
         # Nothing is moved back, but a runner that finishes is followed by one on spot.
+        fleet.find("running  spot")
         self.finish("steady")
         self.settles(spot=2, steady=1)
 
         # A preempted server is replaced at its notice, and counts as lost once.
         self.cloud.backdate(first["id"], 7200)
-        plan = self.plan_for(cpu_free_percentage=25, notice_seconds=5)
+        self.cloud.turn_knobs(first["id"], destroy_delay=math.inf)
+        plan = self.plan_for(cpu_free_percentage=50, notice_seconds=5)
         self.watcher.start_plan(plan)
         fleet.find(rf"(?s)lost  spot  {first['name']}  under notice.*left alone for 0.5 s")
+        self.wait_for(lambda: len(self.members("steady")) == 2)
+        self.cloud.turn_knobs(first["id"], destroy_delay=0)
         self.watcher.wait_for_plan(plan)
         self.assertDeleted(first["id"])
-        self.wait_for(lambda: [s["status"] for s in self.members()] == ["ACTIVE"] * 3)
+        self.settles(spot=1, steady=2)
         page = manual.get(url).text
         self.assertEqual(1, manual.sample(page, "fleet_servers_lost_total", provider="spot"))
         self.assertEqual(0, manual.sample(page, "fleet_servers_lost_total", provider="steady"))
@@ -142,11 +149,11 @@ class TestFleet(manual.ManualTestCase):
 
         self.write(count="two")
         fleet.find("error  The last good settings stay in use: ci.yaml: count: 'two' is not valid")
-        self.write(count=2)
-        fleet.find(r"zone-a: Quota.*\n.*zone-a: Quota.*\n.*full  spot  left alone for 15 s")
+        self.write(count=2, backoff_seconds=[600])
+        fleet.find(r"zone-a: Quota.*\n.*zone-a: Quota.*\n.*full  spot  left alone for 600 s")
         self.assertNotIn("zone-b", fleet.log.read_text())
         note = json.loads(self.shell(f"{STATUS} -f json", "alice").stdout)[0]["Note"]
-        self.assertRegex(note or "rested", r"full; tried again in \d+ s|rested")
+        self.assertRegex(note, r"full; tried again in \d+ s")
 
         self.quota(cores=-1)
         self.write(count=1, providers=[{**spot, "name": "other"}])

@@ -35,12 +35,12 @@ class PriceList(Lister):
 
     def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
         from watcher_preemptible.pricing import sources
-        from watcher_preemptible.pricing.price_file import PriceFile
+        from watcher_preemptible.pricing.price_file import PriceFile, is_url
 
         penalty = parsed_args.penalty
         if not 0 <= penalty < float("inf"):
             raise InvalidParameters("--penalty must be a number, 0 or more")
-        if sources.is_url(parsed_args.prices):
+        if is_url(parsed_args.prices):
             table = sources.fetch_table(parsed_args.prices)
         else:
             table = sources.read_table(PriceFile.load(parsed_args.prices), self.clients)

@@ -13,7 +13,7 @@ from watcher_preemptible.engine.flavor import Flavor
 from watcher_preemptible.fleet.fleet_file import CHEAPEST, Fleet, Provider
 from watcher_preemptible.pricing import sources
 from watcher_preemptible.pricing.catalog import Catalog, read_catalog
-from watcher_preemptible.pricing.price_file import PriceFile
+from watcher_preemptible.pricing.price_file import PriceFile, is_url
 from watcher_preemptible.pricing.table import Quote
 from watcher_preemptible.yaml_file import KeyPath, mistake
 
@@ -115,7 +115,7 @@ class Resolver:
         return costs
 
     def _table(self, location: str, catalog: Catalog) -> list[Quote]:
-        if not sources.is_url(location):
+        if not is_url(location):
             return sources.seed_table(PriceFile.load(location), catalog)
         try:
             self._fetched[location] = sources.fetch_table(location)

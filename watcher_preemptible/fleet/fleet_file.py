@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from watcher_preemptible.pricing.sources import is_url
+from watcher_preemptible.pricing.price_file import is_url
 from watcher_preemptible.yaml_file import FileName, load_yaml, mistake
 
 PACK, SPREAD, CHEAPEST = "pack", "spread", "cheapest"

@@ -90,5 +90,10 @@ class PriceFile:
         return cls(**values, path=path)
 
 
+def is_url(location: str) -> bool:
+    """Return whether prices come from an exporter, and not from a file."""
+    return location.startswith(("http://", "https://"))
+
+
 def _given(section: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in section.items() if value is not None}

@@ -35,10 +35,6 @@ _QUOTE = {
 }
 
 
-def is_url(location: str) -> bool:
-    return location.startswith(("http://", "https://"))
-
-
 def fetch_table(url: str) -> list[Quote]:
     """Return the table that an exporter serves."""
     try:

@@ -1,36 +1,24 @@
 """Runs the ``openstack`` commands of the README and the manual, as they are printed."""
 
-import os
-import pathlib
 import re
-import shlex
 import subprocess
 import sys
-import textwrap
 
 import fixtures
 
-from tests.functional.preempting import RACK, PreemptingTestCase
+from tests.functional.manual import ROOT, ManualTestCase, blocks
+from tests.functional.preempting import RACK
 
-ROOT = pathlib.Path(__file__).parents[2]
 MANUAL = ROOT / "doc" / "source"
 
 
-class ManualTest(PreemptingTestCase):
-    def setUp(self):
-        super().setUp()
-        self.folder = self.useFixture(fixtures.TempDir()).path
-        self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(self.folder)
-
-    def follow(self, text, **variables):
-        """Run each command, and return their output. A variable is a function that finds it."""
+class ManualTest(ManualTestCase):
+    def follow(self, text, **finders):
+        """Run each command, and return their output. A finder gives a variable's value."""
         output = []
-        for line in re.findall(r"^ *\$ openstack ((?:.*\\\n)*.*)$", text, re.MULTILINE):
-            command = re.sub(
-                r"\$(\w+)", lambda match: variables[match[1]](), line.replace("\\\n", "")
-            )
-            output.append(self.cloud.openstack(*shlex.split(command)).stdout)
+        for command in re.findall(r"^ *\$ (openstack (?:.*\\\n)*.*)$", text, re.MULTILINE):
+            variables = {name: find() for name, find in finders.items() if f"${name}" in command}
+            output.append(self.shell(command, **variables).stdout)
         self.assertNotEqual([], output)
         return "".join(output)
 
@@ -57,10 +45,8 @@ class ManualTest(PreemptingTestCase):
         first, second = self.old(2, "spot.large")
         for page in ("preview", "snapshot"):
             self.assertIn(first, self.follow((MANUAL / f"{page}.rst").read_text()))
-        (example,) = re.findall(r"python\n\n((?:   .*\n|\n)+)", (MANUAL / "api.rst").read_text())
-        printed = subprocess.check_output(
-            [sys.executable, "-c", textwrap.dedent(example)], text=True
-        )
+        (example,) = blocks("api", "python")
+        printed = subprocess.check_output([sys.executable, "-c", example], text=True, cwd=self.directory)
         self.assertEqual(f"{first} delete frees 4 VCPU towards 90% free\n", printed)
         self.assertUntouched(first, second)
 
@@ -79,11 +65,11 @@ class ManualTest(PreemptingTestCase):
 
         # The sandbox itself starts from this package, so uninstall only its entry points: of two
         # distributions with one name, the first on the path counts.
-        shadow = pathlib.Path(self.folder, "watcher_preemptible-0.dist-info")
+        shadow = self.directory / "watcher_preemptible-0.dist-info"
         shadow.mkdir()
         (shadow / "METADATA").write_text("Name: watcher-preemptible\nVersion: 0\n")
         self.addCleanup(self.sandbox.restart, "watcher")
-        with fixtures.EnvironmentVariable("PYTHONPATH", self.folder):
+        with fixtures.EnvironmentVariable("PYTHONPATH", str(self.directory)):
             self.sandbox.restart("watcher")
 
         strategies = [each["name"] for each in self.watcher.api.pages("/strategies", "strategies")]

@@ -46,7 +46,9 @@ class ManualTest(ManualTestCase):
         for page in ("preview", "snapshot"):
             self.assertIn(first, self.follow((MANUAL / f"{page}.rst").read_text()))
         (example,) = blocks("api", "python")
-        printed = subprocess.check_output([sys.executable, "-c", example], text=True, cwd=self.directory)
+        printed = subprocess.check_output(
+            [sys.executable, "-c", example], text=True, cwd=self.directory
+        )
         self.assertEqual(f"{first} delete frees 4 VCPU towards 90% free\n", printed)
         self.assertUntouched(first, second)
 

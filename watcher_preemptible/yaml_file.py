@@ -1,7 +1,9 @@
 """Loads a YAML file that a person wrote. A mistake gets one line that names the file and key."""
 
 import difflib
+import functools
 import math
+import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
@@ -69,8 +71,7 @@ def load_yaml(file: FileName, schema: Mapping[str, Any]) -> Any:
     except OSError as error:
         raise mistake(file, (), error.strerror or str(error)) from None
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise mistake(file, (), f"{line}not valid YAML: {error.problem}") from None
+        raise mistake(file, (), _syntax_problem(error)) from None
     except yaml.reader.ReaderError as error:
         problem = f"not UTF-8 or UTF-16 text, at position {error.position}"
         raise mistake(file, (), problem) from None
@@ -78,8 +79,13 @@ def load_yaml(file: FileName, schema: Mapping[str, Any]) -> Any:
         raise mistake(file, (), "is nested too deeply") from None
     except ValueError as error:
         raise mistake(file, (), f"not valid YAML: {error}") from None
+    validator = jsonschema.Draft7Validator(schema)
+    for fault in list(validator.iter_errors(content)):
+        if fault.path and (meant := _meant(fault)) is not None:
+            *parents, key = fault.path
+            functools.reduce(operator.getitem, parents, content)[key] = meant
     # A misspelt key is also a missing one, and the misspelling is the better message.
-    errors = jsonschema.Draft7Validator(schema).iter_errors(content)
+    errors = validator.iter_errors(content)
     if first := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
         raise mistake(file, *_explained(first))
     return content
@@ -113,6 +119,27 @@ def _checked_nodes(
             yield from _checked_nodes(file, loader, value, (*keys, key.value))
     elif node.tag == _TAG + "float" and not math.isfinite(loader.construct_object(node)):
         raise mistake(file, keys, "must be a finite number")  # NaN passes a schema's limits.
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
+    mark = error.problem_mark
+    problem = f"not valid YAML: {error.problem}"
+    if mark and "\N{NO-BREAK SPACE}" in (mark.buffer or ""):  # From a web page, and invisible.
+        problem += "; look for no-break spaces"
+    return f"line {mark.line + 1}: {problem}" if mark else problem
+
+
+def _meant(error: Any) -> Any:
+    """Return what a number in quotes, or a keyword in another letter case, stands for."""
+    text, allowed = error.instance, error.validator_value
+    if not isinstance(text, str):
+        return None
+    if error.validator == "enum":
+        return next((word for word in allowed if str(word).lower() == text.lower()), None)
+    wants_number = error.validator == "type" and ("number" in allowed or "integer" in allowed)
+    if wants_number and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", text):
+        return float(text) if "." in text else int(text)
+    return None
 
 
 def _explained(error: Any) -> tuple[KeyPath, str]:

@@ -35,6 +35,12 @@ class LoadYamlTest(testtools.TestCase):
                 self.load(text.encode(encoding)),
             )
 
+    def test_a_number_may_be_quoted_and_a_keyword_in_capitals(self):
+        self.assertEqual(
+            {"name": "7", "rates": {"x": 0.5}, "modes": ["b"]},
+            self.load(b"{name: '7', rates: {x: '0.5'}, modes: [B]}"),
+        )
+
     def test_a_mistake_gets_one_line_with_the_file_and_the_key(self):
         for text, message in {
             "# nothing": "is empty",
@@ -49,6 +55,9 @@ class LoadYamlTest(testtools.TestCase):
             "name: {{ name }}": "name: line 1: a key must be plain text",
             "name: a\n  b: c": "line 2: not valid YAML: mapping values are not allowed here",
             "name: \xe9!": "not UTF-8 or UTF-16 text, at position 6",
+            "name: a\nrates: {x: '-1'}": "rates.x: -1 is not valid: must be at least 0",
+            "name:\xc2\xa0a\nb: c": "line 2: not valid YAML: mapping values are not allowed here; "
+            "look for no-break spaces",
             "name: &a [*a]": "is nested too deeply",
             ALIAS_BOMB: "holds more than 100000 values",
             "#" * 2**20 + "\n": "is larger than 1 MiB",

@@ -9,6 +9,7 @@ import subprocess
 import time
 
 import testtools
+from keystoneauth1.session import Session
 
 from tests.functional import manual, preempting
 from watcher_preemptible.clients import Clients
@@ -54,9 +55,9 @@ class TestHistory(manual.ManualTestCase):
 
     @testtools.skipUnless(shutil.which("jq"), "needs jq")
     def test_pruning_takes_only_old_empty_plans(self):
-        (server,) = self.old(flavor="spot.large")
+        servers = self.old(2, "spot.large")
+        acted = [self.preempt(cpu_free_percentage=share) for share in (50, 100)]
         empty = self.preempt(cpu_free_percentage=10)
-        acted = self.preempt(cpu_free_percentage=100)
         age = "UPDATE action_plans SET created_at = :time"
         self.cloud.databases.run("watcher", age, time=timestamp(2 * 86400))
         fresh = self.preempt(cpu_free_percentage=10)
@@ -64,16 +65,15 @@ class TestHistory(manual.ManualTestCase):
         self.shell(manual.blocks("history", "bash")[0])
 
         left = {plan["uuid"] for plan in self.watcher.api.pages("/action_plans", "action_plans")}
-        self.assertEqual({acted, fresh}, left, f"only {empty} should have gone")
-        self.assertEqual([server], self.victims(acted))
+        self.assertEqual({*acted, fresh}, left, f"only {empty} should have gone")
+        self.assertEqual(servers, [victim for plan in acted for victim in self.victims(plan)])
 
     def test_the_reads_do_not_grow_with_empty_plans_or_one_shot_audits(self):
         audit = self.keep(interval=3600, cpu_free_percentage=10)
         (plan,) = self.wait_for(lambda: self.watcher.plans(audit))
         one_shot = self.watcher.plan(self.plan_for(cpu_free_percentage=10))["audit_uuid"]
-        clients = Clients(self.cloud.admin.session)
-        self.addCleanup(setattr, clients.session, "_collect_timing", False)
-        clients.session._collect_timing = True
+        admin = self.cloud.admin.session
+        clients = Clients(Session(auth=admin.auth, session=admin.session, collect_timing=True))
 
         def calls():
             clients.session.reset_timings()

@@ -14,20 +14,25 @@ from watcher_preemptible.sandbox import layout, services
 from watcher_preemptible.sandbox.control import Sandbox
 from watcher_preemptible.sandbox.errors import SandboxError
 
-_EXTRA_MODULES = ("glance", "keystone", "nova", "placement", "waitress", "watcher")
+_EXTRA_MODULES = {
+    "sandbox": ("glance", "keystone", "nova", "placement", "waitress", "watcher"),
+    "dashboard": ("horizon", "watcher_dashboard"),
+}
 _say = functools.partial(print, flush=True)
 
 
-def _check_extra() -> None:
-    if missing := [name for name in _EXTRA_MODULES if not importlib.util.find_spec(name)]:
+def _check_extra(extra: str = "sandbox") -> None:
+    if missing := [name for name in _EXTRA_MODULES[extra] if not importlib.util.find_spec(name)]:
         raise SandboxError(
             f"The sandbox needs {', '.join(missing)}; "
-            "install watcher-preemptible with its extra: 'watcher-preemptible[sandbox]'"
+            f"install watcher-preemptible with its extra: 'watcher-preemptible[{extra}]'"
         )
 
 
 def _up(sandbox: Sandbox, arguments: argparse.Namespace) -> int:
     _check_extra()
+    if "horizon" in arguments.optional:
+        _check_extra("dashboard")
     sandbox.up(arguments.full, arguments.scheduler, arguments.page_size, arguments.optional)
     _say_how_to_use(sandbox)
     return 0
@@ -47,6 +52,10 @@ def _say_how_to_use(sandbox: Sandbox) -> None:
     _say(f"The sandbox is up. Its clouds are admin, {', '.join(layout.TENANTS)}. To use it:")
     clouds = shlex.quote(str(sandbox.settings.clouds_yaml))
     _say(f"  export OS_CLIENT_CONFIG_FILE={clouds} OS_CLOUD=admin")
+    if sandbox.process("horizon").pid:
+        settings = sandbox.settings
+        _say(f"Horizon is at {settings.url('horizon')}/admin/preemption/")
+        _say(f"  Log in as admin, with the password {settings.password}")
     _say("To stop it:")
     _say(f"  watcher-preemptible-sandbox down --dir {shlex.quote(str(sandbox.directory))}")
 
@@ -101,6 +110,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     up.add_argument(
         "--page-size", type=_page_size, metavar="N", help="Nova's max_limit (at first: 10)"
+    )
+    up.add_argument(
+        "--dashboard",
+        dest="optional",
+        action="append_const",
+        const="horizon",
+        default=[],
+        help="also start Horizon, with watcher-dashboard and the Preemption panel",
     )
     up.add_argument(
         "--with",

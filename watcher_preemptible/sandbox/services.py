@@ -31,6 +31,7 @@ def table(settings: Settings) -> dict[str, Service]:
         launched(settings, "placement", "placement", after=storage),
         launched(settings, "glance", "glance", after=storage),
         launched(settings, "network", "network"),
+        launched(settings, "horizon", "horizon", optional=True),
         *(_full(settings) if settings.full else _light(settings)),
     ]
     return {service.name: service for service in rows}

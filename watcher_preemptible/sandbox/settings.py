@@ -15,7 +15,7 @@ from watcher_preemptible.sandbox.errors import SandboxError
 LOOPBACK = "127.0.0.1"
 FILE_NAME = "sandbox.json"
 PORT_NAMES = (
-    *("keystone", "placement", "glance", "network", "nova", "metadata", "watcher"),
+    *("keystone", "placement", "glance", "network", "nova", "metadata", "watcher", "horizon"),
     *("mariadb", "mariadb-cell2", "epmd", "rabbitmq", "erlang"),
 )
 # Below the kernel's ephemeral range, so that no client takes the port of a restarting service.

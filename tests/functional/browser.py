@@ -1,0 +1,90 @@
+"""A headless Chromium, and the few things that a person does with it."""
+
+import os
+import shutil
+from pathlib import Path
+
+import fixtures
+from selenium import webdriver
+from selenium.common import exceptions
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+_FLAGS = (
+    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    *("--disable-dev-shm-usage", "--window-size=1280,1100"),
+)
+
+
+class Browser(fixtures.Fixture):
+    """Elements are named by CSS selectors. ``SCREENSHOTS`` names a directory for pictures."""
+
+    def __init__(self, root):
+        super().__init__()
+        self._root = root
+
+    def _setUp(self):
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        profile = self.useFixture(fixtures.TempDir()).path
+        as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
+        for flag in (*_FLAGS, f"--user-data-dir={profile}", *as_root):
+            options.add_argument(flag)
+        self.driver = webdriver.Chrome(
+            options, webdriver.ChromeService(shutil.which("chromedriver"))
+        )
+        self.addCleanup(self.driver.quit)
+        passing = (
+            exceptions.ElementClickInterceptedException,
+            exceptions.ElementNotInteractableException,
+            exceptions.StaleElementReferenceException,
+        )
+        self._wait = WebDriverWait(self.driver, 180, 0.1, passing)
+
+    def open(self, path):
+        self.driver.get(self._root + path)
+
+    def log_in(self, user, password):
+        self.driver.delete_all_cookies()
+        self.open("/auth/login/?next=/settings/")
+        self.fill(username=user, password=password)
+        self.click("#loginBtn")
+        self.find("#sidebar")
+
+    def find(self, selector, text=""):
+        """Wait for a visible element that has this text."""
+
+        def found(_driver):
+            matches = (each for each in self.all(selector) if each.is_displayed())
+            return next((each for each in matches if text in each.text), None)
+
+        return self._wait.until(found, f"No {selector} says {text!r}")
+
+    def all(self, selector):
+        return self.driver.find_elements(By.CSS_SELECTOR, selector)
+
+    def click(self, selector, text=""):
+        self._wait.until(lambda _driver: self.find(selector, text).click() is None)
+
+    def fill(self, **fields):
+        for name, value in fields.items():
+            field = self.find(f"#id_{name}")
+            if field.tag_name == "select":
+                Select(field).select_by_visible_text(value)
+            else:
+                field.send_keys(value)
+
+    def rows(self, selector):
+        return [
+            [cell.text for cell in row.find_elements(By.TAG_NAME, "td")]
+            for row in self.all(f"{selector} tbody tr")
+        ]
+
+    def photograph(self, name):
+        if directory := os.environ.get("SCREENSHOTS"):
+            self._wait.until(lambda driver: driver.execute_script(_STILL))
+            self.driver.save_screenshot(Path(directory, f"{name}.png"))
+
+
+_STILL = "return !document.getAnimations().some(each => each instanceof CSSTransition)"

@@ -1,0 +1,143 @@
+"""Horizon, in a real browser."""
+
+import importlib.util
+import json
+import shutil
+
+import testtools
+
+from tests.functional.preempting import OLD, RACK, PreemptingTestCase
+
+PANEL = "/admin/preemption/"
+# Markup, and an expression for AngularJS, which Horizon defuses by changing its brackets.
+ODD_NAME, AS_SHOWN = "<b>web</b> {$ 6*7 $}", "<b>web</b> {% 6*7 %}"
+SUBMIT = ".modal input[type=submit]"
+
+
+@testtools.skipUnless(
+    all(map(importlib.util.find_spec, ("watcher_dashboard", "selenium")))
+    and shutil.which("chromedriver"),
+    "needs the extra dashboard, and Chromium",
+)
+class DashboardTest(PreemptingTestCase):
+    """One visit, since each test would start Horizon and compile its style sheets anew."""
+
+    def test_an_operator_goes_from_a_template_to_preempted_servers(self):
+        from tests.functional.browser import Browser
+
+        self.sandbox.start("horizon")
+        (first,) = self.old(name="render-farm-1", age=3 * OLD)
+        (second,) = self.old(1, "spot.shelve", name=ODD_NAME, user="bob", age=2 * OLD)
+        (third,) = self.old(1, "spot.small")
+        kept = [third, self.cloud.boot("spot.small", "compute-1")]
+        kept.append(self.cloud.boot("ondemand.small", "compute-1"))
+        self.browser = self.useFixture(Browser(self.sandbox.settings.url("horizon")))
+        self.browser.log_in("admin", self.sandbox.settings.password)
+
+        self.see_the_empty_panel()
+        plan = self.create_a_template_and_an_audit()
+        self.read_the_stock_plan_page(plan)
+        self.read_the_panel()
+        self.assertUntouched(first, second)
+        self.start_the_plan(plan)
+        self.assertDeleted(first)
+        self.assertShelved(second)
+        self.see_the_preemptions()
+        self.skip_a_victim_and_be_refused_a_cancelled_plan()
+        self.see_a_failed_read()
+        self.be_refused_as_a_tenant()
+        self.assertUntouched(*kept)
+
+    def see_the_empty_panel(self):
+        self.browser.open(PANEL)
+        self.browser.find("#plans", "No plan awaits approval")
+        self.browser.find("#headroom", "The whole cloud")
+        self.browser.find(".headroom-bar", "VCPU: 82.5% free")
+
+    def create_a_template_and_an_audit(self):
+        browser = self.browser
+        browser.open("/admin/audit_templates/")
+        browser.click("a", "Create Template")
+        browser.fill(name="rack-1", goal="Workload Optimization", strategy="Workload Preemption")
+        browser.fill(scope=json.dumps([{"compute": RACK}]))
+        browser.click(SUBMIT)
+        browser.find("td", "rack-1")
+
+        browser.open("/admin/audits/")
+        browser.click("a", "Create Audit")
+        parameters = json.dumps({"cpu_free_percentage": 60, "ram_free_percentage": 10})
+        browser.fill(audit_template="rack-1", audit_name="headroom", audit_type="ONESHOT")
+        browser.fill(parameters=parameters)
+        browser.find("#parameters-list", "cpu_free_percentage")
+        browser.photograph("audit")
+        browser.click(SUBMIT)
+        browser.find("td", "headroom")
+        (plan,) = self.watcher.plans(self.watcher.wait_for_audit("headroom")["uuid"])
+        return plan["uuid"]
+
+    def read_the_stock_plan_page(self, plan):
+        self.browser.open(PANEL)
+        self.browser.click("#plans a[href*=action_plans]")
+        self.browser.find("#content_body", "VCPU free: 12.5% to 62.5% (target 60%)")
+        self.assertIn(plan, self.browser.driver.current_url)
+
+    def read_the_panel(self):
+        browser = self.browser
+        browser.open(PANEL)
+        bar = browser.find(".headroom-bar", "VCPU: 12.5% free, target 60% within reach")
+        self.assertIn("1 free 5 reclaimable now 1 reclaimable later 1 on-demand", bar.text)
+        browser.find(".headroom-bar", "MEMORY_MB: 12.5% free, target 10% met")
+        reason = "frees 2 VCPU towards 60% free"
+        self.victims_shown = [
+            ["render-farm-1", "alice", "spot.medium", "compute-1", "delete", reason],
+            [AS_SHOWN, "bob", "spot.shelve", "compute-1", "shelve", reason],
+        ]
+        self.assertEqual(self.victims_shown, browser.rows("#plans"))
+        browser.photograph("panel")
+
+    def start_the_plan(self, plan):
+        browser = self.browser
+        browser.click("#plans a", "Start Plan")
+        browser.click(".modal a", "Cancel")
+        browser.click("#plans a", "Start Plan")
+        browser.find(".modal", "cannot be brought back")
+        self.assertEqual(self.victims_shown, browser.rows(".modal"))
+        browser.photograph("start")
+        self.assertEqual("RECOMMENDED", self.watcher.plan(plan)["state"])
+        browser.click(SUBMIT)
+        browser.find("#plans", "No plan awaits approval")
+        self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(plan)["state"])
+
+    def see_the_preemptions(self):
+        self.browser.open(PANEL)
+        shown = [row[1:] for row in self.browser.rows("#recent")]
+        self.assertCountEqual(self.victims_shown, shown)
+
+    def skip_a_victim_and_be_refused_a_cancelled_plan(self):
+        browser = self.browser
+        plan = self.plan_for(cpu_free_percentage=100)
+        browser.open(PANEL)
+        browser.find(".headroom-bar", "target 100% out of reach")
+        self.assertEqual(1, len(browser.rows("#plans")))
+        (action,) = self.actions(plan).values()
+        skip = [{"op": "replace", "path": "/state", "value": "SKIPPED"}]
+        self.watcher.api.patch(f"/actions/{action['uuid']}", skip)
+        browser.click("#plans a", "Start Plan")
+        browser.find(SUBMIT)
+        self.assertEqual([], browser.rows(".modal"))
+        cancel = [{"op": "replace", "path": "/state", "value": "CANCELLED"}]
+        self.watcher.api.patch(f"/action_plans/{plan}", cancel)
+        browser.click(SUBMIT)
+        browser.find(".alert", "it is CANCELLED, and no longer awaits approval")
+
+    def see_a_failed_read(self):
+        audit = self.keep([{"host_aggregates": [{"name": "rack-l"}]}], 3600, cpu_free_percentage=5)
+        self.browser.open(PANEL)
+        self.browser.find("#headroom", "rack-l")
+        self.watcher.update_audit(audit, state="CANCELLED")
+
+    def be_refused_as_a_tenant(self):
+        self.browser.log_in("alice", self.sandbox.settings.password)
+        for path in (PANEL, f"{PANEL}headroom/"):
+            self.browser.open(path)
+            self.browser.find("body", "not authorized")

@@ -1,0 +1,1 @@
+"""The Preemption panel of Horizon's admin dashboard."""

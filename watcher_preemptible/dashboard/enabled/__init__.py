@@ -1,0 +1,1 @@
+"""The file that operators copy to ``openstack_dashboard/local/enabled``."""

@@ -4,13 +4,18 @@ from tests.functional import preempting
 from watcher_preemptible.sandbox import furniture, layout
 from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE
 
-FILTERS = {
-    "available_filters": [
-        "nova.scheduler.filters.all_filters",
-        "watcher_preemptible.scheduler.filters.all_filters",
-    ],
-}
 WITH_NOTICE = {**layout.SPOT, "lifecycle:preempt_notice": "120"}
+
+
+def filters(*names):
+    """Return the ``[filter_scheduler]`` section of the manual, with those filters."""
+    return {
+        "available_filters": [
+            "nova.scheduler.filters.all_filters",
+            "watcher_preemptible.scheduler.filters.all_filters",
+        ],
+        "enabled_filters": ",".join(["ComputeFilter", *names]),
+    }
 
 
 class SchedulingTestCase(preempting.PreemptingTestCase):

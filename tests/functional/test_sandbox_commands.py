@@ -84,6 +84,8 @@ class TestOwnDirectory(testtools.TestCase):
 
 
 class TestDemo(base.SandboxTestCase):
+    scheduler = "preemptible"
+
     def test_it_replaces_its_earlier_servers_and_makes_room(self):
         self.cloud.boot("ondemand.large", "compute-1", name="earlier", tags=["sandbox-demo"])
 
@@ -95,5 +97,5 @@ class TestDemo(base.SandboxTestCase):
         self.assertIn("Free after:  8 vCPUs", result.stdout)
         states = {server["name"]: server["status"] for server in self.cloud.servers().values()}
         self.assertEqual("SHELVED_OFFLOADED", states.pop("notebook"))
-        survivors = "web database mail wiki training inference render-2 build-2"
+        survivors = "web database mail wiki training inference urgent build-2"
         self.assertEqual(dict.fromkeys(survivors.split(), "ACTIVE"), states)

@@ -240,3 +240,9 @@ class ValidatorTest(scheduling.SchedulingTestCase):
             store(key, good)
             self.assertEqual(400, self.assertRaises(ApiError, store, key, bad).status)
         store("owner", "anything")
+
+        command = "flavor set --property lifecycle:preempt_policy=stop spot.small"
+        result = self.cloud.openstack(
+            "--os-compute-api-version", "2.86", *command.split(), check=False
+        )
+        self.assertIn("Validation failed; 'stop'", result.stderr)

@@ -3,11 +3,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.functional import scheduling
+from tests.functional import base, scheduling
 from watcher_preemptible.engine.times import to_seconds
 from watcher_preemptible.sandbox import layout
 
-NOTICE = 30
+NOTICE = 20
 
 
 class RaceTest(scheduling.SchedulingTestCase):
@@ -23,7 +23,17 @@ class RaceTest(scheduling.SchedulingTestCase):
         self.assertEqual(["ACTIVE"] * count, self.wait_for(statuses, "the boots", timeout=400))
 
     def test_twenty_boots_race_a_stream_of_spot_boots(self):
-        """On the full sandbox, two scheduler processes share them."""
+        self.race()
+
+    @base.needs_full
+    def test_two_scheduler_processes_share_the_race(self):
+        self.race()
+
+        logs = (self.sandbox.process(name).log for name in ("nova-scheduler", "nova-scheduler-2"))
+        for log in logs:
+            self.assertIn("makes room on", self._logged_in(log))
+
+    def race(self):
         spot = self.fill("compute-1", "compute-2", "compute-3", flavor="spot.medium", count=4)
         over = threading.Event()
 

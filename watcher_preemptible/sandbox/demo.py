@@ -13,6 +13,8 @@ from watcher_preemptible.sandbox.waiting import wait_for
 
 _TAG = "sandbox-demo"
 _TARGET = 20
+#: Its spot server is too young to be chosen for the headroom, and old enough to be preempted.
+_FULL_HOST = "compute-3"
 #: Name, flavor, host, owner and age in hours.
 _SERVERS = (
     ("web", "ondemand.large", "compute-1", "alice", 90),
@@ -69,7 +71,16 @@ def run(settings: Settings, say: Callable[[str], None]) -> None:
     if state != "SUCCEEDED":
         raise SandboxError(f"Action plan {plan_id} ended as {state}")
     show_servers()
-    say(f"\nFree before: {_describe(before)}\nFree after:  {_describe(cloud.free())}\n")
+    say(f"\nFree before: {_describe(before)}\nFree after:  {_describe(cloud.free())}")
+
+    say(f"\nNo audit is needed for a boot. {_FULL_HOST} is full, so the scheduler asks for room.")
+    show(
+        f"--os-compute-api-version 2.74 server create --flavor ondemand.large --host {_FULL_HOST} "
+        f"--image {layout.IMAGE} --no-network --tag {_TAG} --wait urgent",
+        *("name", "status"),
+    )
+    show_servers()
+    say("")
 
 
 def _fill(cloud: Cloud) -> None:

@@ -42,7 +42,7 @@ def _demo(sandbox: Sandbox, arguments: argparse.Namespace) -> int:
     _check_extra()
     from watcher_preemptible.sandbox import demo  # Needs SQLAlchemy, which comes with the extra.
 
-    sandbox.up()
+    sandbox.up(scheduler="preemptible")
     demo.run(sandbox.settings, _say)
     _say_how_to_use(sandbox)
     return 0

@@ -134,6 +134,10 @@ def _allocate(cloud: Cloud, host: layout.Host, servers: list[_Server]) -> None:
         f"/resource_providers/{host.uuid}/inventories",
         {"resource_provider_generation": 0, "inventories": inventories},
     )
+    placement.put(
+        f"/resource_providers/{host.uuid}/traits",
+        {"resource_provider_generation": 1, "traits": ["OWNER_NOVA"]},
+    )
     owner = cloud.users[layout.TENANTS[0]]
     consumer = {
         "project_id": owner.project_id,

@@ -6,7 +6,7 @@ others. What a scheduler stops repeating is soon forgotten, so its death holds n
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ LEASE_SECONDS = 30
 class Hold:
     id: str
     since: float
+    count: int = 1
     project_id: str = ""
     quota: Mapping[str, int] = field(default_factory=dict)
     """What it will add to its project's use."""
@@ -42,13 +43,28 @@ class Hold:
         return host in self.planned_hosts or (fits and host in self.hosts)
 
 
-def kept_from_on_demand(own: Hold | None, others: Sequence[Hold]) -> set[str]:
-    """Return the hosts whose room belongs to other requests. A new request has no hold yet."""
-    if own and not own.planned_hosts:
-        # It counts on room that is left over, and later plans have allowed for that.
-        others = [other for other in others if other.precedes(own)]
-    theirs = {host for other in others for host in other.planned_hosts}
-    return theirs.difference(own.planned_hosts if own else ())
+@dataclass(frozen=True)
+class Standing:
+    """A request's place among the others. A new one has no hold yet, and comes last."""
+
+    own: Hold | None = None
+    closed_hosts: Collection[str] = ()
+
+    def must_leave(
+        self, host: str, free: Mapping[str, int], asked: Mapping[str, int], holds: Sequence[Hold]
+    ) -> bool:
+        """Return whether an on-demand request would take the room of another on that host."""
+        own = self.own
+        if own and host in own.planned_hosts:
+            return False
+        rivals = [hold for hold in holds if host in hold.planned_hosts]
+        if own and not own.planned_hosts:
+            # It counts on room that is left over, and later plans have allowed for that.
+            rivals = [hold for hold in rivals if hold.precedes(own)]
+        return bool(rivals) and any(
+            free[name] - sum(r.count * r.resources.get(name, 0) for r in rivals) < asked[name]
+            for name in asked.keys() & free.keys()
+        )
 
 
 class Holds:

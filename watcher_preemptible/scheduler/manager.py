@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import oslo_messaging as messaging
@@ -17,7 +17,7 @@ from watcher_preemptible.engine.flavor import is_preemptible
 from watcher_preemptible.scheduler import options, releases
 from watcher_preemptible.scheduler.connection import CONF, SECTION
 from watcher_preemptible.scheduler.errors import NoRoom, Unanswered
-from watcher_preemptible.scheduler.holds import kept_from_on_demand
+from watcher_preemptible.scheduler.holds import Standing
 from watcher_preemptible.scheduler.operation import Operation, operation_of
 from watcher_preemptible.scheduler.peers import Peers, keep_renewing
 from watcher_preemptible.scheduler.preemption import make_room
@@ -33,17 +33,17 @@ _MOVES = (Operation.MIGRATION, Operation.EVACUATION)
 class _Try(threading.local):
     """What Nova's own methods cannot pass down, or back up, during one try."""
 
-    avoided: Collection[str] | None = ()
-    """``None`` on a first try, which avoids whatever is kept for waiting requests."""
+    standing: Standing | None = None
+    count = 1
     passed_over = False
     reason = ""
 
 
 class PreemptibleSchedulerManager(manager.SchedulerManager):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _check_options()
         if warning := releases.warning():
             LOG.warning(warning)
+        _check_options()
         super().__init__(*args, **kwargs)
         peers = Peers()
         self.additional_endpoints.append(peers)
@@ -59,12 +59,12 @@ class PreemptibleSchedulerManager(manager.SchedulerManager):
         self, context: Any, spec_obj: Any = None, instance_uuids: Any = None, **more: Any
     ) -> Any:
         if not (spec_obj and instance_uuids) or utils.request_is_rebuild(spec_obj):
-            self._try.avoided = ()
+            self._try.standing = None
             more.update({"spec_obj": spec_obj} if spec_obj else {})
             return super().select_destinations(context, instance_uuids=instance_uuids, **more)
 
         schedule = functools.partial(self._schedule_once, context, spec_obj, more)
-        if selections := schedule(instance_uuids, None):
+        if selections := schedule(instance_uuids, Standing()):
             return selections
         reason, passed_over = self._try.reason, self._try.passed_over
         operations = (operation_of(server, spec_obj) for server in instance_uuids)
@@ -87,7 +87,7 @@ class PreemptibleSchedulerManager(manager.SchedulerManager):
         if passed_over and not preempts:
             if spot and not moving:
                 raise NoRoom("The room that is left is kept for on-demand servers.")
-            if selections := request.schedule(request.servers, ()):
+            if selections := request.schedule(request.servers, None):
                 return selections
         takes_spare = moving and SECTION.wait_for_spare
         if not (preempts or takes_spare):
@@ -96,7 +96,7 @@ class PreemptibleSchedulerManager(manager.SchedulerManager):
             return self._wait(request, preempts, takes_spare)
         except Unanswered:
             # It may be that there is room for it and for those who were here first.
-            if passed_over and (selections := request.schedule(request.servers, ())):
+            if passed_over and (selections := request.schedule(request.servers, None)):
                 return selections
             raise
 
@@ -117,9 +117,9 @@ class PreemptibleSchedulerManager(manager.SchedulerManager):
         spec: Any,
         more: dict[str, Any],
         servers: Sequence[str],
-        avoided: Collection[str] | None,
+        standing: Standing | None,
     ) -> Selections | None:
-        self._try.avoided, self._try.passed_over = avoided, False
+        self._try.standing, self._try.count, self._try.passed_over = standing, len(servers), False
         try:
             return super().select_destinations(
                 context, spec_obj=spec.obj_clone(), instance_uuids=servers, **more
@@ -130,22 +130,27 @@ class PreemptibleSchedulerManager(manager.SchedulerManager):
 
     def _get_all_host_states(self, context: Any, spec_obj: Any, summaries: Any) -> Iterable[Any]:
         states = super()._get_all_host_states(context, spec_obj, summaries)
-        avoided = self._try.avoided
-        if avoided is None and (holds := self._holds.current()):
-            states = list(states)
-            avoided = kept_from_on_demand(None, holds)
-            if is_preemptible(spec_obj.flavor.extra_specs):
-                free = free_by_root(summaries)
-                avoided = {
-                    state.host
-                    for state in states
-                    if any(hold.keeps_from_spot(state.host, free[state.uuid]) for hold in holds)
-                }
-        if not avoided:
+        standing, holds = self._try.standing, self._holds.current()
+        if not (standing and holds):
             return states
-        states = list(states)
-        self._try.passed_over = any(state.host in avoided for state in states)
-        return (state for state in states if state.host not in avoided)
+        free = free_by_root(summaries)
+        each = utils.ResourceRequest.from_request_spec(spec_obj).merged_resources()
+        asked = {name: amount * self._try.count for name, amount in each.items()}
+        # A spot server has a hold only while it waits for a spare.
+        yields = is_preemptible(spec_obj.flavor.extra_specs) and not standing.own
+
+        def is_open(state: Any) -> bool:
+            host, left = state.host, free[state.uuid]
+            if yields:
+                return not any(hold.keeps_from_spot(host, left) for hold in holds)
+            return not (
+                host in standing.closed_hosts or standing.must_leave(host, left, asked, holds)
+            )
+
+        offered = list(states)
+        kept = list(filter(is_open, offered))
+        self._try.passed_over = len(kept) < len(offered)
+        return iter(kept)
 
 
 def _or_no_room(wait: Callable[[Waiter], Selections | None], waiter: Waiter) -> Selections | None:

@@ -10,8 +10,8 @@ from oslo_log import log
 from watcher_preemptible.clients import API_ERRORS, describe
 from watcher_preemptible.engine.schema import MAX_REQUEST_SERVERS
 from watcher_preemptible.engine.times import to_text
+from watcher_preemptible.records.one_shot import Answer, OneShots
 from watcher_preemptible.scheduler import options
-from watcher_preemptible.scheduler.audits import Answer, Audits
 from watcher_preemptible.scheduler.connection import CONF, SECTION
 from watcher_preemptible.scheduler.errors import NoRoom, Unanswered
 from watcher_preemptible.scheduler.quota import check_quota
@@ -35,14 +35,14 @@ def make_room(waiter: Waiter) -> Selections:
 class _Preemption:
     def __init__(self, waiter: Waiter) -> None:
         self._waiter = waiter
-        self._audits = Audits(waiter.clients, SECTION.audit_template)
+        self._audits = OneShots(waiter.clients, SECTION.audit_template)
         self._server = waiter.request.servers[0]
         self._plans_that_preempted = 0
         self._faults = 0
 
     def run(self) -> Selections:
         if len(self._waiter.request.servers) > MAX_REQUEST_SERVERS:
-            raise NoRoom(f"Room is made for at most {MAX_REQUEST_SERVERS} servers at once.")
+            raise Unanswered(f"Room is made for at most {MAX_REQUEST_SERVERS} servers at once.")
         patience = _FIRST_PATIENCE
         try:
             while not (selections := self._ask_once(patience)):
@@ -55,7 +55,8 @@ class _Preemption:
     def _ask_once(self, patience: float) -> Selections | None:
         waiter = self._waiter
         need = self._need()
-        self._audits.ask(self._server, self._parameters(need))
+        waiter.check_time()
+        self._audits.ask(f"room-for-{self._server}", self._parameters(need))
         answer = waiter.poll(self._answer)
         assert answer
         LOG.info("Audit %s for server %s: %s", self._audits.audit_id, self._server, answer)
@@ -141,6 +142,7 @@ class _Preemption:
                 waiter.waiting_servers()
             return bool(selections or state)
 
+        waiter.check_time()
         self._audits.start(plan_id)
         waiter.poll(over)
         if not selections:
@@ -152,6 +154,7 @@ class _Preemption:
     def _close(self) -> None:
         self._waiter.clients.session.timeout = _CLOSING_TIMEOUT
         try:
-            self._audits.close()
+            self._audits.expire()
+            self._audits.cancel_plan()
         except API_ERRORS as error:
             LOG.warning("Cannot close audit %s: %s", self._audits.audit_id, describe(error))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs
 
 from watcher_preemptible.clients import Json
-from watcher_preemptible.scheduler.errors import NoRoom
+from watcher_preemptible.scheduler.errors import Unanswered
 
 _DISABLED = "!COMPUTE_STATUS_DISABLED"
 
@@ -26,7 +26,7 @@ class Query:
         for name, amount in asked:
             totals[name] += int(amount)
         if len(totals) < len(asked) and self.fields.get("group_policy") == ["isolate"]:
-            raise NoRoom("Preemption cannot make room for one class on isolated providers.")
+            raise Unanswered("Preemption cannot make room for one class on isolated providers.")
         return dict(totals)
 
     def traits(self) -> list[str]:

@@ -11,7 +11,7 @@ from watcher_preemptible.scheduler import connection
 from watcher_preemptible.scheduler.connection import CONF, SECTION
 from watcher_preemptible.scheduler.errors import NoRoom, Unanswered
 from watcher_preemptible.scheduler.groups import strict_group_id
-from watcher_preemptible.scheduler.holds import Hold, Holds, kept_from_on_demand
+from watcher_preemptible.scheduler.holds import Hold, Holds, Standing
 from watcher_preemptible.scheduler.operation import Operation, operation_of
 from watcher_preemptible.scheduler.quota import quota_of
 from watcher_preemptible.scheduler.survey import Survey
@@ -30,8 +30,8 @@ class Request:
     """As it came. Scheduling changes a spec, so each try takes a copy."""
     servers: Sequence[str]
     operation: Operation
-    schedule: Callable[[Sequence[str], Collection[str]], Selections | None]
-    """Runs Nova's scheduling for those servers, avoiding those hosts."""
+    schedule: Callable[[Sequence[str], Standing | None], Selections | None]
+    """Runs Nova's scheduling for those servers. With no standing, it ignores all holds."""
 
 
 class Waiter:
@@ -48,6 +48,7 @@ class Waiter:
         self.hold = Hold(
             str(uuid.uuid4()),
             time.time(),
+            len(request.servers),
             spec.project_id,
             quota_of(spec.flavor, len(request.servers)) if booting else {},
             strict_group_id(spec),
@@ -57,7 +58,7 @@ class Waiter:
         limit = min(SECTION.max_waiting, CONF.executor_thread_pool_size // 2)
         if not self._holds.open(self.hold, limit):
             raise Unanswered("Too many requests are waiting for room already.")
-        self._check_time()
+        self.check_time()
         return self
 
     def __exit__(self, *_exception: object) -> None:
@@ -84,8 +85,7 @@ class Waiter:
 
     def schedule(self, closed_hosts: Collection[str] = ()) -> Selections | None:
         servers = self.waiting_servers()
-        avoided = kept_from_on_demand(self.hold, self.others()).union(closed_hosts)
-        if not (selections := self.request.schedule(servers, avoided)):
+        if not (selections := self.request.schedule(servers, Standing(self.hold, closed_hosts))):
             return None
         # The conductor wants a host for each server, and ignores that of a deleted one.
         found = dict(zip(servers, selections, strict=True))
@@ -97,10 +97,11 @@ class Waiter:
         while not (found := look()) and (elapsed := time.time() - start) < seconds:
             pause = _PAUSE_PER_WAITER * (1 + len(self.others())) + elapsed / 10
             time.sleep(max(0, min(pause, _LONGEST_PAUSE, self.deadline - time.time())))
-            self._check_time()
+            self.check_time()
         return found
 
-    def _check_time(self) -> None:
+    def check_time(self) -> None:
+        """Give up at the deadline, and let no call outlast it."""
         if (left := self.deadline - time.time()) <= 0:
             raise Unanswered(f"No room was made within {SECTION.time_limit} seconds.")
         self.clients.session.timeout = min(left, self._call_timeout)

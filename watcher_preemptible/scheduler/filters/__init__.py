@@ -1,8 +1,9 @@
 """Host filters, for ``nova-scheduler-preemptible`` and for stock ``nova-scheduler``."""
 
+from watcher_preemptible.scheduler.filters.cpu_usage import CpuUsageFilter
 from watcher_preemptible.scheduler.filters.headroom import PreemptibleHeadroomFilter
 
 
 def all_filters() -> list[type]:
     """For ``[filter_scheduler] available_filters``."""
-    return [PreemptibleHeadroomFilter]
+    return [CpuUsageFilter, PreemptibleHeadroomFilter]

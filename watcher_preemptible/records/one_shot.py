@@ -1,4 +1,4 @@
-"""One request's dealings with Watcher. Calls raise keystoneauth's errors."""
+"""Runs forced one-shot audits and their plans. Calls raise keystoneauth's errors."""
 
 import contextlib
 import hashlib
@@ -6,7 +6,7 @@ import json
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
@@ -26,9 +26,10 @@ class Answer:
     """With no plan, no fault and within reach, the room exists or is on its way."""
 
     message: str
-    """For the log only: it can name other tenants' servers."""
+    """Not for tenants: it can name other tenants' servers."""
     plan_id: str | None = None
-    hosts: tuple[str, ...] = ()
+    victims: Mapping[str, str] = field(default_factory=dict)
+    """The host of each, by id."""
     failed: bool = False
 
     def __str__(self) -> str:
@@ -37,21 +38,27 @@ class Answer:
         return self.message or "there is room, or it is on its way"
 
     @property
+    def hosts(self) -> list[str]:
+        return sorted(set(self.victims.values()))
+
+    @property
     def out_of_reach(self) -> bool:
         return "No room can be made" in self.message or "The limit holds back" in self.message
 
 
-class Audits:
-    def __init__(self, clients: Clients, template: str | None) -> None:
+class OneShots:
+    """The audits for one purpose, one after another."""
+
+    def __init__(self, clients: Clients, template: str | None = None) -> None:
         self._call = clients.watcher.call
         self._records = ApiRecords(clients)
         self._template = template
-        self._unstarted_plan: str | None = None
+        self._plan_id: str | None = None
         self.audit_id: str | None = None
 
-    def ask(self, server_id: str, parameters: Mapping[str, Any]) -> None:
+    def ask(self, name: str, parameters: Mapping[str, Any]) -> None:
         body = {
-            "name": f"room-for-{server_id}-{uuid.uuid4().hex[:8]}",
+            "name": f"{name}-{uuid.uuid4().hex[:8]}",
             "audit_type": "ONESHOT",
             "force": True,
             "parameters": parameters,
@@ -69,16 +76,14 @@ class Audits:
             return Answer(message or f"it is {audit['state']}", failed=True)
         for plan in self._call("GET", "/action_plans", audit_uuid=self.audit_id)["action_plans"]:
             if plan["state"] == "RECOMMENDED":
-                self._unstarted_plan = plan["uuid"]
-                hosts = {
-                    a.inputs["host"] for a in self._records.actions_of(plan["uuid"]) if a.action
-                }
-                return Answer(message, plan["uuid"], tuple(sorted(hosts)))
+                self._plan_id = plan["uuid"]
+                actions = self._records.actions_of(plan["uuid"])
+                victims = {each.server_id: each.inputs["host"] for each in actions if each.action}
+                return Answer(message, plan["uuid"], victims)
         return Answer(message)
 
     def start(self, plan_id: str) -> None:
         self._call("POST", f"/action_plans/{plan_id}/start")
-        self._unstarted_plan = None
 
     def state_at_end(self, plan_id: str) -> str | None:
         state = self._call("GET", f"/action_plans/{plan_id}")["state"]
@@ -87,13 +92,20 @@ class Audits:
     def preempted(self, plan_id: str) -> bool:
         return any(each.action and each.done_at for each in self._records.actions_of(plan_id))
 
-    def close(self) -> None:
-        """Let the request expire now, which takes it out of the queue and spares its victims."""
+    def expire(self) -> None:
+        """Let a request expire now, which takes it out of the queue and spares its victims."""
         if self.audit_id:
             now = to_text(time.time())
             self._replace(f"/audits/{self.audit_id}", "/parameters/request_expires_at", now)
-        if self._unstarted_plan:
-            self._replace(f"/action_plans/{self._unstarted_plan}", "/state", "CANCELLED")
+
+    def cancel_plan(self, even_running: bool = False) -> None:
+        """Cancel the latest plan, unless it is too late for that."""
+        if self._plan_id:
+            state = self._call("GET", path := f"/action_plans/{self._plan_id}")["state"]
+            if state in ("RECOMMENDED", "PENDING"):
+                self._replace(path, "/state", "CANCELLED")
+            elif state == "ONGOING" and even_running:
+                self._replace(path, "/state", "CANCELLING")
 
     def _replace(self, record: str, path: str, value: str) -> None:
         self._call("PATCH", record, [{"op": "replace", "path": path, "value": value}])

@@ -1,0 +1,59 @@
+"""Times Nova's scheduling with and without CpuUsageFilter, in a process set up as its own is."""
+
+import json
+import statistics
+import sys
+import time
+import uuid
+
+RUNS = 20
+
+
+def main(config_file: str, model_server: str) -> None:
+    # Imported late: Watcher's options and Nova's cannot share a process.
+    from nova.cmd import scheduler
+
+    scheduler.config.parse_args(["nova-scheduler", "--config-file", config_file])
+    scheduler.objects.register_all()
+    import sqlalchemy
+    from nova import context, objects
+    from nova.scheduler import manager
+
+    from watcher_preemptible.scheduler.filters import CpuUsageFilter
+
+    admin = context.get_admin_context()
+    model = objects.RequestSpec.get_by_instance_uuid(admin, model_server)
+    nova = manager.SchedulerManager()
+    hosts = nova.host_manager
+    # As in a running cloud, the hosts have told the scheduler of their servers.
+    for state in hosts.get_host_states_by_uuids(admin, None, None):
+        for _ in range(2):
+            hosts.sync_instance_info(admin, state.host, list(state.instances))
+    filters = {"without": hosts.enabled_filters, "with": [*hosts.enabled_filters, CpuUsageFilter()]}
+    statements: list[object] = []
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_execute", lambda *a: statements.append(a))
+
+    def timed(name: str) -> tuple[float, int]:
+        hosts.enabled_filters, server = filters[name], str(uuid.uuid4())
+        spec = model.obj_clone()
+        statements.clear()
+        start = time.perf_counter()
+        nova.select_destinations(admin, spec_obj=spec, instance_uuids=[server], return_objects=True)
+        result = time.perf_counter() - start, len(statements)
+        # The filter has to notice both the claim and its end.
+        nova.placement_client.delete_allocation_for_instance(admin, server, force=True)
+        return result
+
+    runs = [{name: timed(name) for name in filters} for _ in range(1 + RUNS)][1:]
+    medians = {
+        name: {
+            "seconds": statistics.median(run[name][0] for run in runs),
+            "sql": statistics.median(run[name][1] for run in runs),
+        }
+        for name in filters
+    }
+    json.dump(medians, sys.stdout)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

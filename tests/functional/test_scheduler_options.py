@@ -1,0 +1,118 @@
+"""``nova-scheduler-preemptible`` with options, and with Watcher in trouble."""
+
+import math
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+import fixtures
+
+from tests.functional import base, scheduling
+from watcher_preemptible.sandbox import layout, services
+
+
+class TemplateTest(scheduling.SchedulingTestCase):
+    options = {
+        "nova": {"preemptible": {"audit_template": "boots", "min_instance_age": 60}},
+        "watcher": {"watcher_applier": {"workers": 1}},
+    }
+
+    def test_the_template_binds_the_boot_and_its_targets_do_not(self):
+        self.only("compute-1", "compute-2")
+        (protected,) = self.old(1, "spot.large", user="bob")
+        victim, other = self.old(2, "spot.medium", age=600)
+        outside = self.old(2, "spot.large", "compute-2")
+        self.assertIn("A service", self.refused("ondemand.medium"))
+        self.assertIn("boots", self.logged("nova"))
+        bob = {"exclude": [{"projects": [{"uuid": self.cloud.users["bob"].project_id}]}]}
+        # Templates hold parameters from Watcher 17.
+        defaults = {"default_parameters": {"cpu_free_percentage": 100}}
+        self.watcher.create_template(
+            [{"host_aggregates": [{"name": "rack-1"}]}, bob],
+            name="boots",
+            **(defaults if int(metadata.version("python-watcher").split(".")[0]) >= 17 else {}),
+        )
+
+        self.cloud.boot("ondemand.medium")
+
+        self.wait_for_plans_to_end()
+        self.assertDeleted(victim)
+        self.assertUntouched(protected, other, *outside)
+
+    def test_when_a_victim_drops_out_before_the_plan_starts_the_other_is_spared(self):
+        self.watcher.create_template(name="boots")
+        self.only("compute-1", "compute-2")
+        self.cloud.boot("ondemand.large", "compute-1")
+        flavor = self.cloud.create_flavor("spot.brief", 2, 4096, 40, layout.SPOT)
+        spot = self.old(1, "spot.brief") + self.old(1)
+        # This keeps the applier's only worker busy.
+        (slow,) = self.old(1, host="compute-2")
+        self.cloud.turn_knobs(slow, destroy_delay=math.inf)
+        self.watcher.start_plan(self.plan_for(scope=(), drain_hosts=["compute-2"]))
+        waiting = self.cloud.boot("ondemand.large", "compute-1", wait=False)
+        self.wait_for(lambda: [p["state"] for p in self.all_plans()] == ["ONGOING", "PENDING"])
+
+        self.cloud.admin.nova.delete(f"/flavors/{flavor}/os-extra_specs/lifecycle:preemptable")
+        self.cloud.turn_knobs(slow, destroy_delay=0)
+
+        self.assertIn("cannot make room", self.fault(waiting))
+        self.assertUntouched(*spot)
+
+
+class ImpatientTest(scheduling.SchedulingTestCase):
+    options = {"nova": {"preemptible": {"time_limit": 10, "max_waiting": 1}}}
+
+    def test_with_watcher_slow_or_down_the_boot_fails_and_nothing_goes_later(self):
+        self.only("compute-1", "compute-2")
+        spot = self.old(2, "spot.large")
+        self.sandbox.stall("watcher")
+
+        pair = self.cloud.boot_many(2, "ondemand.large", "compute-1", wait=False)
+        other = self.cloud.boot("spot.small", wait=False)
+
+        faults = "".join(map(self.fault, pair))
+        self.assertEqual(2, faults.count("No valid host was found"))
+        self.assertEqual(1, faults.count("Too many requests are waiting"))
+        self.cloud.wait_for_status(other, "ACTIVE")
+        self.sandbox.resume("watcher")
+        (late,) = self.wait_for(self.audits, "Watcher to take the audit after all")
+        self.watcher.wait_for_audit(late["uuid"])
+        self.assertEqual([], self.victims(self.watcher.plans(late["uuid"])[0]["uuid"]))
+
+        self.sandbox.kill("watcher")
+        self.assertIn("A service", self.refused("ondemand.large", "compute-1"))
+        self.assertUntouched(*spot)
+
+    @base.needs_full
+    def test_a_plan_that_a_stalled_applier_gets_too_late_takes_nobody(self):
+        spot = self.fill("compute-1")
+        self.sandbox.stall("watcher-applier")
+
+        self.assertIn("within 10 seconds", self.refused("ondemand.large"))
+
+        self.sandbox.resume("watcher-applier")
+        self.wait_for_plans_to_end()
+        self.assertEqual(["CANCELLED"], [plan["state"] for plan in self.all_plans()])
+        self.assertUntouched(*spot)
+
+    def test_the_command_warns_of_an_untested_nova_and_refuses_a_bad_option(self):
+        directory = Path(self.useFixture(fixtures.TempDir()).path)
+        (directory / "nova-99.0.0.dist-info").mkdir()
+        (directory / "nova-99.0.0.dist-info/METADATA").write_text("Name: nova\nVersion: 99.0.0\n")
+        (directory / "bad.conf").write_text("[preemptible]\nvictim_selection = all\n")
+
+        result = subprocess.run(
+            [
+                services.SCRIPTS / "nova-scheduler-preemptible",
+                *("--config-file", self.sandbox.settings.config_file("nova")),
+                *("--config-file", directory / "bad.conf"),
+            ],
+            env={**self.cloud.environment(), "PYTHONPATH": str(directory)},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+        self.assertEqual(1, result.returncode)
+        self.assertIn("untested on Nova 99.0.0", result.stderr)
+        self.assertIn("[preemptible] victim_selection: 'all' is not valid", result.stderr)

@@ -1,0 +1,54 @@
+"""``CpuUsageFilter``."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from typing import Any
+
+from nova.scheduler import filters, utils
+from nova.scheduler.filters import utils as filter_utils
+from oslo_log import log
+
+from watcher_preemptible.engine.cpu_time import RATIO_KEY, cpu_time, used_ratio
+from watcher_preemptible.engine.errors import CloudUnreadable
+from watcher_preemptible.scheduler import connection
+from watcher_preemptible.scheduler.cpu_ledger import CpuLedger
+
+LOG = log.getLogger(__name__)
+
+_used_ratio = lru_cache(used_ratio)
+
+
+class CpuUsageFilter(filters.BaseHostFilter):
+    """Accepts a host only if it has more CPU time left than the request takes."""
+
+    def filter_all(self, hosts: Iterable[Any], spec: Any) -> Iterable[Any]:
+        # Dedicated CPUs are not shared, so they take nothing from the cores that count.
+        vcpus = utils.ResourceRequest.from_request_spec(spec).merged_resources().get("VCPU")
+        if not vcpus or utils.request_is_rebuild(spec):
+            return hosts
+        wanted = cpu_time(vcpus, spec.flavor.extra_specs)
+        hosts = list(hosts)
+        try:
+            accounts = self._ledger.read({state.uuid: state.host for state in hosts})
+        except CloudUnreadable as error:
+            LOG.warning("No host is accepted, since CPU time is unknown: %s", error)
+            return []
+        return [
+            state
+            for state in hosts
+            if (account := accounts.get(state.uuid))
+            and account.cores * _ratio(state) - account.used > wanted
+        ]
+
+    @cached_property
+    def _ledger(self) -> CpuLedger:
+        return CpuLedger(connection.new_clients())
+
+
+def _ratio(state: Any) -> Fraction:
+    values = frozenset(filter_utils.aggregate_values_from_key(state, RATIO_KEY))
+    ratio, bad = _used_ratio(values, connection.SECTION.cpu_used_ratio)
+    if bad:
+        LOG.warning("Host %s has the %s %r; using %s", state.host, RATIO_KEY, bad, ratio)
+    return ratio

@@ -1,0 +1,125 @@
+"""Takes hosts as spares: all that were asked for, or none."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from watcher_preemptible.clients import API_ERRORS, Clients, describe
+from watcher_preemptible.engine import schema
+from watcher_preemptible.engine.candidates import screen
+from watcher_preemptible.engine.errors import InvalidParameters
+from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.engine.text import plain
+from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.one_shot import OneShots
+from watcher_preemptible.spares import hosts as compute
+from watcher_preemptible.spares.hosts import ComputeHost, SpareError
+from watcher_preemptible.waiting import wait_until
+
+# A scheduler that saw a host enabled may still be about to claim it.
+_SETTLE_SECONDS = 2
+_AUDIT_SECONDS = 600
+# The longest notice, and then a shelve.
+_PLAN_SECONDS = 3 * 3600
+
+
+@dataclass(frozen=True)
+class Choice:
+    host: ComputeHost
+    victims: frozenset[str] = frozenset()
+
+
+def choose(
+    clients: Clients,
+    hosts: list[ComputeHost],
+    name: str | None,
+    count: int,
+    conduct: Mapping[str, Any] | None = None,
+) -> list[Choice]:
+    """Return the hosts to take. With ``conduct``, the strategy's parameters, some may be in use."""
+    if name is not None:
+        hosts = [host := compute.named(hosts, name)]
+        if not (host.enabled and host.up):
+            state = "down" if host.enabled else "disabled for another reason"
+            raise SpareError(f"{name} is {'a spare already' if host.spare else state}")
+    victims = {host: frozenset[str]() for host in compute.empty_among(clients, hosts)}
+    if conduct is not None:
+        parameters = _parameters(conduct)
+        if len(victims) < count:
+            victims = {**_drainable(clients, hosts, parameters), **victims}
+    if name is not None and not victims:
+        what = "a server" if conduct is None else "a server that may not be preempted"
+        raise SpareError(f"{name} has {what}, or one is heading for it")
+    best = sorted(victims, key=lambda host: (len(victims[host]), -host.ram, host.name))
+    return [Choice(host, victims[host]) for host in compute.first(best, count, "reserved")]
+
+
+def take(
+    clients: Clients, choices: Sequence[Choice], conduct: Mapping[str, Any] | None = None
+) -> None:
+    """Disable the hosts and empty them. On any failure, enable them all again."""
+    with contextlib.ExitStack() as undo:
+        for choice in choices:
+            compute.disable(clients, choice.host)
+            undo.callback(compute.enable, clients, choice.host)
+        time.sleep(_SETTLE_SECONDS)
+        for choice in choices:
+            if compute.occupants(clients, choice.host) - choice.victims:
+                raise SpareError(f"a server reached {choice.host.name} first; nothing changed")
+        if occupied := [choice.host for choice in choices if choice.victims]:
+            try:
+                _drain(clients, occupied, conduct or {})
+            except API_ERRORS as error:
+                raise SpareError(f"Watcher failed: {describe(error)}") from error
+        undo.pop_all()
+
+
+def _parameters(conduct: Mapping[str, Any]) -> Parameters:
+    for name in conduct.keys() - set(schema.CONDUCT_NAMES):
+        raise InvalidParameters(f"{plain(name, 60)}: not one of {', '.join(schema.CONDUCT_NAMES)}")
+    return Parameters.parse({**conduct, "cpu_free_percentage": 0})
+
+
+def _drainable(
+    clients: Clients, hosts: list[ComputeHost], parameters: Parameters
+) -> dict[ComputeHost, frozenset[str]]:
+    """Return the hosts that hold nothing but candidates, with those."""
+    cloud = LiveReader(clients, ApiRecords(clients)).read(parameters=parameters)
+    candidates = defaultdict(set)
+    for instance in screen(cloud.instances, cloud, parameters).candidates:
+        candidates[instance.host].add(instance.id)
+    return {
+        host: frozenset(candidates[host.name])
+        for host in hosts
+        if candidates[host.name] and compute.occupants(clients, host) <= candidates[host.name]
+    }
+
+
+def _drain(clients: Clients, hosts: list[ComputeHost], conduct: Mapping[str, Any]) -> None:
+    def left() -> set[str]:
+        return {server for host in hosts for server in compute.occupants(clients, host)}
+
+    audits = OneShots(clients)
+    audits.ask("reserve-spares", {**conduct, "drain_hosts": [host.name for host in hosts]})
+    try:
+        if not (wait_until(audits.answer, _AUDIT_SECONDS) and (answer := audits.answer())):
+            raise SpareError(f"audit {audits.audit_id} did not end in time; nothing changed")
+        # Half a host is no spare, so nobody goes unless everybody can.
+        if left().difference(answer.victims):
+            raise SpareError(
+                f"not every server can be preempted; nothing changed. {answer.message}"
+            )
+        if plan_id := answer.plan_id:
+            audits.start(plan_id)
+            wait_until(lambda: audits.state_at_end(plan_id), _PLAN_SECONDS)
+            # Nova finishes a shelve just after it has freed the allocation.
+            if not wait_until(lambda: not left(), _SETTLE_SECONDS):
+                raise SpareError(f"action plan {plan_id} left servers behind; no host is reserved")
+    except BaseException:
+        with contextlib.suppress(*API_ERRORS):
+            audits.cancel_plan(even_running=True)
+        raise

@@ -146,9 +146,11 @@ class SparingTest(scheduling.SchedulingTestCase):
         first = self.cloud.boot("ondemand.large", wait=False)
         self.wait_for(self.audits, "an audit")
 
-        self.assertIn("quota of cores", self.refused("ondemand.large"))
-
+        second = self.cloud.boot("ondemand.large", wait=False)
+        self.wait_for(lambda: self.logged("nova").count("/limits?") >= 2, "its quota check")
         self.cloud.turn_knobs(destroy_delay=0)
+
+        self.assertIn("quota of cores", self.fault(second))
         self.cloud.wait_for_status(first, "ACTIVE")
         self.assertEqual(spot[:1], self.gone(spot))
 

@@ -12,7 +12,7 @@ from watcher_preemptible.engine.schema import MAX_REQUEST_SERVERS
 from watcher_preemptible.engine.times import to_text
 from watcher_preemptible.records.one_shot import Answer, OneShots
 from watcher_preemptible.scheduler import options
-from watcher_preemptible.scheduler.connection import CONF, SECTION
+from watcher_preemptible.scheduler.connection import SECTION
 from watcher_preemptible.scheduler.errors import NoRoom, Unanswered
 from watcher_preemptible.scheduler.quota import check_quota
 from watcher_preemptible.scheduler.survey import Need
@@ -86,14 +86,13 @@ class _Preemption:
             group_id = waiter.hold.group_id
             return not group_id or all(hold.group_id != group_id for hold in waiter.earlier())
 
+        check_quota(waiter)
         while True:
             waiter.poll(has_turn)
             need = waiter.survey().need(waiter.request.servers)
             if has_turn():  # Word of an earlier one may have come meanwhile.
                 break
         waiter.announce(resources=need.resources, hosts=need.hosts)
-        if waiter.hold.quota and CONF.quota.recheck_quota:
-            check_quota(waiter.clients, waiter.hold, waiter.earlier)
         return need
 
     def _parameters(self, need: Need) -> dict[str, Any]:

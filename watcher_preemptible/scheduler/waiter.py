@@ -13,7 +13,6 @@ from watcher_preemptible.scheduler.errors import NoRoom, Unanswered
 from watcher_preemptible.scheduler.groups import strict_group_id
 from watcher_preemptible.scheduler.holds import Hold, Holds, Standing
 from watcher_preemptible.scheduler.operation import Operation, operation_of
-from watcher_preemptible.scheduler.quota import quota_of
 from watcher_preemptible.scheduler.survey import Survey
 
 _Result = TypeVar("_Result")
@@ -44,13 +43,15 @@ class Waiter:
         self._holds = holds
         self._host_manager = host_manager
         self._call_timeout = self.clients.session.timeout or math.inf
-        spec, booting = request.spec, request.operation is Operation.BOOT
+        spec, count = request.spec, len(request.servers)
+        each = {"instances": 1, "cores": spec.flavor.vcpus, "ram": spec.flavor.memory_mb}
+        quota = {name: count * amount for name, amount in each.items()}
         self.hold = Hold(
             str(uuid.uuid4()),
             time.time(),
-            len(request.servers),
+            count,
             spec.project_id,
-            quota_of(spec.flavor, len(request.servers)) if booting else {},
+            quota if request.operation is Operation.BOOT else {},
             strict_group_id(spec),
         )
 

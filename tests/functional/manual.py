@@ -93,7 +93,6 @@ class ManualTestCase(preempting.PreemptingTestCase):
             timeout=600,
             **self._options(user, variables),
         )
-        result.stderr = re.sub(r"Could not load 'preemptible_.*\n", "", result.stderr)
         self.assertEqual(fails, result.returncode != 0, result.stderr)
         if fails:
             self.assertEqual(1, len(result.stderr.splitlines()), result.stderr)

@@ -35,7 +35,9 @@ class ManualTest(ManualTestCase):
     def test_quick_start(self):
         first, second = self.old(2, "spot.large")
         self.follow(
-            (MANUAL / "quickstart.rst").read_text(), PLAN=lambda: self.only_plan_of("trial")
+            (MANUAL / "quickstart.rst").read_text(),
+            AUDIT=lambda: self.watcher.audit("trial")["uuid"],
+            PLAN=lambda: self.only_plan_of("trial"),
         )
         self.cloud.wait_for_status(first, "DELETED")
         self.assertUntouched(second)

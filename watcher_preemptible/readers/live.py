@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from watcher_preemptible.clients import Clients, Json
@@ -10,7 +10,6 @@ from watcher_preemptible.engine.cloud import (
     DEFAULT_DELETE_TIMEOUT,
     DEFAULT_SHELVE_TIMEOUT,
     Cloud,
-    Instance,
     Provider,
 )
 from watcher_preemptible.engine.cpu_time import CPU_TIME
@@ -20,8 +19,9 @@ from watcher_preemptible.engine.flavor import MAX_NOTICE_SECONDS, Flavor
 from watcher_preemptible.engine.parameters import Parameters
 from watcher_preemptible.engine.sources import sources_on
 from watcher_preemptible.engine.stock import Stock
-from watcher_preemptible.readers.placement import Allocations, PlacementReader, Supply
+from watcher_preemptible.readers.placement import PlacementReader, Supply
 from watcher_preemptible.readers.queue import ahead_of, unserved
+from watcher_preemptible.readers.recorded import less_vanished, reaching_back, with_history
 from watcher_preemptible.readers.scope import Scope
 from watcher_preemptible.readers.servers import (
     HOST,
@@ -32,7 +32,7 @@ from watcher_preemptible.readers.servers import (
 )
 from watcher_preemptible.readers.topology import Topology, TopologyReader, host_of_service
 from watcher_preemptible.records.activity import Activity
-from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord, Records
+from watcher_preemptible.records.model import Records
 from watcher_preemptible.records.requests import QueuedRequest, queued_requests
 
 EVERYTHING = Scope()
@@ -118,9 +118,9 @@ class LiveReader:
             for server in servers
             if server[HOST] in topology.hosts
         ]
-        activity = self._reaching_back(activity, parameters, instances)
+        activity = reaching_back(activity, self.records, parameters, instances)
         return replace(
-            self._cloud(topology, _less_vanished(supplies, held, claims, servers), flavors),
+            self._cloud(topology, less_vanished(supplies, held, claims, servers), flavors),
             taken_at=now,
             instances=with_history(instances, activity, claims),
             waiting=waiting,
@@ -134,12 +134,11 @@ class LiveReader:
         activity = self.activity()
         builder = InstanceBuilder(read_flavors(self.clients), scope, activity.failed())
         instances = [builder.build(server, held)]
+        activity = reaching_back(activity, self.records, parameters, instances)
         return replace(
             self._cloud(Topology({}, []), {}, {}),
             hosts=[host_of_service(service) for service in services.values()],
-            instances=with_history(
-                instances, self._reaching_back(activity, parameters, instances), ()
-            ),
+            instances=with_history(instances, activity),
         )
 
     def activity(self) -> Activity:
@@ -149,21 +148,6 @@ class LiveReader:
         now = time.time()
         records = self.records.actions_since(now - longest)
         return Activity(records, now, settings.delete_timeout, settings.shelve_timeout)
-
-    def _reaching_back(
-        self, activity: Activity, parameters: Parameters | None, instances: Sequence[Instance]
-    ) -> Activity:
-        """Add the older records that ages are counted from: resumptions start them anew."""
-        terms = [flavor.terms for flavor in {i.flavor for i in instances} if flavor.preemptible]
-        ages = [age or 0 for each in terms for age in (each.min_age, each.max_age)]
-        if parameters:
-            ages += [parameters.min_instance_age, parameters.max_instance_age or 0]
-        if (longest := max(ages, default=0)) <= MAX_NOTICE_SECONDS:
-            return activity
-        older = [
-            r for r in self.records.actions_since(activity.now - longest) if r.type == RESUME_TYPE
-        ]
-        return replace(activity, records=activity.records + older)
 
     def _ahead_of(self, parameters: Parameters) -> list[QueuedRequest]:
         if not parameters.has_request:
@@ -225,23 +209,6 @@ class LiveReader:
             raise
 
 
-def with_history(
-    instances: Sequence[Instance], activity: Activity, claims: Sequence[ActionRecord]
-) -> list[Instance]:
-    """Return the instances with what the records say of them."""
-    resumed = activity.resumed()
-    due = {
-        claim.server_id: claim.preempt_at or activity.now + claim.inputs.get("notice_seconds", 0)
-        for claim in claims
-    }
-    return [
-        replace(each, resumed=resumed.get(each.id), leaves_at=due.get(each.id))
-        if each.id in resumed or each.id in due
-        else each
-        for each in instances
-    ]
-
-
 def _request_only(parameters: Parameters | None) -> bool:
     return bool(
         parameters
@@ -249,20 +216,3 @@ def _request_only(parameters: Parameters | None) -> bool:
         and not (parameters.percentages or parameters.drain_hosts or parameters.max_instance_age)
         and all(sort_key.key != "project_usage" for sort_key in parameters.preference)
     )
-
-
-def _less_vanished(
-    supplies: dict[str, Supply],
-    held: Allocations,
-    claims: Sequence[ActionRecord],
-    servers: Sequence[Json],
-) -> dict[str, Supply]:
-    """Count as free what a victim still holds although Nova no longer lists it on a host."""
-    listed = {server["id"] for server in servers if server[HOST]}
-    for server_id in {claim.server_id for claim in claims if claim.done_at} - listed:
-        for name, resources in held.get(server_id, {}).items():
-            used = {
-                key: i.used - resources.get(key, 0) for key, i in supplies[name].inventories.items()
-            }
-            supplies = {**supplies, name: supplies[name].with_use(used)}
-    return supplies

@@ -36,6 +36,9 @@ class Faults:
             getattr(self.sandbox, kind)(service)
             stop.wait(seconds)
             self.sandbox.start(service)
+            if (kind, service) == ("kill", "mariadb"):
+                # As the manual says: losing its database can end Watcher's scheduling thread.
+                self.sandbox.restart("watcher-decision-engine")
             fault.ended = time.time()
 
     def earliest(self, moment):

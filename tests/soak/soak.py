@@ -49,6 +49,19 @@ def _guard_taken_out(sandbox, guard):
         sandbox.kill(*_PLUGIN_HOSTS)
 
 
+class _TenantsCloud(Cloud):
+    """Does not wait long for a stalled service, and never needs a database, which may be down."""
+
+    def __init__(self, settings):
+        super().__init__(settings)
+        for client in self.users.values():
+            client.session.timeout = _CALL_SECONDS
+        self._flavor_ids = {name: Cloud.flavor_id(self, name) for name in scenario.FLAVORS}
+
+    def flavor_id(self, name):
+        return self._flavor_ids[name]
+
+
 class _Unsettled(Exception):
     pass
 
@@ -58,17 +71,14 @@ class _Soak:
         self.say = say
         self.cloud = Cloud(sandbox.settings)
         self.watcher = Audits(self.cloud.admin.watcher)
-        impatient = Cloud(sandbox.settings)
-        for client in impatient.users.values():
-            client.session.timeout = _CALL_SECONDS
-        self.tenants = Tenants(impatient, random.Random(f"tenants {seed}"))
+        scenario.create_flavors(self.cloud)
+        self.tenants = Tenants(_TenantsCloud(sandbox.settings), random.Random(f"tenants {seed}"))
         self.faults = Faults(sandbox, random.Random(f"faults {seed}"), say)
         self.checker = Checker(self.cloud, self.faults.earliest)
         self.calm = {}
 
     def run(self, seconds):
         began = _now()
-        scenario.create_flavors(self.cloud)
         self.cloud.turn_knobs(**scenario.HYPERVISOR_DELAYS)
         self.audits = scenario.create_audits(self.cloud, self.watcher)
         self.tenants.move_in()

@@ -56,7 +56,7 @@ class SpareTest(scheduling.SchedulingTestCase):
         self.assertEqual(["compute-4", "gpu-1"], self.names("reserve --count 2"))
         self.assertEqual(["compute-3"], self.names("reserve compute-3"))
         self.assertEqual(["compute-3", "compute-4"], self.names("list --aggregate general"))
-        self.refused("spot.small", availability_zone="zone-b")
+        self.refused("spot.small", "compute-3")
 
         self.assertEqual(["compute-3"], self.names("release --count 1"))
         spares = dict.fromkeys(("compute-4", "gpu-1"), REASON)

@@ -11,16 +11,15 @@ NOTICE = 20
 
 
 class RaceTest(scheduling.SchedulingTestCase):
+    # Pages of the usual size, which takes no restart.
+    options = {"nova": {"api": {"max_limit": 1000}}}
+
     def boot_at_once(self, count, flavor):
         with ThreadPoolExecutor(count) as pool:
             boots = [pool.submit(self.cloud.boot, flavor, wait=False) for _ in range(count)]
-        servers = {boot.result() for boot in boots}
-
-        def statuses():
-            found = [s["status"] for id_, s in self.cloud.servers().items() if id_ in servers]
-            return len(found) == count and "BUILD" not in found and found
-
-        self.assertEqual(["ACTIVE"] * count, self.wait_for(statuses, "the boots", timeout=400))
+        for server in [boot.result() for boot in boots]:
+            self.wait_for(lambda s=server: self.cloud.status(s) != "BUILD", "a boot", timeout=400)
+            self.cloud.wait_for_status(server, "ACTIVE")
 
     def test_twenty_boots_race_a_stream_of_spot_boots(self):
         self.race()

@@ -66,7 +66,7 @@ class _Preemption:
             return waiter.schedule(need.group.closed_hosts)
 
         if answer.plan_id:
-            return self._run_plan(answer.plan_id, schedule) or waiter.poll(schedule, patience)
+            return self._run_plan(answer.plan_id, schedule) or self._await_room(schedule, patience)
         if answer.out_of_reach:
             if selections := schedule():
                 return selections
@@ -76,7 +76,20 @@ class _Preemption:
         self._faults += answer.failed
         if self._faults >= SECTION.max_attempts:
             raise Unanswered("Watcher could not decide how to make room.")
-        return waiter.poll(schedule, patience)
+        return self._await_room(schedule, patience)
+
+    def _await_room(
+        self, schedule: Callable[[], Selections | None], patience: float
+    ) -> Selections | None:
+        """Keep trying for a while, and longer if the room may come from an earlier one's plan."""
+        waiter, selections = self._waiter, None
+
+        def served_or_first() -> bool:
+            nonlocal selections
+            return not waiter.earlier() or bool(selections := schedule())
+
+        waiter.poll(served_or_first, _LONGEST_PATIENCE)
+        return selections or waiter.poll(schedule, patience)
 
     def _need(self) -> Need:
         waiter = self._waiter

@@ -85,12 +85,13 @@ def _draw(results: list[Comparison], path: Path) -> None:
     canvas = Canvas(figsize=(10, 6), layout="constrained")
     victims, times = canvas.subplots(1, 2, sharey=True)
     names = [each.name for each in results]
+    finished = [None if each.program is None else each.program_seconds for each in results]
     for axes, label, marker, colour, values in (
         (victims, "plain walk", "s", "C7", [each.walk for each in results]),
         (victims, "preference", "D", "C1", [each.preference for each in results]),
         (victims, "fewest", "o", "C0", [each.fewest for each in results]),
         (times, "fewest", "o", "C0", [each.seconds for each in results]),
-        (times, "integer program", "s", "C3", [r.program and r.program_seconds for r in results]),
+        (times, "integer program", "s", "C3", finished),
     ):
         axes.plot(values, names, marker, color=colour, label=label)
     for axes, label in ((victims, "victims"), (times, "CPU seconds, if it finished")):

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import compress
-from operator import not_
 
 from watcher_preemptible.engine import explanation
 from watcher_preemptible.engine.candidates import age
@@ -134,6 +132,17 @@ class Choice:
 def without(instances: list[Instance], unwanted: Sequence[Instance]) -> list[Instance]:
     if not unwanted:
         return instances
-    # By identity, since hashing an instance is slow.
-    remaining = map(not_, map(set(map(id, unwanted)).__contains__, map(id, instances)))
-    return list(compress(instances, remaining))
+    ids = {instance.id for instance in unwanted}
+    return [instance for instance in instances if instance.id not in ids]
+
+
+def left_over(candidates: list[Instance], chosen: Iterable[Instance]) -> list[Instance]:
+    """Do what :func:`without` does several times faster, for a choice that keeps the order."""
+    rest, upcoming = [], iter(chosen)
+    next_chosen = next(upcoming, None)
+    for instance in candidates:
+        if instance is next_chosen:
+            next_chosen = next(upcoming, None)
+        else:
+            rest.append(instance)
+    return rest

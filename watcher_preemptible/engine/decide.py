@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from watcher_preemptible.engine import explanation
 from watcher_preemptible.engine.candidates import Reason, screen
-from watcher_preemptible.engine.choice import Choice, without
+from watcher_preemptible.engine.choice import Choice, left_over, without
 from watcher_preemptible.engine.cloud import Cloud, Instance
 from watcher_preemptible.engine.decision import Decision, Victim
 from watcher_preemptible.engine.demand import Request
@@ -47,7 +47,7 @@ def decide(
     shares = choice.headroom.shares(stock.counted_parts(going) if parameters.drain_hosts else going)
 
     dropped[Reason.OVER_THE_CAP] = choice.over_the_cap
-    dropped[Reason.NOT_NEEDED] = without(candidates, going + choice.over_the_cap)
+    dropped[Reason.NOT_NEEDED] = without(left_over(candidates, going), choice.over_the_cap)
     shortfalls = [*explanation.shortfalls(shares, outcome)]
     if not stock.hosts:
         shortfalls.insert(0, "No host in scope is enabled and up.")

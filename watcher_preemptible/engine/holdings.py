@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, repeat
+from operator import attrgetter
 
 import numpy as np
 
@@ -27,17 +28,19 @@ class Holdings:
 
         numbers: dict[str | None, int] = dict(zip(self.names, count()))
         kinds: dict[Allocation, int] = defaultdict(count().__next__)
-        # One pass, since fetching the instances from memory is most of the cost.
-        size = max(1, len(candidates))
-        codes = [numbers.get(each.host, -1) * size + kinds[each.allocation] for each in candidates]
-        hosts, kind = np.divmod(np.array(codes, dtype=np.int64), size)
-        self.rank = np.argsort(hosts * size + np.arange(len(hosts)))[np.count_nonzero(hosts < 0) :]
+        on_hosts = list(map(attrgetter("host"), candidates))
+        allocations = list(map(attrgetter("allocation"), candidates))
+        hosts = np.fromiter(map(numbers.get, on_hosts, repeat(-1)), np.int64)
+        kind = np.fromiter(map(kinds.__getitem__, allocations), np.int64)
+        size = len(candidates)
+        self.rank = np.argsort(hosts * size + np.arange(size))[np.count_nonzero(hosts < 0) :]
         """Each row's position among the candidates."""
         self.host = hosts[self.rank]
         self.start = np.searchsorted(self.host, np.arange(len(self.names) + 1))
         """Each host's first row."""
         held = np.array([room.totals(allocation) for allocation in kinds], dtype=float)
-        self.held = held.reshape(-1, len(room.amounts))[kind[self.rank]]
+        self._held_by_kind, self._kind = held.reshape(-1, len(room.amounts)), kind[self.rank]
+        self.held = self._held_by_kind[self._kind]
 
     def gains_in_order(self) -> np.ndarray:
         """Return for each row the most that its host gains, once that row and those before go."""
@@ -45,7 +48,12 @@ class Holdings:
 
     def gains_at_best(self) -> np.ndarray:
         """Return for a host's nth row the most that it gains from any n victims."""
-        largest_first = [column[np.lexsort((-column, self.host))] for column in self.held.T]
+        largest_first = []
+        for amounts in self._held_by_kind.T:
+            # Sorting one whole number that stands for host and amount is the quickest way.
+            sizes, places = np.unique(-amounts, return_inverse=True)
+            keys = np.sort(self.host * len(sizes) + places[self._kind])
+            largest_first.append(-sizes[keys - self.host * len(sizes)])
         return self._gains(np.column_stack(largest_first))
 
     def _gains(self, held: np.ndarray) -> np.ndarray:

@@ -99,6 +99,7 @@ class Room:
         self.classes = tuple(need.resource_class for need in self._needs)
         self.limit = min(self.need, (request.max_per_host or request.count) // self.unit)
         self._layouts: dict[object, Layout] = {}
+        self._own_slots = tuple((OWN_HOST, name) for name in self.classes)
         self._alone = 0
         self.hosts: dict[str, HostRoom] = {}
         self.pools: dict[Slot, int] = {}
@@ -114,12 +115,7 @@ class Room:
             elif (layout := by_traits.get(host.traits)) is None:
                 layout = by_traits[host.traits] = self._layout_of(host, stock, request.demand)
             if layout:
-                free = [
-                    stock.free_on(stock.providers[provider] if provider else host, resource_class)
-                    for provider, resource_class in layout.slots
-                ]
-                self.hosts[name] = room = HostRoom(layout, ())
-                self._set_free(room, tuple(free))
+                self._add_host(host, layout, stock)
         self._pooled_layouts = sorted(
             (layout for layout in self._layouts.values() if any(layout.pools)),
             key=lambda layout: sum(map(len, layout.pools)),
@@ -217,6 +213,17 @@ class Room:
                 key[0], tuple(spans), key[1], self.amounts, self.unit, self.limit
             )
         return self._layouts[key]
+
+    def _add_host(self, host: Host, layout: Layout, stock: Stock) -> None:
+        if layout.slots == self._own_slots:
+            free = tuple(map(stock.free_on, repeat(host), self.classes))
+        else:
+            free = tuple(
+                stock.free_on(stock.providers[provider] if provider else host, resource_class)
+                for provider, resource_class in layout.slots
+            )
+        self.hosts[host.name] = room = HostRoom(layout, ())
+        self._set_free(room, free)
 
     def _set_free(self, room: HostRoom, free: tuple[int, ...]) -> None:
         alone, pooled = room.layout.fits(free)

@@ -54,10 +54,12 @@ class Fields:
         return value
 
     def count(self, key: str, default: Any = _REQUIRED) -> Any:
-        value = self.number(key, default)
-        if value is not None and value != int(value):
+        if (value := self._values.get(key)) is None and default is not _REQUIRED:
+            return default
+        value = self.number(key)
+        if value != int(value):
             raise self._wrong(key, "a whole number")
-        return value if value is None else int(value)
+        return int(value)
 
     def time(self, key: str, default: Any = _REQUIRED) -> Any:
         text = self.get(key, str, _REQUIRED if default is _REQUIRED else None)
@@ -115,6 +117,7 @@ class Table:
         if "" in ids or len(set(ids)) < len(ids):
             by_key(map(self._at, range(len(rows))), identifier)
         self._order = sorted(range(len(rows)), key=ids.__getitem__)
+        self.ids = self._sorted(ids)
 
     def row(self, index: int) -> Fields:
         return self._at(self._order[index])

@@ -6,6 +6,8 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 from watcher_preemptible.engine.cloud import (
@@ -165,6 +167,11 @@ def _inventories(name: str, owner: Fields, used: _Use) -> dict[str, Inventory]:
     return inventories
 
 
+@lru_cache
+def _ratio(number: float) -> Fraction:
+    return Fraction(str(number))
+
+
 def _host(name: str, fields: Fields, used: _Use) -> Host:
     return Host(
         name=name,
@@ -174,7 +181,7 @@ def _host(name: str, fields: Fields, used: _Use) -> Host:
         aggregates=fields.strings("aggregates"),
         enabled=fields.get("enabled", bool, True),
         up=fields.get("up", bool, True),
-        cpu_used_ratio=Fraction(str(fields.number("cpu_used_ratio", 1))),
+        cpu_used_ratio=_ratio(fields.number("cpu_used_ratio", 1)),
     )
 
 
@@ -217,7 +224,7 @@ def _instances(
             amounts = _amounts(table.row(index).child("allocations"), providers)
             allocation = allocation_of(amounts, on_hosts[index])
             allocations[index] = shared.setdefault(allocation, allocation)
-    ids, created = table.column("id", str), table.times("created")
+    ids, created = table.ids, table.times("created")
     return list(
         map(
             Instance,
@@ -244,15 +251,16 @@ def _or(values: list[Any], defaults: list[Any]) -> list[Any]:
 
 
 def _use(instances: list[Instance]) -> _Use:
+    used: _Use = defaultdict(lambda: defaultdict(int))
+    # Host by host, so that the sums stay in the processor's cache.
     by_host = defaultdict(list)
     for instance in instances:
         by_host[instance.host].append(instance.allocation)
-    used: _Use = defaultdict(lambda: defaultdict(int))
+    triples = cache(tuple)
     for host, allocations in by_host.items():
         on_host = used[host]
-        for allocation in allocations:
-            for provider, resource_class, amount in allocation:
-                (used[provider] if provider else on_host)[resource_class] += amount
+        for provider, resource_class, amount in chain.from_iterable(map(triples, allocations)):
+            (used[provider] if provider else on_host)[resource_class] += amount
     return used
 
 

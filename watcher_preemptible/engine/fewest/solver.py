@@ -16,6 +16,8 @@ MAX_NODES = 20_000
 # Choosing among equally small sets gets little of it.
 LEAN_MAX_VARIABLES = 400
 LEAN_NODES = 20
+# Beyond this many victims, a set within a thousandth of the lightest will do.
+LEAN_EXACT_VICTIMS = 100
 
 _OPTIONS = {
     "output_flag": False,
@@ -74,6 +76,8 @@ class IntegerProgram:
         bound = math.ceil(max(0, highs.getInfo().mip_dual_bound) - 1e-6)
         if size <= LEAN_MAX_VARIABLES:
             highs.addRow(0, counted @ values, size, columns, counted)
+            if bound > LEAN_EXACT_VICTIMS:
+                highs.setOptionValue("mip_rel_gap", 1e-3)
             leaner = _minimise(highs, columns, weights, LEAN_NODES)
             if leaner is not None and weights @ leaner < weights @ values:
                 values = leaner

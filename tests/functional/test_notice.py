@@ -93,6 +93,16 @@ class NoticeTest(NoticeTestCase):
         self.assertUntouched(server)
         self.assertSkipped(plan, server, "its notice was not served")
 
+    def test_a_request_passes_over_a_notice_that_outlasts_its_time_limit(self):
+        specs = {"lifecycle:preemptable": "true", "lifecycle:preempt_notice": "3600"}
+        self.cloud.create_flavor("patient", 4, extra_specs=specs)
+        (patient,) = self.old(1, "patient", age=2 * OLD)
+        (prompt,) = self.old(1, "spot.large")
+        expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 600))
+        self.preempt(request_flavor="ondemand.large", request_expires_at=expiry)
+        self.assertDeleted(prompt)
+        self.assertUntouched(patient)
+
     def test_no_tenant_trick_delays_a_deletion(self):
         alice = self.cloud.users["alice"]
         at_quota = {f"key-{n}": "value" for n in range(128)}

@@ -15,6 +15,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.audit }} has completed no cycle for half an hour."
+          description: "If Watcher lost its database meanwhile, restart its decision engine."
 
       - alert: PreemptionAuditCannotDecide
         expr: watcher_preemptible_audit_fault == 1

@@ -1,0 +1,78 @@
+"""What a read asks of the services, and the model that the collector makes of it."""
+
+import json
+import subprocess
+import sys
+
+from tests.functional.preempting import RACK, PreemptingTestCase
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.readers.scope import Scope
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.sandbox import layout
+from watcher_preemptible.sandbox.client import Client
+
+# As another strategy would use it, in a process of Watcher's.
+USE_THE_COLLECTOR = """
+import json, sys
+from watcher.common import service
+service.prepare_service(["watcher", "--config-file", sys.argv[1]])
+from watcher.decision_engine.model.collector.manager import CollectorManager
+collector = CollectorManager().get_cluster_model_collector("compute_allocations")
+scoping = collector.get_audit_scope_handler(json.loads(sys.argv[2]))
+model = scoping.get_scoped_model(collector.get_latest_cluster_data_model())
+print(json.dumps({
+    node.hostname: [model.get_node_free_resources(node)["vcpu"]]
+    + [[each.allocations, each.watcher_exclude] for each in model.get_node_instances(node)]
+    for node in model.get_all_compute_nodes().values()
+}))
+"""
+
+
+class ReadTest(PreemptingTestCase):
+    def setUp(self):
+        super().setUp()
+        session = Client(self.sandbox.settings).session
+        self.urls = []
+        session.session.hooks["response"].append(lambda reply, **_: self.urls.append(reply.url))
+        clients = Clients(session)
+        self.reader = LiveReader(clients, ApiRecords(clients))
+
+    def test_an_idle_cycle_is_cheap_and_remembered_use_chooses_no_victim(self):
+        first, _second = self.old(2, "spot.large")  # The host is full in every class.
+        relaxed, strict = (Parameters.parse({"cpu_free_percentage": n}) for n in (10, 90))
+        self.assertIsNotNone(self.reader.read_if_idle(Scope(), relaxed))
+        self.assertEqual([], [url for url in self.urls if "/servers" in url])
+        self.urls.clear()
+        self.assertIsNotNone(self.reader.read_if_idle(Scope(), relaxed))
+        self.assertLessEqual(len(self.urls), 6, self.urls)
+
+        self.assertIsNone(self.reader.read_if_idle(Scope(), strict))
+        self.cloud.admin.nova.delete(f"/servers/{first}")
+        self.wait_for(lambda: not self.cloud.allocations(first), "the allocation to go")
+        decision = decide(self.reader.read(Scope(), strict), strict)
+        self.assertEqual(([], True), (decision.victims, decision.satisfied))
+
+    def test_a_request_reads_only_the_hosts_that_could_serve_it(self):
+        self.old()
+        first, *_others = self.old(4, "spot.gpu", "gpu-1")
+        parameters = Parameters.parse({"request_flavor": "ondemand.gpu"})
+        decision = decide(self.reader.read(Scope(), parameters), parameters)
+        self.assertEqual([first], [victim.instance.id for victim in decision.victims])
+        self.assertEqual(("gpu-1",), decision.request.hosts)
+        self.assertEqual({True}, {"host=gpu-1" in url for url in self.urls if "/servers" in url})
+        self.assertEqual([], [url for url in self.urls if layout.HOSTS["compute-1"].uuid in url])
+
+    def test_the_collector_extends_the_model_with_allocations(self):
+        (excluded,) = self.old(1, "spot.medium")
+        self.old(host="compute-2")
+        scope = json.dumps(
+            [{"compute": [*RACK, {"exclude": [{"instances": [{"uuid": excluded}]}]}]}]
+        )
+        config = self.sandbox.settings.config_file("watcher")
+        command = [sys.executable, "-W", "ignore", "-c", USE_THE_COLLECTOR, config, scope]
+        model = json.loads(subprocess.check_output(command).splitlines()[-1])
+        held = {"VCPU": 2, "MEMORY_MB": 4096, "DISK_GB": 40}
+        self.assertEqual({"compute-1": [6, [held, True]]}, model)

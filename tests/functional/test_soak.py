@@ -16,6 +16,6 @@ class SoakTest(base.SandboxTestCase):
         for deed in ("deleted", "shelved", "resumed", "notices"):
             self.assertGreater(report.figures["nova"][deed], 0, deed)
 
-    def test_it_fails_without_the_guard_that_spares_on_demand_servers(self):
-        report = soak(self.sandbox, seconds=240, seed=2, without="flag")
-        self.assertIn("it was on-demand", "\n".join(report.violations))
+    def test_it_fails_without_the_guard_that_honours_a_flavors_policy(self):
+        report = soak(self.sandbox, seconds=240, seed=2, without="policy")
+        self.assertIn("its policy was shelve", "\n".join(report.violations))

@@ -9,9 +9,11 @@ import testtools
 from oslo_config import cfg
 
 from watcher_preemptible.engine.errors import InvalidParameters
+from watcher_preemptible.engine.parameters import Parameters
 from watcher_preemptible.engine.times import to_text
-from watcher_preemptible.records.model import AuditRecord
-from watcher_preemptible.records.requests import queued_requests
+from watcher_preemptible.readers.queue import ahead_of
+from watcher_preemptible.records.model import ActionRecord, AuditRecord
+from watcher_preemptible.records.requests import QueuedRequest, queued_requests
 from watcher_preemptible.scheduler import options
 from watcher_preemptible.scheduler.errors import NoRoom
 from watcher_preemptible.scheduler.holds import LEASE_SECONDS, Hold, Holds, Standing
@@ -147,3 +149,19 @@ class QueueTest(testtools.TestCase):
         self.assertEqual("ab", self.queue(("a", 60), ("b", 60), ("a", 60)))
         self.assertEqual("b", self.queue(("a", 60), ("b", 60), ("a", -1)))
         self.assertEqual("ba", self.queue(("a", 60), ("b", 60), ("a", -1), ("a", 60)))
+
+    def test_later_requests_count_up_to_the_last_that_is_preempting(self):
+        def ahead(own, **states):
+            def queued(server):
+                started = {"started_at": to_text(1)}
+                action = ActionRecord("", "preempt_delete", states.get(server), started, 1, 1)
+                actions = [action] if server in states else []
+                return QueuedRequest(Parameters(request_servers=(server,)), actions)
+
+            found = ahead_of(queued(own).parameters, list(map(queued, "abcde")))
+            return "".join(each.parameters.request_servers[0] for each in found)
+
+        self.assertEqual("a", ahead("b"))
+        self.assertEqual("acd", ahead("b", d="ONGOING"))
+        self.assertEqual("a", ahead("b", d="SKIPPED"))
+        self.assertEqual("abcde", ahead("z"))

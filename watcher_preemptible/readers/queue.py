@@ -32,14 +32,24 @@ def still_wanted(clients: Clients, parameters: Parameters, now: float) -> Parame
 
 
 def ahead_of(own: Parameters, queue: Sequence[QueuedRequest]) -> list[QueuedRequest]:
-    """Return the requests that came earlier, and the later ones that have begun to preempt."""
-    ahead, earlier = [], True
+    """Return the other requests, up to this one or to the last that is preempting.
+
+    Those in between count on what the victims before them leave over. Without them, that room
+    would seem free, and this request's own victims needless.
+    """
+    ahead: list[QueuedRequest] = []
+    end = None
     for queued in queue:
         if set(queued.parameters.request_servers) & set(own.request_servers):
-            earlier = False
-        elif earlier or any(action.started_at for action in queued.actions):
-            ahead.append(queued)
-    return ahead
+            end = len(ahead)
+            continue
+        ahead.append(queued)
+        # One whose victims were all spared does not count, or two could wait for each other.
+        if end is not None and any(
+            action.started_at and (action.unfinished or action.done_at) for action in queued.actions
+        ):
+            end = len(ahead)
+    return ahead[:end]
 
 
 def unserved(

@@ -15,6 +15,9 @@ from watcher_preemptible.sandbox.audits import STRATEGY
 from watcher_preemptible.sandbox.cloud import Cloud
 from watcher_preemptible.sandbox.control import Sandbox
 
+# Watcher's default. At the sandbox's pace, a continuous audit's start often undoes its cancelling.
+_USUAL_PACE = {"watcher_decision_engine": {"continuous_audit_interval": 10}}
+
 
 def _hiding_entry_points(directory):
     """Of two distributions with one name, only the first on the path has its entry points read."""
@@ -27,9 +30,11 @@ def _hiding_entry_points(directory):
 def _statuses(with_plugin):
     with tempfile.TemporaryDirectory() as directory:
         sandbox = Sandbox(Path(directory, "sandbox"))
-        with mock.patch.dict(os.environ, {} if with_plugin else _hiding_entry_points(directory)):
-            sandbox.up()
+        path = {} if with_plugin else _hiding_entry_points(directory)
         try:
+            with mock.patch.dict(os.environ, path):
+                sandbox.up()
+                sandbox.configure("watcher", _USUAL_PACE)
             cloud = Cloud(sandbox.settings)
             strategies = cloud.admin.watcher.get("/strategies")["strategies"]
             if (STRATEGY in {each["name"] for each in strategies}) != with_plugin:

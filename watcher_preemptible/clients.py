@@ -16,6 +16,7 @@ from novaclient import exceptions as nova_exceptions
 
 from watcher_preemptible.engine.errors import CloudUnreadable
 from watcher_preemptible.engine.text import plain
+from watcher_preemptible.sharing import SharedReads
 
 Json = dict[str, Any]
 _In = TypeVar("_In")
@@ -49,6 +50,7 @@ class Clients:
         self._common = {"interface": "public", **where, "connect_retries": retries}
         self._endpoints = endpoints or {}
         self._novas: dict[str, Any] = {}
+        self._lists = SharedReads()
 
     @property
     def nova(self) -> Any:
@@ -80,7 +82,12 @@ class Clients:
     def nova_list(
         self, path: str, key: str, version: str = NOVA_VERSION, **query: Any
     ) -> list[Json]:
-        """Return every page of one of Nova's lists."""
+        """Return every page of one of Nova's lists. Other threads may get the same items."""
+        # Each waiting boot has an audit that lists every server, which takes Nova seconds.
+        call = (path, key, version, urlencode(query))
+        return list(self._lists.read(call, lambda: self._pages(path, key, version, query)))
+
+    def _pages(self, path: str, key: str, version: str, query: Json) -> list[Json]:
         items: list[Json] = []
         # While a server is being scheduled, Nova can cut a page short and leave out its link.
         trust_links = key != "servers" or "host" in query

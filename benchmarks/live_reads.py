@@ -10,11 +10,15 @@ from unittest import mock
 def main() -> None:
     # Imported late: Watcher's options and Nova's cannot share a process.
     import requests
+    from openstack.compute.v2 import hypervisor
     from watcher.common import service
 
     service.prepare_service(sys.argv)
     from watcher.decision_engine.loading.default import DefaultStrategyLoader
     from watcher.decision_engine.model.collector.nova import NovaModelBuilder
+
+    # From 2.88 Nova asks each host for its uptime, which seeded hosts never answer.
+    hypervisor.Hypervisor._max_microversion = "2.87"
 
     def cycle(percentage: int, expect_victims: bool) -> None:
         strategy = DefaultStrategyLoader().load("workload_preemption")

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import unittest
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,45 +50,41 @@ def discover():
 
 
 def run(lane):
-    """Run a lane with stestr, print what failed, and return its counts."""
+    """Run a lane with stestr, print each failure as it happens, and return the counts."""
     environment = {**os.environ, "SANDBOX_FULL": str(int(lane.full))}
     environment.pop("SANDBOX_DIR", None)
-    began = time.monotonic()
+    outcomes = {}
+
+    def report(test):
+        outcome = {"success": "passed", "skip": "skipped"}.get(test["status"], "failed")
+        if test["id"] in lane.tests or outcome == "failed":
+            outcomes[test["id"]] = outcome
+        first, last = test["timestamps"]
+        seconds = (last - first).total_seconds() if first and last else 0
+        lines = [f"{outcome} on {lane.name}, {seconds:.0f} s: {test['id']}"]
+        for detail in test["details"].values() if outcome != "passed" else ():
+            lines.append(b"".join(detail.iter_bytes()).decode(errors="replace"))
+        if outcome != "passed" or seconds >= 1:
+            print("\n".join(lines), flush=True)
+
     with tempfile.TemporaryDirectory() as folder:
-        command = [lane.python, "-m", "stestr", "--repo-url", folder, "run", "--subunit"]
-        command += ["--concurrency", str(lane.workers), "--group-regex", r".*\."]
+        command = [lane.python, "-m", "stestr", "--repo-url", folder, "--group-regex", r".*\."]
+        command += ["run", "--subunit", "--concurrency", str(lane.workers)]
         if lane.python == sys.executable:
             listed = Path(folder, "tests")
             listed.write_text("\n".join(lane.tests))
             command += ["--load-list", str(listed)]
         else:  # Another release's environment lacks what the other test modules import.
             command += ["--no-discover", CORE.rstrip(".")]
-        stream = subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE).stdout
-    results = {}
-    collector = testtools.StreamToDict(lambda test: results.update({test["id"]: test}))
-    collector.startTestRun()
-    subunit.ByteStreamToStreamResult(io.BytesIO(stream), non_subunit_name="stdout").run(collector)
-    collector.stopTestRun()
-
-    counts = {"passed": 0, "failed": 0, "skipped": 0}
-    lines = []
-    for test_id in lane.tests:
-        test = results.get(test_id, {"status": "never ran", "details": {}})
-        outcome = {"success": "passed", "skip": "skipped"}.get(test["status"], "failed")
-        counts[outcome] += 1
-        if outcome != "passed":
-            lines.append(f"{outcome.upper()} on {lane.name}: {test_id} ({test['status']})")
-            lines += [
-                b"".join(part.iter_bytes()).decode(errors="replace")
-                for part in test["details"].values()
-            ]
-    print(
-        *lines,
-        f"Done with {lane.name} in {time.monotonic() - began:.0f} s: {counts}",
-        sep="\n",
-        flush=True,
-    )
-    return counts
+        collector = testtools.StreamToDict(report)
+        collector.startTestRun()
+        with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE) as stestr:
+            subunit.ByteStreamToStreamResult(stestr.stdout, non_subunit_name="stdout").run(collector)
+        collector.stopTestRun()
+    for test_id in sorted(set(lane.tests) - outcomes.keys()):
+        outcomes[test_id] = "failed"
+        print(f"never ran on {lane.name}: {test_id}")
+    return Counter(outcomes.values())
 
 
 def main():
@@ -103,14 +100,14 @@ def main():
     options = parser.parse_args()
     light, full = ([each for each in ids if re.search(options.pattern, each)] for ids in discover())
     core = [each for each in light if each.startswith(CORE)]
-    lanes = [Lane("the light sandbox", light, workers=LIGHT_WORKERS)]
+    lanes = [Lane("light", light, workers=LIGHT_WORKERS)]
     lanes += [Lane(python, core, python) for python in options.also_on]
     left_out = 0
     if all(
         shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
         for name in ("mariadbd", "rabbitmq-server")
     ):
-        lanes.append(Lane("the full sandbox", core + full, full=True))
+        lanes.append(Lane("full", core + full, full=True))
     else:
         left_out = len(core + full)
         print(

@@ -23,6 +23,7 @@ def main(config_file: str, model_server: str) -> None:
 
     admin = context.get_admin_context()
     model = objects.RequestSpec.get_by_instance_uuid(admin, model_server)
+    model.requested_resources = []  # Not stored; the API sets it for each boot.
     nova = manager.SchedulerManager()
     hosts = nova.host_manager
     # As in a running cloud, the hosts have told the scheduler of their servers.

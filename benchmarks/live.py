@@ -43,7 +43,14 @@ def _reads(sandbox: Sandbox) -> Iterator[Figure]:
     seeding.seed(sandbox, hosts=200, full_hosts=50, servers=2000)
     # Each run is a new process, which starts with nothing remembered.
     config = sandbox.settings.config_file("watcher")
-    command = [sys.executable, "-Wignore", "-m", "benchmarks.live_reads", "--config-file", str(config)]
+    command = [
+        sys.executable,
+        "-Wignore",
+        "-m",
+        "benchmarks.live_reads",
+        "--config-file",
+        str(config),
+    ]
     runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]
     seconds = {name: statistics.median(run[name]["seconds"] for run in runs) for name in runs[0]}
     calls = {name: max(run[name]["calls"] for run in runs) for name in runs[0]}

@@ -1,14 +1,12 @@
 """Runs all tests in lanes side by side, each with its own sandbox, and adds the results up."""
 
 import argparse
-import io
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import unittest
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +54,8 @@ def run(lane):
     outcomes = {}
 
     def report(test):
+        if test["status"] == "exists":  # Only listed so far.
+            return
         outcome = {"success": "passed", "skip": "skipped"}.get(test["status"], "failed")
         if test["id"] in lane.tests or outcome == "failed":
             outcomes[test["id"]] = outcome
@@ -79,7 +79,9 @@ def run(lane):
         collector = testtools.StreamToDict(report)
         collector.startTestRun()
         with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE) as stestr:
-            subunit.ByteStreamToStreamResult(stestr.stdout, non_subunit_name="stdout").run(collector)
+            subunit.ByteStreamToStreamResult(stestr.stdout, non_subunit_name="stdout").run(
+                collector
+            )
         collector.stopTestRun()
     for test_id in sorted(set(lane.tests) - outcomes.keys()):
         outcomes[test_id] = "failed"

@@ -48,6 +48,8 @@ def _end_audits(cloud: Cloud) -> None:
 
 
 def _restore_hosts(cloud: Cloud) -> None:
+    # A host that was just restarted would count as down until its first heartbeat.
+    cloud.databases.in_cells("UPDATE services SET last_seen_up = :now", now=timestamp())
     # An evacuation on record would keep its host from being marked up.
     cloud.databases.in_cells("DELETE FROM migrations WHERE migration_type = 'evacuation'")
     for service in cloud.admin.nova.get("/os-services", binary="nova-compute")["services"]:

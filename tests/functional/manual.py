@@ -57,6 +57,8 @@ class Background:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                # A shell's background job ignores Ctrl-C, and its children would inherit that.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
                 **options,
             )
 

@@ -1,6 +1,7 @@
 """``nova-scheduler-preemptible`` with no ``[preemptible]`` section."""
 
 import math
+import uuid
 
 from tests.functional import scheduling
 from watcher_preemptible.sandbox import layout
@@ -204,24 +205,23 @@ class SparingTest(scheduling.SchedulingTestCase):
         self.cloud.turn_knobs(destroy_delay=math.inf)
         waiting = self.cloud.boot("ondemand.medium", wait=False)
 
-        for lost, victim in enumerate(spot[:3], 1):
+        for victim in spot[:3]:
             self.wait_for(lambda v=victim: self.cloud.server(v)[TASK_STATE], "its deletion")
-            self.reserve_memory("compute-1", 4096 * lost)
+            self.steal_allocation(victim)
             self.cloud.turn_knobs(victim, destroy_delay=0)
 
         self.assertIn("could not use it", self.fault(waiting))
         self.assertUntouched(spot[3])
 
-    def reserve_memory(self, host, amount):
+    def steal_allocation(self, server):
+        """Move it to another consumer in one step, so that its room is never free."""
         placement = self.cloud.admin.placement
-        path = f"/resource_providers/{layout.HOSTS[host].uuid}/inventories/MEMORY_MB"
-
-        def reserve(more):
-            reserved = layout.INVENTORY["MEMORY_MB"]["reserved"] + more
-            placement.put(path, {**placement.get(path), "reserved": reserved})
-
-        self.addCleanup(reserve, 0)
-        reserve(amount)
+        held = {**placement.get(f"/allocations/{server}"), "consumer_type": "INSTANCE"}
+        moves = {
+            server: {**held, "allocations": {}},
+            str(uuid.uuid4()): {**held, "consumer_generation": None},
+        }
+        placement.post("/allocations", moves)
 
 
 class ValidatorTest(scheduling.SchedulingTestCase):

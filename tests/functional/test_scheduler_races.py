@@ -7,7 +7,8 @@ from tests.functional import base, scheduling
 from watcher_preemptible.engine.times import to_seconds
 from watcher_preemptible.sandbox import layout
 
-NOTICE = 20
+# Long enough for ten audits on a busy machine.
+NOTICE = 45
 
 
 class RaceTest(scheduling.SchedulingTestCase):

@@ -110,9 +110,6 @@ def _node(host: Host) -> element.ComputeNode:
 
 
 def _instance(instance: Instance) -> AllocatedInstance:
-    held: dict[str, int] = {}
-    for _provider, resource_class, amount in instance.allocation:
-        held[resource_class] = held.get(resource_class, 0) + amount
     status = instance.status
     return AllocatedInstance(
         uuid=instance.id,
@@ -125,5 +122,5 @@ def _instance(instance: Instance) -> AllocatedInstance:
         project_id=instance.project_id,
         locked=instance.locked,
         watcher_exclude=instance.protected is not None,
-        allocations=held,
+        allocations=instance.resources(),
     )

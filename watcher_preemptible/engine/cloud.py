@@ -94,6 +94,11 @@ class Instance:
     leaves_at: float | None = None
     """When another plan is due to preempt it."""
 
+    def resources(self) -> dict[str, int]:
+        """Return what it holds, by resource class, over all providers."""
+        classes = sorted({name for _provider, name, _amount in self.allocation})
+        return {name: amount_of(self.allocation, name) for name in classes}
+
     def allocations(self) -> dict[str, dict[str, int]]:
         """Return what it holds, by provider name and resource class."""
         by_provider: dict[str, dict[str, int]] = {}

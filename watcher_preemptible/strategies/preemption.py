@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from watcher_preemptible.engine import schema
-from watcher_preemptible.engine.cloud import amount_of
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import REQUEST, Victim
 from watcher_preemptible.engine.parameters import Parameters
@@ -72,14 +71,13 @@ class WorkloadPreemption(Strategy):
 
 def _inputs(victim: Victim, parameters: Parameters) -> dict[str, Any]:
     instance = victim.instance
-    classes = sorted({name for _provider, name, _amount in instance.allocation})
     inputs: dict[str, Any] = {
         "resource_id": instance.id,
         "resource_name": plain(instance.name),
         "project_id": instance.project_id,
         "host": instance.host,
         "flavor": instance.flavor.name,
-        "resources": {name: amount_of(instance.allocation, name) for name in classes},
+        "resources": instance.resources(),
         "instance_created_at": to_text(instance.created),
         "cause": victim.cause,
         "reason": victim.reason,

@@ -121,9 +121,10 @@ class SpareTest(scheduling.SchedulingTestCase):
         spared += self.cloud.boot_many(1, "spot.small", "compute-3")
         (victim,) = self.old(1, "spot.large", "compute-4")
 
-        self.assertRefused("2 can be", self.choose, count=3, conduct={}, aggregate="general")
-        both = self.choose(count=2, conduct={}, aggregate="general")
-        self.assertRefused("not every", reserve.take, self.clients, both, {"max_preemptions": 2})
+        usual, capped = reserve.Conduct(), reserve.Conduct({"max_preemptions": 2})
+        self.assertRefused("2 can be", self.choose, count=3, conduct=usual, aggregate="general")
+        both = self.choose(count=2, conduct=usual, aggregate="general")
+        self.assertRefused("not every", reserve.take, self.clients, both, capped)
         self.assertEqual({}, self.disabled())
         self.assertUntouched(victim)
 
@@ -133,6 +134,23 @@ class SpareTest(scheduling.SchedulingTestCase):
         self.assertDeleted(victim)
         self.assertUntouched(*spared)
         self.assertEqual(["CANCELLED", "SUCCEEDED"], [plan["state"] for plan in self.all_plans()])
+
+    def test_preempt_spares_what_a_template_excludes(self):
+        self.only("compute-1", "compute-2")
+        (excluded,) = self.old(1, "spot.small", "compute-1")
+        victims = self.old(2, "spot.small", "compute-2")
+        template = self.watcher.create_template(
+            [{"exclude": [{"instances": [{"uuid": excluded}]}]}]
+        )
+
+        misspelt = reserve.Conduct(template="protcted")
+        self.assertRefused("protcted", self.choose, conduct=misspelt)
+        self.assertEqual(
+            ["compute-2"], self.names(f"reserve --preempt --audit-template {template}")
+        )
+
+        self.assertDeleted(*victims)
+        self.assertUntouched(excluded)
 
     def test_an_evacuation_and_a_migration_wait_for_a_spare(self):
         self.only("compute-1", "compute-2")

@@ -107,6 +107,9 @@ class OneShots:
             elif state == "ONGOING" and even_running:
                 self._replace(path, "/state", "CANCELLING")
 
+    def find_template(self, name: str) -> Json:
+        return self._call("GET", f"/audit_templates/{quote(name, safe='')}")
+
     def _replace(self, record: str, path: str, value: str) -> None:
         self._call("PATCH", record, [{"op": "replace", "path": path, "value": value}])
 
@@ -116,7 +119,7 @@ class OneShots:
         Watcher takes a scope only from a template, and adds that template's default parameters,
         whose targets must not make a boot preempt more.
         """
-        template = self._find_template(str(self._template))
+        template = self.find_template(str(self._template))
         if template["strategy_name"] == PREEMPTION_STRATEGY and not template.get(
             "default_parameters"
         ):
@@ -124,11 +127,8 @@ class OneShots:
         digest = hashlib.sha256(json.dumps(template["scope"], sort_keys=True).encode()).hexdigest()
         name = f"preemptible-boot-scope-{digest[:12]}"
         with contextlib.suppress(exceptions.NotFound):
-            return self._find_template(name)["uuid"]
+            return self.find_template(name)["uuid"]
         with contextlib.suppress(exceptions.Conflict):
             copy = {"name": name, "scope": template["scope"], **_STRATEGY}
             self._call("POST", "/audit_templates", copy)
-        return self._find_template(name)["uuid"]
-
-    def _find_template(self, name: str) -> Json:
-        return self._call("GET", f"/audit_templates/{quote(name, safe='')}")
+        return self.find_template(name)["uuid"]

@@ -4,16 +4,17 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from watcher_preemptible.clients import API_ERRORS, Clients, describe
+from watcher_preemptible.clients import API_ERRORS, Clients, describe, reading
 from watcher_preemptible.engine import schema
 from watcher_preemptible.engine.candidates import screen
 from watcher_preemptible.engine.errors import InvalidParameters
 from watcher_preemptible.engine.parameters import Parameters
 from watcher_preemptible.engine.text import plain
 from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.readers.scope import Scope
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.one_shot import OneShots
 from watcher_preemptible.spares import hosts as compute
@@ -33,14 +34,22 @@ class Choice:
     victims: frozenset[str] = frozenset()
 
 
+@dataclass(frozen=True)
+class Conduct:
+    """How hosts are emptied: the strategy's parameters, and a template whose scope binds them."""
+
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    template: str | None = None
+
+
 def choose(
     clients: Clients,
     hosts: list[ComputeHost],
     name: str | None,
     count: int,
-    conduct: Mapping[str, Any] | None = None,
+    conduct: Conduct | None = None,
 ) -> list[Choice]:
-    """Return the hosts to take. With ``conduct``, the strategy's parameters, some may be in use."""
+    """Return the hosts to take. With ``conduct``, some may be in use."""
     if name is not None:
         hosts = [host := compute.named(hosts, name)]
         if not (host.enabled and host.up):
@@ -48,9 +57,9 @@ def choose(
             raise SpareError(f"{name} is {'a spare already' if host.spare else state}")
     victims = {host: frozenset[str]() for host in compute.empty_among(clients, hosts)}
     if conduct is not None:
-        parameters = _parameters(conduct)
+        parameters, scope = _parameters(conduct.parameters), _scope(clients, conduct.template)
         if len(victims) < count:
-            victims = {**_drainable(clients, hosts, parameters), **victims}
+            victims = {**_drainable(clients, hosts, scope, parameters), **victims}
     if name is not None and not victims:
         what = "a server" if conduct is None else "a server that may not be preempted"
         raise SpareError(f"{name} has {what}, or one is heading for it")
@@ -58,9 +67,7 @@ def choose(
     return [Choice(host, victims[host]) for host in compute.first(best, count, "reserved")]
 
 
-def take(
-    clients: Clients, choices: Sequence[Choice], conduct: Mapping[str, Any] | None = None
-) -> None:
+def take(clients: Clients, choices: Sequence[Choice], conduct: Conduct | None = None) -> None:
     """Disable the hosts and empty them. On any failure, enable them all again."""
     with contextlib.ExitStack() as undo:
         for choice in choices:
@@ -72,23 +79,30 @@ def take(
                 raise SpareError(f"a server reached {choice.host.name} first; nothing changed")
         if occupied := [choice.host for choice in choices if choice.victims]:
             try:
-                _drain(clients, occupied, conduct or {})
+                _drain(clients, occupied, conduct or Conduct())
             except API_ERRORS as error:
                 raise SpareError(f"Watcher failed: {describe(error)}") from error
         undo.pop_all()
 
 
-def _parameters(conduct: Mapping[str, Any]) -> Parameters:
-    for name in conduct.keys() - set(schema.CONDUCT_NAMES):
+def _parameters(values: Mapping[str, Any]) -> Parameters:
+    for name in values.keys() - set(schema.CONDUCT_NAMES):
         raise InvalidParameters(f"{plain(name, 60)}: not one of {', '.join(schema.CONDUCT_NAMES)}")
-    return Parameters.parse({**conduct, "cpu_free_percentage": 0})
+    return Parameters.parse({**values, "cpu_free_percentage": 0})
+
+
+def _scope(clients: Clients, template: str | None) -> Scope:
+    if template is None:
+        return Scope()
+    with reading("the audit template"):
+        return Scope.parse(OneShots(clients).find_template(template)["scope"])
 
 
 def _drainable(
-    clients: Clients, hosts: list[ComputeHost], parameters: Parameters
+    clients: Clients, hosts: list[ComputeHost], scope: Scope, parameters: Parameters
 ) -> dict[ComputeHost, frozenset[str]]:
     """Return the hosts that hold nothing but candidates, with those."""
-    cloud = LiveReader(clients, ApiRecords(clients)).read(parameters=parameters)
+    cloud = LiveReader(clients, ApiRecords(clients)).read(scope, parameters)
     candidates = defaultdict(set)
     for instance in screen(cloud.instances, cloud, parameters).candidates:
         candidates[instance.host].add(instance.id)
@@ -99,12 +113,13 @@ def _drainable(
     }
 
 
-def _drain(clients: Clients, hosts: list[ComputeHost], conduct: Mapping[str, Any]) -> None:
+def _drain(clients: Clients, hosts: list[ComputeHost], conduct: Conduct) -> None:
     def left() -> set[str]:
         return {server for host in hosts for server in compute.occupants(clients, host)}
 
-    audits = OneShots(clients)
-    audits.ask("reserve-spares", {**conduct, "drain_hosts": [host.name for host in hosts]})
+    audits = OneShots(clients, conduct.template)
+    names = [host.name for host in hosts]
+    audits.ask("reserve-spares", {**conduct.parameters, "drain_hosts": names})
     try:
         if not (wait_until(audits.answer, _AUDIT_SECONDS) and (answer := audits.answer())):
             raise SpareError(f"audit {audits.audit_id} did not end in time; nothing changed")

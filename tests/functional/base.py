@@ -15,7 +15,7 @@ import tempfile
 import testtools
 from testtools import content
 
-from watcher_preemptible.sandbox import reset
+from watcher_preemptible.sandbox import knobs, reset
 from watcher_preemptible.sandbox.audits import Audits
 from watcher_preemptible.sandbox.cloud import Cloud
 from watcher_preemptible.sandbox.control import Sandbox
@@ -71,6 +71,8 @@ class SandboxTestCase(testtools.TestCase):
         lock = (self.sandbox.directory / "run" / "test.lock").open("w")
         self.addCleanup(lock.close)
         fcntl.flock(lock, fcntl.LOCK_EX)
+        # Before any restart: Nova does not come up while a delete is told to hang.
+        knobs.clear(self.sandbox.settings)
         self.sandbox.restore(self.options, self.scheduler)
         reset.reset(self.cloud)
         logs = (self.sandbox.process(name).log for name in self.sandbox.status())

@@ -14,7 +14,7 @@ from watcher_preemptible.sandbox import seeding
 from watcher_preemptible.sandbox.cloud import Cloud
 from watcher_preemptible.sandbox.control import Sandbox
 
-PREEMPTIONS = 7
+PREEMPTIONS = 21
 BOOTS = 40
 _POLL_SECONDS = 0.03
 

@@ -51,6 +51,8 @@ class Clients:
         self._endpoints = endpoints or {}
         self._novas: dict[str, Any] = {}
         self._lists = SharedReads()
+        # Nova does not tell its max_limit, but it is at least this.
+        self._page_size = 0
 
     @property
     def nova(self) -> Any:
@@ -89,17 +91,23 @@ class Clients:
 
     def _pages(self, path: str, key: str, version: str, query: Json) -> list[Json]:
         items: list[Json] = []
-        # While a server is being scheduled, Nova can cut a page short and leave out its link.
-        trust_links = key != "servers" or "host" in query
         with reading("Nova"):
             while True:
                 _response, page = self.nova_at(version).client.get(f"{path}?{urlencode(query)}")
                 items += page[key]
-                linked = page.get("links", page.get(f"{key}_links"))
-                if not page[key] or (trust_links and not linked):
+                if self._is_last(page, key, query):
                     return items
                 last = page[key][-1]
                 query["marker"] = last.get("id") or last["request_id"]
+
+    def _is_last(self, page: Json, key: str, query: Json) -> bool:
+        size, linked = len(page[key]), page.get("links", page.get(f"{key}_links"))
+        if key != "servers" or "host" in query or not size:
+            return not (size and linked)
+        self._page_size = size if linked else max(size, self._page_size)
+        # A server that is being scheduled is stored twice. Nova drops its double from a full page,
+        # which can halve that, and then leaves out the link.
+        return not linked and 2 * size < self._page_size
 
     def server(self, server_id: str, version: str = NOVA_VERSION) -> Json | None:
         """Return a server, or ``None`` if it is gone."""
@@ -178,6 +186,11 @@ def describe(error: Exception) -> str:
         with contextlib.suppress(ValueError, KeyError, TypeError):
             text = json.loads(response.json()["error_message"])["faultstring"]
     return plain(" ".join(text.split()), 200)
+
+
+def together(*calls: Callable[[], Any]) -> list[Any]:
+    """Make different calls side by side, and return their results in order."""
+    return concurrently(lambda call: call(), calls)
 
 
 def concurrently(call: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:

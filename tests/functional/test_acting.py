@@ -81,6 +81,20 @@ class StalePlanTest(PreemptingTestCase):
         self.assertShelved(next_in_line)
         self.assertUntouched(refused)
 
+    def test_a_server_that_leaves_another_host_spares_the_victim(self):
+        victim, _other = self.old(2, "spot.large")
+        leaving, _staying = self.old(2, "ondemand.large", "compute-2")
+        hosts = ["compute-1", "compute-2"]
+        plan = self.plan_for([], request_flavor="ondemand.large", request_hosts=hosts)
+        self.assertEqual([victim], self.victims(plan))
+        self.cloud.turn_knobs(leaving, destroy_delay=math.inf)
+        self.cloud.admin.nova.delete(f"/servers/{leaving}")
+
+        self.watcher.run_plan(plan)
+
+        self.assertSkipped(plan, victim, "not needed")
+        self.assertUntouched(victim)
+
     def test_a_slow_delete_counts_as_freed(self):
         slow, *others = self.old(4)
         self.cloud.turn_knobs(slow, destroy_delay=math.inf)

@@ -65,6 +65,21 @@ class ReadTest(PreemptingTestCase):
         self.assertEqual({True}, {"host=gpu-1" in url for url in self.urls if "/servers" in url})
         self.assertEqual([], [url for url in self.urls if layout.HOSTS["compute-1"].uuid in url])
 
+    def test_a_plan_check_reads_only_its_victims_and_the_servers_that_changed(self):
+        victim, changed, idle = self.old(3)
+        self.cloud.act(changed, "lock")
+
+        def read(**more):
+            parameters = Parameters.parse({"cpu_free_percentage": 100, **more})
+            cloud = self.reader.read(Scope(), parameters, "a-plan", [victim])
+            (host,) = (each for each in cloud.hosts if each.name == "compute-1")
+            self.assertEqual(6, host.inventories["VCPU"].used)
+            return {each.id for each in cloud.instances}
+
+        self.assertEqual({victim, changed}, read())
+        self.assertEqual({victim, changed, idle}, read(cpu_time_free_percentage=10))
+        self.assertEqual({victim, changed, idle}, read(preemption_preference="project_usage:dec"))
+
     def test_the_collector_extends_the_model_with_allocations(self):
         (excluded,) = self.old(1, "spot.medium")
         self.old(host="compute-2")

@@ -1,22 +1,42 @@
 from unittest import mock
 from urllib.parse import parse_qs, urlparse
 
+import hypothesis
 import testtools
+from hypothesis import strategies as st
 from keystoneauth1 import session
 
 from watcher_preemptible.clients import Clients
 
 
+def listed_by(clients, count, max_limit, doubled=0):
+    """List servers as Nova pages them, and return their ids and the number of calls."""
+
+    def get(url):
+        (marker,) = parse_qs(urlparse(url).query).get("marker", [None])
+        # The newest are both build requests and instances, and use up two places on their page.
+        start, places = (int(marker) + 1, max_limit) if marker else (0, max_limit - doubled)
+        page = [{"id": str(each)} for each in range(start, count)][:places]
+        link = {"servers_links": [{"rel": "next"}]} if len(page) == max_limit else {}
+        return None, {"servers": page, **link}
+
+    with mock.patch.object(clients.nova.client, "get", side_effect=get) as calls:
+        servers = clients.nova_list("/servers/detail", "servers", all_tenants=1)
+    return [int(each["id"]) for each in servers], calls.call_count
+
+
 class PagingTest(testtools.TestCase):
-    def test_a_short_page_without_a_link_is_not_the_last(self):
-        # What Nova answers when a server is both a build request and an instance.
-        after = {None: ["new", "booting"], "booting": ["older", "oldest"], "oldest": []}
-
-        def get(url):
-            (marker,) = parse_qs(urlparse(url).query).get("marker", [None])
-            return None, {"servers": [{"id": each} for each in after[marker]]}
-
+    @hypothesis.settings(derandomize=True, deadline=None)
+    @hypothesis.given(
+        st.integers(1, 12), st.lists(st.tuples(st.integers(0, 30), st.integers(0, 6)), max_size=4)
+    )
+    def test_a_page_that_was_cut_short_is_not_taken_for_the_last(self, max_limit, clouds):
         clients = Clients(session.Session())
-        with mock.patch.object(clients.nova.client, "get", get):
-            listed = clients.nova_list("/servers/detail", "servers", all_tenants=1)
-        self.assertEqual(["new", "booting", "older", "oldest"], [each["id"] for each in listed])
+        for count, doubled in clouds:
+            ids, _calls = listed_by(clients, count, max_limit, min(doubled, max_limit // 2))
+            self.assertEqual(list(range(count)), ids)
+
+    def test_a_page_too_short_to_have_been_full_is_the_last(self):
+        clients = Clients(session.Session())
+        self.assertEqual(2, listed_by(clients, 11, max_limit=10)[1])
+        self.assertEqual(1, listed_by(clients, 4, max_limit=10)[1])

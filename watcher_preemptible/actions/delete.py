@@ -11,7 +11,7 @@ from watcher_preemptible.engine.flavor import DELETE
 from watcher_preemptible.engine.times import to_seconds
 from watcher_preemptible.readers.servers import HOST, TASK_STATE
 from watcher_preemptible.runtime import connection
-from watcher_preemptible.waiting import wait_until
+from watcher_preemptible.waiting import Every, wait_until
 
 _HOST_CHECK_SECONDS = 10
 
@@ -34,7 +34,7 @@ class PreemptDelete(Preempt):
             self.check_server()
         with self.ordering("delete"):
             self._force_delete()
-        self._next_host_check = time.monotonic() + _HOST_CHECK_SECONDS
+        self._host_check = Every(_HOST_CHECK_SECONDS)
         self.wait_for_release(
             connection.reader().settings.delete_timeout, self._repeat_if_host_died
         )
@@ -45,9 +45,8 @@ class PreemptDelete(Preempt):
 
     def _repeat_if_host_died(self) -> None:
         """A delete sticks on a dead host, but once Nova knows that, another goes through."""
-        if time.monotonic() < self._next_host_check:
+        if not self._host_check.due():
             return
-        self._next_host_check = time.monotonic() + _HOST_CHECK_SECONDS
         with contextlib.suppress(*API_ERRORS):
             services = self.clients.nova.services.list(self.server[HOST], "nova-compute")
             if any(getattr(service, "state", None) == "down" for service in services):

@@ -73,7 +73,7 @@ def _why_called_off(plan_id: str, victims: list[ActionRecord]) -> str | None:
     if not (victims and database.is_running(plan_id)):
         return "the plan was cancelled"
     try:
-        Terms.of(victims[0])
+        Terms.of(victims[0]).still_wanted(victims[0])
     except CloudUnreadable:
         return None  # The check after the wait decides.
     except PreemptibleError as error:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from oslo_concurrency import lockutils
 
+from watcher_preemptible.engine.cloud import Cloud
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.errors import PreemptibleError
 from watcher_preemptible.engine.parameters import Parameters
 from watcher_preemptible.engine.times import to_text
-from watcher_preemptible.readers.queue import still_wanted
+from watcher_preemptible.readers.queue import check_expiry, still_wanted
 from watcher_preemptible.readers.scope import Scope
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.runtime import connection, database
@@ -19,6 +20,8 @@ from watcher_preemptible.waiting import wait_until
 SHARED_SECONDS = 10
 # How long to wait for another running plan to take its place in the order.
 _TURN_SECONDS = 10
+# A read that began so lately is as good as another.
+_INSTANT_SECONDS = 1
 
 _checked_at: dict[str, float] = {}
 
@@ -33,24 +36,31 @@ class Terms:
     @classmethod
     def of(cls, record: ActionRecord) -> "Terms":
         audit = database.audit(record.inputs["audit_id"])
-        parameters = still_wanted(
-            connection.reader().clients, Parameters.parse(audit.parameters), time.time()
-        )
+        check_expiry(parameters := Parameters.parse(audit.parameters))
+        return cls(parameters, Scope.parse(audit.scope))
+
+    def still_wanted(self, record: ActionRecord, just_read: Cloud | None = None) -> "Terms":
+        """Raises :class:`RequestOver` once nothing more may be preempted for a request."""
+        parameters = still_wanted(connection.reader().clients, self.parameters, just_read)
         if record.preempt_at and parameters.request_expires_at:
             # The notice has been served, so it no longer counts against the time limit.
             expiry = parameters.request_expires_at + record.inputs["notice_seconds"]
             parameters = replace(parameters, request_expires_at=expiry)
-        return cls(parameters, Scope.parse(audit.scope))
+        return replace(self, parameters=parameters)
 
 
-def check_plan(plan_id: str) -> None:
-    """Note ``spared``, with the reason, on each waiting action that the plan no longer needs."""
+def check_plan(plan_id: str) -> Cloud | None:
+    """Note ``spared``, with the reason, on each waiting action that the plan no longer needs.
+
+    Return the cloud if this call has only just read it.
+    """
     with lockutils.lock(f"preemptible-plan-{plan_id}"):
         if time.monotonic() < _checked_at.get(plan_id, -SHARED_SECONDS) + SHARED_SECONDS:
-            return
+            return None
         _take_turn(plan_id)
         waiting = waiting_victims(plan_id)
-        for record, reason in _needless(waiting) if waiting else ():
+        cloud, needless = _needless(waiting) if waiting else (None, [])
+        for record, reason in needless:
             database.note(record.id, spared=reason)
         now = time.monotonic()
         for old in [
@@ -58,6 +68,7 @@ def check_plan(plan_id: str) -> None:
         ]:
             forget_check(old)
         _checked_at[plan_id] = now
+    return cloud if cloud and time.time() - cloud.taken_at < _INSTANT_SECONDS else None
 
 
 def forget_check(plan_id: str) -> None:
@@ -96,10 +107,12 @@ def _take_turn(plan_id: str) -> None:
     )
 
 
-def _needless(waiting: list[ActionRecord]) -> list[tuple[ActionRecord, str]]:
+def _needless(waiting: list[ActionRecord]) -> tuple[Cloud | None, list[tuple[ActionRecord, str]]]:
+    first, victims = waiting[0], [record.server_id for record in waiting]
     try:
-        terms = Terms.of(waiting[0])
-        cloud = connection.reader().read(terms.scope, terms.parameters, waiting[0].plan_id)
+        terms = Terms.of(first)
+        cloud = connection.reader().read(terms.scope, terms.parameters, first.plan_id, victims)
+        terms = terms.still_wanted(first, cloud)
         # One that has moved or changed its policy will be skipped, so it makes no room.
         now = {
             each.id: (each.host, terms.parameters.action_for(each.flavor))
@@ -110,7 +123,7 @@ def _needless(waiting: list[ActionRecord]) -> list[tuple[ActionRecord, str]]:
         }
         decision = decide(cloud, terms.parameters, only=same)
     except PreemptibleError as error:
-        return [(record, str(error)) for record in waiting]
+        return None, [(record, str(error)) for record in waiting]
 
     reasons = {i.id: why.about(i) for why, some in decision.passed_over.items() for i in some}
     reasons.update(
@@ -127,7 +140,7 @@ def _needless(waiting: list[ActionRecord]) -> list[tuple[ActionRecord, str]]:
             or "not needed"
         )
 
-    return [(record, reason(record)) for record in waiting if record.server_id not in picked]
+    return cloud, [(each, reason(each)) for each in waiting if each.server_id not in picked]
 
 
 def changed(

@@ -12,6 +12,7 @@ from watcher_preemptible.actions.base import Action, Skip
 from watcher_preemptible.actions.plan_check import Terms, changed, check_plan
 from watcher_preemptible.clients import Json
 from watcher_preemptible.engine.candidates import screen
+from watcher_preemptible.engine.cloud import Cloud
 from watcher_preemptible.engine.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.engine.parameters import Parameters
 from watcher_preemptible.readers.scope import Scope
@@ -35,8 +36,9 @@ class Preempt(Action):
         """Have Nova remove the server, and wait for its allocation to go."""
 
     def check(self) -> None:
+        just_read = None
         if action_id := self.input_parameters.get("action_id"):
-            check_plan(self.input_parameters["plan_id"])
+            just_read = check_plan(self.input_parameters["plan_id"])
             record = database.action(action_id)
             if reason := record.inputs.get("spared"):
                 raise Skip(reason)
@@ -46,19 +48,19 @@ class Preempt(Action):
             ):
                 raise Skip("its notice was not served")
             self.input_parameters = dict(record.inputs)
-            self.terms = Terms.of(record)
+            self.terms = Terms.of(record).still_wanted(record, just_read)
         else:
             self.terms = Terms(Parameters(preemption_mode=self.POLICY), Scope())
-        self.check_server()
+        self.check_server(just_read)
 
-    def check_server(self) -> None:
+    def check_server(self, just_read: Cloud | None = None) -> None:
         """Read the server again, and apply the candidate filter to it."""
         inputs, parameters = self.input_parameters, self.terms.parameters
         if (server := self.clients.server(self.resource_id)) is None:
             raise Skip("it is gone")
         if not whole(server)[HOST]:
             raise Skip("it is on no host")
-        cloud = connection.reader().read_one(server, self.terms.scope, parameters)
+        cloud = connection.reader().read_one(server, self.terms.scope, parameters, just_read)
         (instance,) = cloud.instances
         for reason in screen(cloud.instances, cloud, parameters).dropped:
             raise Skip(reason.about(instance))
@@ -93,8 +95,9 @@ class Preempt(Action):
         """Fail if the server still runs on its host. This also runs after a failure or a cancel."""
         # The work proved that the allocation went; being unable to look again changes nothing.
         with contextlib.suppress(CloudUnreadable):
-            server = self.clients.server(self.resource_id) if self._released else None
-            if server and server["status"] != "SHELVED_OFFLOADED" and self._holds_allocation():
+            back = self._released and self._holds_allocation()
+            server = self.clients.server(self.resource_id) if back else None
+            if server and server["status"] != "SHELVED_OFFLOADED":
                 raise exception.WatcherException(f"the server is {server['status']} again")
 
     def wait_for_release(self, seconds: int, nudge: Callable[[], None]) -> None:

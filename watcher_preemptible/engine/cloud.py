@@ -122,6 +122,8 @@ class Cloud:
     preemptions_last_hour: int = 0
     delete_timeout: int = DEFAULT_DELETE_TIMEOUT
     shelve_timeout: int = DEFAULT_SHELVE_TIMEOUT
+    unplaced_ids: frozenset[str] = field(default=frozenset(), compare=False)
+    """Servers that a live read saw waiting for a host. No decision depends on them."""
 
     def __post_init__(self) -> None:
         for name, key in (("hosts", "name"), ("providers", "name"), ("instances", "id")):

@@ -134,7 +134,10 @@ def _boolean(value: object) -> bool:
 def _names(values: Mapping[str, Any], name: str) -> tuple[str, ...]:
     """Read a list, or the text that people type for one: ``a,b`` or ``['a', 'b']``."""
     value = values.get(name, ())
-    return tuple(re.findall(r"""[^\s,'"\[\]]+""", value) if isinstance(value, str) else value)
+    names = tuple(re.findall(r"""[^\s,'"\[\]]+""", value) if isinstance(value, str) else value)
+    if len(names) > (most := schema.PREEMPTION["properties"][name].get("maxItems", len(names))):
+        raise validation.invalid(name, value, f"Must be at most {most}.")
+    return names
 
 
 def _expiry(text: str | None) -> float | None:

@@ -2,10 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from watcher_preemptible.clients import Clients, Json
+from watcher_preemptible.clients import Clients, Json, together
 from watcher_preemptible.engine.cloud import (
     DEFAULT_DELETE_TIMEOUT,
     DEFAULT_SHELVE_TIMEOUT,
@@ -17,8 +17,7 @@ from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.errors import CloudUnreadable
 from watcher_preemptible.engine.flavor import MAX_NOTICE_SECONDS, Flavor
 from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.engine.sources import sources_on
-from watcher_preemptible.engine.stock import Stock
+from watcher_preemptible.readers import narrowing
 from watcher_preemptible.readers.placement import PlacementReader, Supply
 from watcher_preemptible.readers.queue import ahead_of, unserved
 from watcher_preemptible.readers.recorded import less_vanished, reaching_back, with_history
@@ -59,12 +58,17 @@ class LiveReader:
 
     def read_if_idle(self, scope: Scope, parameters: Parameters) -> Cloud | None:
         """Return a cloud without instances if that alone shows every target met."""
-        needs_servers = parameters.max_instance_age or parameters.drain_hosts
+        # A server that waits for room has only just found none.
+        needs_servers = (
+            parameters.max_instance_age or parameters.drain_hosts or parameters.request_servers
+        )
         if needs_servers or CPU_TIME in parameters.percentages or self._ahead_of(parameters):
             return None
         with self._whole():
             flavors = read_flavors(self.clients) if parameters.request_flavor else {}
-            topology, supplies = self._survey(scope, parameters, flavors)
+            topology, supplies = self._survey(scope)
+            surveyed = self._cloud(topology, supplies, flavors)
+            topology = narrowing.serving(topology, surveyed, parameters)
             cloud = self._cloud(topology, supplies, flavors)
             if not decide(cloud, parameters).satisfied:
                 return None
@@ -85,26 +89,44 @@ class LiveReader:
         scope: Scope = EVERYTHING,
         parameters: Parameters | None = None,
         plan_id: str | None = None,
+        victims: Collection[str] = (),
     ) -> Cloud:
         """Return the cloud in scope, or with ``parameters`` the part that can matter to them.
 
-        With ``plan_id``, it is the cloud as that running plan must see it.
+        With ``plan_id``, it is the cloud as that running plan must see it. With its ``victims``,
+        it may lack the instances that are neither among those nor leaving.
         """
         with self._whole():
-            self.clients.check_keystone()
             now = time.time()
-            flavors = read_flavors(self.clients)
+            request_only = parameters and narrowing.is_request_only(parameters)
+            _, topology = together(
+                self.clients.check_keystone,
+                lambda: self._topology.read(scope, self.settings.cpu_used_ratio, not request_only),
+            )
+            flavors, supplies = together(
+                lambda: read_flavors(self.clients),
+                lambda: self._placement.survey(topology.sources, tight=False),
+            )
             ahead = self._ahead_of(parameters) if parameters else []
-            topology, supplies = self._survey(scope, None if ahead else parameters, flavors)
+            if parameters and not ahead:
+                surveyed = self._cloud(topology, supplies, flavors)
+                topology = narrowing.serving(topology, surveyed, parameters)
             supplies = self._placement.exactly(topology.sources, supplies)
             # Whatever leaves shows in the records, then in Nova, and last in Placement. Read in
             # that order, it cannot be missed as leaving and still be counted as use.
             activity = self.activity()
-            # A call for each host pays off for up to half of them. Waiting servers have no host.
-            few = not ahead and 2 * len(topology.hosts) <= topology.hosts_in_cloud
-            servers = read_servers(self.clients, topology.hosts if few else None)
-            held, supplies = self._placement.allocations(topology.sources, supplies)
-            self._topology.services()  # Nova's lists leave out a down cell silently.
+            if ahead:  # They need victims of their own, and their servers have no host.
+                servers = read_servers(self.clients)
+            elif victims and parameters and not narrowing.weighs_every_instance(parameters):
+                servers = narrowing.victims_and_leaving(
+                    self.clients, topology, victims, activity, plan_id
+                )
+            else:
+                servers = narrowing.servers_on(self.clients, topology)
+            (held, supplies), _ = together(
+                lambda: self._placement.allocations(topology.sources, supplies),
+                self._topology.services,  # Nova's lists leave out a down cell silently.
+            )
 
         up = {name for name, host in topology.hosts.items() if host.up}
         waiting_ids = {
@@ -124,20 +146,30 @@ class LiveReader:
             taken_at=now,
             instances=with_history(instances, activity, claims),
             waiting=waiting,
+            unplaced_ids=frozenset(waiting_ids),
             preemptions_last_hour=activity.count_last_hour(claims),
         )
 
-    def read_one(self, server: Json, scope: Scope, parameters: Parameters) -> Cloud:
-        """Return a cloud of one server and its host, enough for the candidate filter."""
-        services = self._topology.services(host=server[HOST])
+    def read_one(
+        self, server: Json, scope: Scope, parameters: Parameters, just_read: Cloud | None = None
+    ) -> Cloud:
+        """Return a cloud of one server and its host, enough for the candidate filter.
+
+        Hosts and flavors are taken from ``just_read``, if it is given.
+        """
+        if just_read:
+            hosts, flavors = just_read.hosts, just_read.flavors
+        else:
+            hosts = list(map(host_of_service, self._topology.services(host=server[HOST]).values()))
+            flavors = read_flavors(self.clients)
         held = self.clients.allocations_of(server["id"])
         activity = self.activity()
-        builder = InstanceBuilder(read_flavors(self.clients), scope, activity.failed())
+        builder = InstanceBuilder(flavors, scope, activity.failed())
         instances = [builder.build(server, held)]
         activity = reaching_back(activity, self.records, parameters, instances)
         return replace(
             self._cloud(Topology({}, []), {}, {}),
-            hosts=[host_of_service(service) for service in services.values()],
+            hosts=hosts,
             instances=with_history(instances, activity),
         )
 
@@ -154,30 +186,9 @@ class LiveReader:
             return []
         return ahead_of(parameters, queued_requests(self.records, time.time()))
 
-    def _survey(
-        self,
-        scope: Scope,
-        parameters: Parameters | None = None,
-        flavors: Mapping[str, Flavor] | None = None,
-    ) -> tuple[Topology, dict[str, Supply]]:
-        """Return the hosts in scope. For a request alone, keep those that could serve it."""
+    def _survey(self, scope: Scope) -> tuple[Topology, dict[str, Supply]]:
         topology = self._topology.read(scope, self.settings.cpu_used_ratio)
-        supplies = self._placement.survey(topology.sources)
-        request = parameters.request(flavors or {}) if parameters else None
-        if request and _request_only(parameters):
-            stock = Stock(self._cloud(topology, supplies, {}))
-            serving = {
-                name
-                for name, host in stock.hosts.items()
-                if (request.hosts is None or name in request.hosts)
-                and sources_on(host, stock, request.demand)
-            }
-            # Victims on any host can free a shared provider. And with no host left, the
-            # decision would blame the scope.
-            used = [each for each in topology.sources if not serving.isdisjoint(each.hosts)]
-            sharing = {name for source in used for name in source.hosts}
-            topology = topology.of(sharing or set(list(stock.hosts)[:1]))
-        return topology, supplies
+        return topology, self._placement.survey(topology.sources)
 
     def _cloud(
         self, topology: Topology, supplies: Mapping[str, Supply], flavors: Mapping[str, Flavor]
@@ -207,12 +218,3 @@ class LiveReader:
         except CloudUnreadable:
             self._topology.forget()
             raise
-
-
-def _request_only(parameters: Parameters | None) -> bool:
-    return bool(
-        parameters
-        and parameters.has_request
-        and not (parameters.percentages or parameters.drain_hosts or parameters.max_instance_age)
-        and all(sort_key.key != "project_usage" for sort_key in parameters.preference)
-    )

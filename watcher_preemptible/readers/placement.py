@@ -40,12 +40,17 @@ class PlacementReader:
         self._clients = clients
         self._known: dict[str, Supply] = {}
 
-    def survey(self, sources: Sequence[Source]) -> dict[str, Supply]:
-        """Return capacity and an upper bound on use, by provider name."""
-        summaries = self._summaries("MEMORY_MB")
+    def survey(self, sources: Sequence[Source], tight: bool = True) -> dict[str, Supply]:
+        """Return capacity and an upper bound on use, by provider name.
+
+        Unless the bound must be ``tight``, what is remembered will do.
+        """
+        summaries: dict[str, Json] = {}
         # Allocation candidates omit a host that has none of the class left.
-        for resource_class in ("DISK_GB", "VCPU"):
-            if any(s.uuid not in summaries and not self._remembered(s) for s in sources):
+        for resource_class in ("MEMORY_MB", "DISK_GB", "VCPU"):
+            missing = sum(s.uuid not in summaries and not self._remembered(s) for s in sources)
+            # For a loose bound, a single provider is cheaper to read by itself.
+            if missing > 1 or (tight and (missing or resource_class == "MEMORY_MB")):
                 summaries.update(self._summaries(resource_class))
         supplies = {
             source.name: self._summed_up(source, summaries[source.uuid])
@@ -82,8 +87,13 @@ class PlacementReader:
         """Return the consumers' allocations, and the supplies with the use that they add up to."""
         held: Allocations = defaultdict(dict)
         fresh = {}
-        pages = concurrently(lambda source: self._get(source, "allocations"), sources)
-        for source, consumers in zip(sources, pages, strict=True):
+
+        def consumers_of(source: Source) -> Json:
+            """An upper bound of nothing is exact."""
+            in_use = any(each.used for each in supplies[source.name].inventories.values())
+            return self._get(source, "allocations") if in_use else {}
+
+        for source, consumers in zip(sources, concurrently(consumers_of, sources), strict=True):
             used: Counter[str] = Counter()
             for consumer, entry in consumers.items():
                 held[consumer][source.name] = entry["resources"]

@@ -1,10 +1,12 @@
 """The requests that come before an audit's own, and the victims that are theirs."""
 
 import contextlib
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from watcher_preemptible.clients import Clients, concurrently
+from watcher_preemptible.engine.cloud import Cloud
 from watcher_preemptible.engine.demand import Request
 from watcher_preemptible.engine.errors import InvalidParameters, PreemptibleError
 from watcher_preemptible.engine.flavor import Flavor
@@ -18,16 +20,21 @@ class RequestOver(PreemptibleError):
     """Nothing more may be preempted for a request."""
 
 
-def still_wanted(clients: Clients, parameters: Parameters, now: float) -> Parameters:
-    """Return the parameters for the servers that still wait, or raise :class:`RequestOver`."""
-    if parameters.request_expires_at is not None and now >= parameters.request_expires_at:
+def check_expiry(parameters: Parameters) -> None:
+    if parameters.request_expires_at is not None and time.time() >= parameters.request_expires_at:
         raise RequestOver("the request has expired")
+
+
+def still_wanted(clients: Clients, parameters: Parameters, just_read: Cloud | None) -> Parameters:
+    """Return the parameters for the servers that still wait, or raise :class:`RequestOver`."""
+    check_expiry(parameters)
     if not parameters.request_servers:
         return parameters
-    waiting = sum(map(is_waiting, concurrently(clients.server, parameters.request_servers)))
-    if not waiting:
+    seen = just_read.unplaced_ids if just_read else ()
+    unseen = [server for server in parameters.request_servers if server not in seen]
+    gone = sum(not is_waiting(server) for server in concurrently(clients.server, unseen))
+    if gone == len(parameters.request_servers):
         raise RequestOver("the requesting server no longer waits for room")
-    gone = len(parameters.request_servers) - waiting
     return replace(parameters, request_count=max(1, parameters.request_count - gone))
 
 

@@ -7,7 +7,7 @@ from watcher_preemptible.clients import Clients, Json, concurrently
 from watcher_preemptible.engine.cloud import Allocation, Instance, allocation_of
 from watcher_preemptible.engine.errors import CloudUnreadable
 from watcher_preemptible.engine.flavor import POLICY, SHELVE, Flavor
-from watcher_preemptible.engine.times import to_seconds
+from watcher_preemptible.engine.times import to_seconds, to_text
 from watcher_preemptible.readers.scope import Scope
 
 HOST = "OS-EXT-SRV-ATTR:host"
@@ -35,6 +35,13 @@ def read_servers(
     pages = [listed()] if hosts is None else concurrently(lambda host: listed(host=host), hosts)
     # One that moves between two calls is listed twice.
     return [whole(server) for server in {s["id"]: s for page in pages for s in page}.values()]
+
+
+def read_changed_servers(clients: Clients, since: float, also: Collection[str]) -> list[Json]:
+    """Return the servers that changed since then, and those with these ids that still exist."""
+    changed = read_servers(clients, None, deleted="false", **{"changes-since": to_text(since)})
+    others = concurrently(clients.server, set(also).difference(each["id"] for each in changed))
+    return changed + [whole(server) for server in others if server]
 
 
 def whole(server: Json) -> Json:

@@ -1,13 +1,11 @@
 """Which hosts are in scope, and which of Placement's providers belong to them."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from oslo_log import log
 
-from watcher_preemptible.clients import Clients, Json, concurrently
+from watcher_preemptible.clients import Clients, Json, together
 from watcher_preemptible.engine.cloud import Host
 from watcher_preemptible.engine.cpu_time import RATIO_KEY, used_ratio
 from watcher_preemptible.engine.errors import CloudUnreadable
@@ -63,13 +61,15 @@ class TopologyReader:
             raise CloudUnreadable(f"the cell of host {min(silent)} is down")
         return {service["host"]: service for service in services}
 
-    def read(self, scope: Scope, default_cpu_ratio: float) -> Topology:
-        calls: list[Callable[[], Any]] = [
-            self.services,
-            lambda: self._clients.nova_list("/os-aggregates", "aggregates"),
-            self._providers,
-        ]
-        services, aggregates, providers = concurrently(lambda call: call(), calls)
+    def read(
+        self, scope: Scope, default_cpu_ratio: float, with_aggregates: bool = True
+    ) -> Topology:
+        def from_nova() -> tuple[dict[str, Json], list[Json]]:
+            if with_aggregates or scope.limits_hosts:
+                return self.services(), self._clients.nova_list("/os-aggregates", "aggregates")
+            return self.services(), []
+
+        (services, aggregates), providers = together(from_nova, self._providers)
         hypervisors = self._hypervisors(services, providers)
         host_of = _virtual_hosts(hypervisors, providers)
         zones = {name: service["zone"] for name, service in services.items()}

@@ -14,7 +14,7 @@ from keystoneauth1 import exceptions
 
 from watcher_preemptible.clients import Clients, Json
 from watcher_preemptible.engine.times import to_text
-from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.api import ApiRecords, action_record
 from watcher_preemptible.records.model import GOAL, PREEMPTION_STRATEGY
 
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED", "SUPERSEDED", "DELETED")
@@ -50,6 +50,7 @@ class OneShots:
     """The audits for one purpose, one after another."""
 
     def __init__(self, clients: Clients, template: str | None = None) -> None:
+        self._watcher = clients.watcher
         self._call = clients.watcher.call
         self._records = ApiRecords(clients)
         self._template = template
@@ -74,13 +75,13 @@ class OneShots:
         message = audit.get("status_message") or ""
         if audit["state"] != "SUCCEEDED" or message.startswith("Nothing preempted:"):
             return Answer(message or f"it is {audit['state']}", failed=True)
-        for plan in self._call("GET", "/action_plans", audit_uuid=self.audit_id)["action_plans"]:
-            if plan["state"] == "RECOMMENDED":
-                self._plan_id = plan["uuid"]
-                actions = self._records.actions_of(plan["uuid"])
-                victims = {each.server_id: each.inputs["host"] for each in actions if each.action}
-                return Answer(message, plan["uuid"], victims)
-        return Answer(message)
+        actions = map(action_record, self._watcher.each("actions", audit_uuid=self.audit_id))
+        planned = [each for each in actions if each.action and each.state == "PENDING"]
+        if not planned:
+            return Answer(message)
+        self._plan_id = planned[0].plan_id
+        victims = {each.server_id: each.inputs["host"] for each in planned}
+        return Answer(message, self._plan_id, victims)
 
     def start(self, plan_id: str) -> None:
         self._call("POST", f"/action_plans/{plan_id}/start")

@@ -112,7 +112,7 @@ class Cloud:
         self,
         server_id: str,
         seconds: float,
-        columns: tuple[str, ...] = ("created_at", "launched_at"),
+        columns: tuple[str, ...] = ("created_at", "launched_at", "updated_at"),
         now: datetime | None = None,
     ) -> None:
         """Set times of a server to that many seconds ago."""

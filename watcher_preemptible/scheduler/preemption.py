@@ -1,5 +1,6 @@
 """Has Watcher make room for a waiting request, and schedules it there."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 from oslo_log import log
 
 from watcher_preemptible.clients import API_ERRORS, describe
+from watcher_preemptible.engine.errors import CloudUnreadable
 from watcher_preemptible.engine.schema import MAX_REQUEST_SERVERS
 from watcher_preemptible.engine.times import to_text
 from watcher_preemptible.records.one_shot import Answer, OneShots
@@ -17,6 +19,7 @@ from watcher_preemptible.scheduler.errors import NoRoom, Unanswered
 from watcher_preemptible.scheduler.quota import check_quota
 from watcher_preemptible.scheduler.survey import Need
 from watcher_preemptible.scheduler.waiter import Selections, Waiter
+from watcher_preemptible.waiting import Every
 
 LOG = log.getLogger(__name__)
 
@@ -25,6 +28,10 @@ _SHARE_KEPT = 0.1
 _FIRST_PATIENCE = 1
 _LONGEST_PATIENCE = 30
 _CLOSING_TIMEOUT = 30
+# Between the looks that cost Nova or Watcher much. A victim's allocation is cheap to watch.
+_FULL_LOOK_SECONDS = 2
+# No audit answers and no victim leaves sooner, so an earlier look would only slow them down.
+_HEAD_START = 0.3
 
 
 def make_room(waiter: Waiter) -> Selections:
@@ -57,8 +64,7 @@ class _Preemption:
         need = self._need()
         waiter.check_time()
         self._audits.ask(f"room-for-{self._server}", self._parameters(need))
-        answer = waiter.poll(self._answer)
-        assert answer
+        answer = self._await_answer()
         LOG.info("Audit %s for server %s: %s", self._audits.audit_id, self._server, answer)
         waiter.announce(planned_hosts=answer.hosts)
 
@@ -66,7 +72,8 @@ class _Preemption:
             return waiter.schedule(need.group.closed_hosts)
 
         if answer.plan_id:
-            return self._run_plan(answer.plan_id, schedule) or self._await_room(schedule, patience)
+            selections = self._run_plan(answer.plan_id, list(answer.victims), schedule)
+            return selections or self._await_room(schedule, patience)
         if answer.out_of_reach:
             if selections := schedule():
                 return selections
@@ -113,12 +120,13 @@ class _Preemption:
         expiry = self._waiter.deadline - _SHARE_KEPT * SECTION.time_limit
         if time.time() >= expiry:
             raise Unanswered(f"No room was made within {SECTION.time_limit} seconds.")
+        # Lists go as text, since Watcher would check each of their items hundreds of times.
         request = {
             "request_resources": need.resources,
-            "request_traits": need.traits,
-            "request_hosts": need.hosts,
+            "request_traits": ",".join(need.traits),
+            "request_hosts": ",".join(need.hosts),
             "request_count": len(servers),
-            "request_servers": servers,
+            "request_servers": ",".join(servers),
             "request_max_per_host": need.group.max_per_host,
             "request_same_host": need.group.same_host,
             "request_expires_at": to_text(expiry),
@@ -128,19 +136,32 @@ class _Preemption:
             parameters["max_preemptions"] = 0  # It may still learn that room is on its way.
         return parameters
 
-    def _answer(self) -> Answer | None:
-        answer = self._audits.answer()
-        self._waiter.waiting_servers()
+    def _await_answer(self) -> Answer:
+        full_look = Every(_FULL_LOOK_SECONDS)
+
+        def answered() -> Answer | None:
+            answer = self._audits.answer()
+            if answer or full_look.due():
+                self._waiter.waiting_servers()
+            return answer
+
+        answer = self._waiter.poll(answered, after=_HEAD_START)
+        assert answer
         return answer
 
     def _run_plan(
-        self, plan_id: str, schedule: Callable[[], Selections | None]
+        self, plan_id: str, staying: list[str], schedule: Callable[[], Selections | None]
     ) -> Selections | None:
         waiter = self._waiter
         selections, state = None, None
+        full_look = Every(_FULL_LOOK_SECONDS)
 
         def over() -> bool:
             nonlocal selections, state
+            if staying and self._all_left(staying) and (selections := schedule()):
+                return True
+            if not full_look.due():
+                return False
             try:
                 state = self._audits.state_at_end(plan_id)
             except API_ERRORS as error:  # Its victims go all the same, so keep trying.
@@ -156,12 +177,19 @@ class _Preemption:
 
         waiter.check_time()
         self._audits.start(plan_id)
-        waiter.poll(over)
+        waiter.poll(over, after=_HEAD_START)
         if not selections:
             if state == "CANCELLED":
                 raise NoRoom("The plan that was making room was cancelled.")
             self._plans_that_preempted += self._audits.preempted(plan_id)
         return selections
+
+    def _all_left(self, staying: list[str]) -> bool:
+        """Strike off the victims whose allocations have gone, up to one that still has its own."""
+        with contextlib.suppress(CloudUnreadable):
+            while staying and not self._waiter.clients.allocations_of(staying[-1]):
+                staying.pop()
+        return not staying
 
     def _close(self) -> None:
         self._waiter.clients.session.timeout = _CLOSING_TIMEOUT

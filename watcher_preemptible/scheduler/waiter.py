@@ -18,6 +18,7 @@ from watcher_preemptible.scheduler.survey import Survey
 _Result = TypeVar("_Result")
 Selections = list[Any]
 
+_SHORTEST_PAUSE = 0.02
 _PAUSE_PER_WAITER = 0.1
 _LONGEST_PAUSE = 3.0
 
@@ -92,11 +93,14 @@ class Waiter:
         found = dict(zip(servers, selections, strict=True))
         return [found.get(server, selections[0]) for server in self.request.servers]
 
-    def poll(self, look: Callable[[], _Result], seconds: float = math.inf) -> _Result:
+    def poll(
+        self, look: Callable[[], _Result], seconds: float = math.inf, after: float = 0
+    ) -> _Result:
         """Look until something is found, less often as time passes and as more requests wait."""
+        time.sleep(after)
         start = time.time()
         while not (found := look()) and (elapsed := time.time() - start) < seconds:
-            pause = _PAUSE_PER_WAITER * (1 + len(self.others())) + elapsed / 10
+            pause = _SHORTEST_PAUSE + _PAUSE_PER_WAITER * len(self.others()) + elapsed / 20
             time.sleep(max(0, min(pause, _LONGEST_PAUSE, self.deadline - time.time())))
             self.check_time()
         return found

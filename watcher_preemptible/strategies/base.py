@@ -1,11 +1,13 @@
 """What both strategies do around their decision, so that no error ends a continuous audit."""
 
 import abc
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from oslo_log import log
+from watcher.decision_engine.model.collector import manager
 from watcher.decision_engine.strategy.strategies import base
 
 from watcher_preemptible import collector, planner
@@ -25,6 +27,12 @@ class Outcome:
     indicators: Mapping[str, int] = field(default_factory=lambda: dict.fromkeys(INDICATORS, 0))
     needs_attention: bool = False
     """Whether the summary belongs in the audit's status message too."""
+
+
+@functools.cache
+def _collector() -> collector.AllocationCollector:
+    """Load it once: each load makes Watcher read its configuration files again."""
+    return manager.CollectorManager().get_cluster_model_collector(collector.NAME)
 
 
 class Strategy(base.BaseStrategy):
@@ -49,7 +57,7 @@ class Strategy(base.BaseStrategy):
 
     @property
     def allocation_collector(self) -> collector.AllocationCollector:
-        return self.collector_manager.get_cluster_model_collector(collector.NAME, osc=self.osc)
+        return _collector()
 
     @property
     def compute_model(self) -> collector.AllocationModel:

@@ -1,7 +1,6 @@
 """The ``workload_preemption`` strategy."""
 
 import copy
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from watcher_preemptible.engine.decision import REQUEST, Victim
 from watcher_preemptible.engine.parameters import Parameters
 from watcher_preemptible.engine.text import plain
 from watcher_preemptible.engine.times import to_text
-from watcher_preemptible.readers.queue import RequestOver, still_wanted
+from watcher_preemptible.readers.queue import RequestOver, check_expiry, still_wanted
 from watcher_preemptible.readers.scope import Scope
 from watcher_preemptible.records.model import ACTION_TYPES, NOTICE_TYPE, PREEMPTION_STRATEGY
 from watcher_preemptible.runtime import connection
@@ -40,13 +39,14 @@ class WorkloadPreemption(Strategy):
         return copy.deepcopy(schema.PREEMPTION)
 
     def outcome(self, values: Mapping[str, Any]) -> Outcome:
-        reader = connection.reader()
+        reader, parameters = connection.reader(), Parameters.parse(values)
         try:
-            parameters = still_wanted(reader.clients, Parameters.parse(values), time.time())
+            check_expiry(parameters)
+            cloud = reader.read_if_idle(Scope.parse(self.audit_scope), parameters)
+            cloud = cloud or self.allocation_collector.build(self.audit_scope, parameters).cloud
+            parameters = still_wanted(reader.clients, parameters, cloud)
         except RequestOver as over:
             return Outcome(f"Nothing to preempt: {over}.")
-        cloud = reader.read_if_idle(Scope.parse(self.audit_scope), parameters)
-        cloud = cloud or self.allocation_collector.build(self.audit_scope, parameters).cloud
         decision = decide(cloud, parameters)
 
         notice = max(

@@ -30,6 +30,7 @@ PARAMETERS = [
     ({"resource_free_percentage": {"GPU": 5}}, "resource_free_percentage"),
     ({"request_flavor": "absent"}, "absent"),
     ({"request_flavor": "of-a", "request_resources": {"VCPU": 1}}, "not both"),
+    ({"request_flavor": "of-a", "request_hosts": "h," * 201}, "at most 200"),
     ({"drain_hosts": "h,typo"}, "typo"),
 ]
 

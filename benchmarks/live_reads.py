@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from unittest import mock
 
@@ -17,6 +18,9 @@ def main() -> None:
     from watcher.decision_engine.loading.default import DefaultStrategyLoader
     from watcher.decision_engine.model.collector.nova import NovaModelBuilder
 
+    # Watcher turns warnings on, and its model build would print thousands.
+    warnings.simplefilter("ignore")
+    warnings.showwarning = lambda *_arguments, **_keywords: None
     # From 2.88 Nova asks each host for its uptime, which seeded hosts never answer.
     hypervisor.Hypervisor._max_microversion = "2.87"
 

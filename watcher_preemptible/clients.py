@@ -24,6 +24,8 @@ _Out = TypeVar("_Out")
 
 # Down cells show from 2.69. From 2.88, listing hypervisors calls every compute host.
 NOVA_VERSION = "2.79"
+# Lists servers an eighth faster, and is the first to show their flavors.
+_LEAN_NOVA_VERSION = "2.47"
 PLACEMENT_VERSION = "1.36"
 DEFAULT_TIMEOUT = 60
 DEFAULT_RETRIES = 1
@@ -93,7 +95,10 @@ class Clients:
         items: list[Json] = []
         with reading("Nova"):
             while True:
-                _response, page = self.nova_at(version).client.get(f"{path}?{urlencode(query)}")
+                # Only the first page of all servers can show a down cell.
+                lean = key == "servers" and version == NOVA_VERSION and "marker" in query
+                nova = self.nova_at(_LEAN_NOVA_VERSION if lean else version)
+                _response, page = nova.client.get(f"{path}?{urlencode(query)}")
                 items += page[key]
                 if self._is_last(page, key, query):
                     return items

@@ -20,7 +20,9 @@ def listed_by(clients, count, max_limit, doubled=0):
         link = {"servers_links": [{"rel": "next"}]} if len(page) == max_limit else {}
         return None, {"servers": page, **link}
 
-    with mock.patch.object(clients.nova.client, "get", side_effect=get) as calls:
+    with mock.patch.object(clients, "nova_at") as nova_at:
+        calls = nova_at().client.get
+        calls.side_effect = get
         servers = clients.nova_list("/servers/detail", "servers", all_tenants=1)
     return [int(each["id"]) for each in servers], calls.call_count
 

@@ -111,7 +111,8 @@ class LiveReader:
             if parameters and not ahead:
                 surveyed = self._cloud(topology, supplies, flavors)
                 topology = narrowing.serving(topology, surveyed, parameters)
-            supplies = self._placement.exactly(topology.sources, supplies)
+            if not parameters or narrowing.needs_whole_inventories(parameters):
+                supplies = self._placement.exactly(topology.sources, supplies)
             # Whatever leaves shows in the records, then in Nova, and last in Placement. Read in
             # that order, it cannot be missed as leaving and still be counted as use.
             activity = self.activity()

@@ -19,6 +19,11 @@ def weighs_every_instance(parameters: Parameters) -> bool:
     return CPU_TIME in parameters.percentages or "project_usage" in keys
 
 
+def needs_whole_inventories(parameters: Parameters) -> bool:
+    """A request needs ``max_unit``, and CPU time the cores. Capacity does for other targets."""
+    return parameters.has_request or CPU_TIME in parameters.percentages
+
+
 def is_request_only(parameters: Parameters) -> bool:
     others = parameters.percentages or parameters.drain_hosts or parameters.max_instance_age
     return parameters.has_request and not (others or weighs_every_instance(parameters))

@@ -74,6 +74,9 @@ def _filter(sandbox: Sandbox) -> Iterator[Figure]:
         at_most=1.1,
         detail=f"{ours['seconds']:.3f} s against {stock['seconds']:.3f} s",
     )
+    yield Figure(
+        "the same, while a server is on its way", found["busy"]["seconds"] / stock["seconds"]
+    )
     yield Figure("SQL statements that the filter adds", ours["sql"] - stock["sql"], at_most=10)
 
 

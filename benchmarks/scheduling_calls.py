@@ -4,15 +4,17 @@ import json
 import statistics
 import sys
 import time
-import uuid
 
-RUNS = 20
+RUNS = 60
 
 
 def main(config_file: str, model_server: str) -> None:
     # Imported late: Watcher's options and Nova's cannot share a process.
     from nova.cmd import scheduler
 
+    from watcher_preemptible.sandbox.launch import light
+
+    light.adapt()  # As in the sandbox's Nova, which writes to the same database.
     scheduler.config.parse_args(["nova-scheduler", "--config-file", config_file])
     scheduler.objects.register_all()
     import sqlalchemy
@@ -26,23 +28,36 @@ def main(config_file: str, model_server: str) -> None:
     model.requested_resources = []  # Not stored; the API sets it for each boot.
     nova = manager.SchedulerManager()
     hosts = nova.host_manager
+    # Each request is a boot that ends on its host, so these servers start on none.
+    alike = {"instance_type_id": model.flavor.id, "deleted": False}
+    pool = list(objects.InstanceList.get_by_filters(admin, alike, limit=3 * (1 + RUNS) + 1))
+    for server in pool:
+        server.host = None
+        server.save()
+        nova.placement_client.delete_allocation_for_instance(admin, server.uuid, force=True)
+    rival = pool.pop()
     # As in a running cloud, the hosts have told the scheduler of their servers.
     for state in hosts.get_host_states_by_uuids(admin, None, None):
         for _ in range(2):
             hosts.sync_instance_info(admin, state.host, list(state.instances))
-    filters = {"without": hosts.enabled_filters, "with": [*hosts.enabled_filters, CpuUsageFilter()]}
+    stock = hosts.enabled_filters
+    filters = {name: [*stock, CpuUsageFilter()] for name in ("with", "busy")} | {"without": stock}
     statements: list[object] = []
     sqlalchemy.event.listen(sqlalchemy.Engine, "before_execute", lambda *a: statements.append(a))
 
     def timed(name: str) -> tuple[float, int]:
-        hosts.enabled_filters, server = filters[name], str(uuid.uuid4())
-        spec = model.obj_clone()
+        hosts.enabled_filters, server, spec = filters[name], pool.pop(), model.obj_clone()
+        rival.vm_state = "building" if name == "busy" else "active"
+        rival.save()
         statements.clear()
         start = time.perf_counter()
-        nova.select_destinations(admin, spec_obj=spec, instance_uuids=[server], return_objects=True)
+        ((chosen, *_),) = nova.select_destinations(
+            admin, spec_obj=spec, instance_uuids=[server.uuid], return_objects=True
+        )
         result = time.perf_counter() - start, len(statements)
-        # The filter has to notice both the claim and its end.
-        nova.placement_client.delete_allocation_for_instance(admin, server, force=True)
+        server.host = chosen.service_host
+        server.save()
+        hosts.update_instance_info(admin, server.host, objects.InstanceList(objects=[server]))
         return result
 
     runs = [{name: timed(name) for name in filters} for _ in range(1 + RUNS)][1:]

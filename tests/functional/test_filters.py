@@ -82,6 +82,28 @@ class FilterTest(scheduling.SchedulingTestCase):
         self.refused("ondemand.small", "compute-2")
         self.assertIn("compute-2 has the cpu_used_ratio ['many']", self.logged("nova"))
 
+    def test_a_claim_counts_before_its_host_knows_of_it(self):
+        self.only("compute-1")
+        self.throttled("0.7", 1, 70000)
+        first = self.cloud.boot("0.7")
+        self.cloud.act(first, "shelve")
+        self.cloud.wait_for_status(first, "SHELVED_OFFLOADED")
+        self.cloud.boot("0.7")
+        # What Nova has stored between the scheduler's claim and the host's.
+        statement = "UPDATE instances SET task_state = 'unshelving' WHERE uuid = :id"
+        self.cloud.databases.in_cells(statement, id=first)
+        owner = self.cloud.users["alice"].project_id
+        claim = {
+            "allocations": {layout.HOSTS["compute-1"].uuid: {"resources": {"VCPU": 1}}},
+            "project_id": owner,
+            "user_id": owner,
+            "consumer_generation": None,
+            "consumer_type": "INSTANCE",
+        }
+        self.cloud.admin.placement.put(f"/allocations/{first}", claim)
+
+        self.refused("0.7")
+
     def test_a_multi_create_a_resize_and_a_migration_count(self):
         self.only("compute-1", "compute-2")
         self.throttled("0.7", 1, 70000)

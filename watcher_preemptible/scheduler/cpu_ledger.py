@@ -1,19 +1,25 @@
 """The cores of each host and the CPU time that is taken, kept up to date in few calls.
 
-Placement knows who holds vCPUs, servers on their way included, and Nova's database knows their
-quotas. A provider's generation tells of every change but a deleted allocation, and that shows
-as a consumer that is no longer a server on the host.
+Only Placement knows where a server on its way will land, and a provider's generation tells of
+every new claim. While no server is on its way, Nova's own records tell as much, and sooner.
 """
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 from watcher_preemptible.clients import Clients, concurrently
+from watcher_preemptible.engine.demand import flavor_resources
 from watcher_preemptible.engine.flavor import Flavor
 from watcher_preemptible.scheduler import database
 
-_Places = Mapping[str, tuple[str, int]]
+# Nova's records show neither a changed inventory nor a consumer that is no server.
+PLACEMENT_SECONDS = 60
+
+_Mark = tuple[frozenset[str], int]
 
 
 @dataclass(frozen=True)
@@ -21,62 +27,94 @@ class Account:
     generation: int
     cores: int
     used: Fraction
-    settled: _Places | None
-    """Its consumers' hosts and flavors, or ``None`` while one of them comes or goes."""
-
-
-@dataclass(frozen=True)
-class _Claims:
-    cores: int
-    vcpus: Mapping[str, int]
+    mark: _Mark
+    """The servers that were counted, and the vCPUs that the host itself reported."""
+    settled: bool
+    """Whether each of its consumers was a server on the host."""
 
 
 class CpuLedger:
     def __init__(self, clients: Clients) -> None:
         self._clients = clients
         self._accounts: dict[str, Account] = {}
+        self._asked_placement_at = -math.inf
 
-    def read(self, hosts: Mapping[str, str]) -> dict[str, Account]:
-        """Return the accounts of those hosts, all by provider id. Raises ``CloudUnreadable``."""
+    def read(self, states: Sequence[Any]) -> dict[str, Account]:
+        """Return the accounts of Nova's host states by provider id. Raises ``CloudUnreadable``."""
+        known = {s.uuid: account for s in states if (account := self._accounts.get(s.uuid))}
+        known = {uuid: account for uuid, account in known.items() if account.settled}
+        changed = [s for s in states if s.uuid not in known or known[s.uuid].mark != _mark(s)]
+        fresh = None
+        if len(known) == len(states) and (
+            time.monotonic() < self._asked_placement_at + PLACEMENT_SECONDS
+        ):
+            fresh = _from_nova(changed, known)
+        if fresh is None:
+            asked_at = time.monotonic()
+            fresh = self._from_placement(states, known)
+            self._asked_placement_at = asked_at
+        self._accounts.update(fresh)
+        return {**known, **fresh}
+
+    def _from_placement(
+        self, states: Sequence[Any], known: Mapping[str, Account]
+    ) -> dict[str, Account]:
         providers = self._clients.placement_get("/resource_providers")["resource_providers"]
-        generations = {p["uuid"]: p["generation"] for p in providers if p["uuid"] in hosts}
-        places = database.placed_servers()
-        accounts = {
-            uuid: account
-            for uuid, generation in generations.items()
-            if (account := self._accounts.get(uuid))
-            and account.generation == generation
-            and account.settled is not None
-            and account.settled.items() <= places.items()
-        }
-        changed = [uuid for uuid in generations if uuid not in accounts]
-        claims = dict(zip(changed, concurrently(self._claims, changed), strict=True))
-        at_home = {
-            uuid: {c: places[c] for c in each.vcpus if c in places and places[c][0] == hosts[uuid]}
-            for uuid, each in claims.items()
-        }
-        away = {uuid: each.vcpus.keys() - at_home[uuid].keys() for uuid, each in claims.items()}
-        residents = [server for servers in at_home.values() for server in servers]
-        flavors = database.flavors_of(residents, "cur") if residents else {}
-        moving = _flavors_on_the_move({consumer for some in away.values() for consumer in some})
-        for uuid, each in claims.items():
-            used = sum(
-                vcpus * _share((moving if consumer in away[uuid] else flavors).get(consumer))
-                for consumer, vcpus in each.vcpus.items()
-            )
-            settled = None if away[uuid] else at_home[uuid]
-            accounts[uuid] = Account(generations[uuid], each.cores, Fraction(used), settled)
-        self._accounts.update(accounts)
-        return accounts
+        generations = {provider["uuid"]: provider["generation"] for provider in providers}
 
-    def _claims(self, uuid: str) -> _Claims:
+        def is_stale(state: Any) -> bool:
+            # Deleting an allocation leaves the generation as it is, but changes the mark.
+            account = known.get(state.uuid)
+            now = generations[state.uuid], _mark(state)
+            return not account or (account.generation, account.mark) != now
+
+        stale = [state for state in states if state.uuid in generations and is_stale(state)]
+        if not stale:
+            return {}
+        claims = concurrently(self._claims, [state.uuid for state in stale])
+        residents = database.flavors_on([state.host for state in stale])
+        away = [
+            vcpus.keys() - residents[state.host].keys()
+            for state, (_cores, vcpus) in zip(stale, claims, strict=True)
+        ]
+        moving = _flavors_on_the_move(set().union(*away))
+        return {
+            state.uuid: Account(
+                generations[state.uuid],
+                cores,
+                _used(vcpus, {**moving, **residents[state.host]}),
+                (frozenset(residents[state.host]), state.vcpus_used),
+                settled=not strangers,
+            )
+            for state, (cores, vcpus), strangers in zip(stale, claims, away, strict=True)
+        }
+
+    def _claims(self, uuid: str) -> tuple[int, dict[str, int]]:
+        """Return a provider's cores, and the vCPUs of each of its consumers."""
         path = f"/resource_providers/{uuid}"
         cpus = self._clients.placement_get(f"{path}/inventories")["inventories"].get("VCPU")
         held = self._clients.placement_get(f"{path}/allocations")["allocations"]
-        return _Claims(
+        return (
             cpus["total"] - cpus["reserved"] if cpus else 0,
             {consumer: each["resources"].get("VCPU", 0) for consumer, each in held.items()},
         )
+
+
+def _from_nova(changed: Sequence[Any], known: Mapping[str, Account]) -> dict[str, Account] | None:
+    residents = database.flavors_if_at_rest([state.host for state in changed])
+    if residents is None:
+        return None
+    accounts = {}
+    for state in changed:
+        flavors = residents[state.host]
+        vcpus = {id_: flavor_resources(each).get("VCPU", 0) for id_, each in flavors.items()}
+        mark = frozenset(flavors), state.vcpus_used
+        accounts[state.uuid] = replace(known[state.uuid], used=_used(vcpus, flavors), mark=mark)
+    return accounts
+
+
+def _mark(state: Any) -> _Mark:
+    return frozenset(state.instances), state.vcpus_used
 
 
 def _flavors_on_the_move(consumers: Collection[str]) -> dict[str, Flavor]:
@@ -84,11 +122,16 @@ def _flavors_on_the_move(consumers: Collection[str]) -> dict[str, Flavor]:
         return {}
     return {
         **database.flavors_requested(consumers),
-        **database.flavors_of(consumers, "new"),
+        **database.new_flavors_of(consumers),
         **database.flavors_left_behind(consumers),
     }
 
 
-def _share(flavor: Flavor | None) -> Fraction:
-    """Return the CPU time of one vCPU. A consumer that Nova does not know takes whole cores."""
-    return flavor.cpu_time / flavor.vcpus if flavor else Fraction(1)
+def _used(vcpus: Mapping[str, int], flavors: Mapping[str, Flavor]) -> Fraction:
+    """Return the consumers' CPU time. One that Nova does not know takes whole cores."""
+    return Fraction(
+        sum(
+            count * (flavor.cpu_time / flavor.vcpus if (flavor := flavors.get(consumer)) else 1)
+            for consumer, count in vcpus.items()
+        )
+    )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Any
 
 from nova import context as nova_context
@@ -17,38 +18,59 @@ _EXTRA = models.InstanceExtra
 _MIGRATION = models.Migration
 _SPEC = top_models.RequestSpec
 _DATA = "nova_object.data"
+_ON_ITS_WAY = (
+    _SERVER.vm_state.in_(["building", "resized"])
+    | _SERVER.task_state.in_(["unshelving", "spawning", "migrating"])
+    | _SERVER.task_state.like("resize%")
+    | _SERVER.task_state.like("rebuild%")
+)
 
 
-def flavors_on(hosts: Collection[str]) -> list[tuple[str, Flavor]]:
-    """Return the host and the flavor of each server on those hosts."""
-    rows = _in_cells(
+def flavors_on(hosts: Collection[str]) -> dict[str, dict[str, Flavor]]:
+    """Return the flavors of the servers on those hosts, by host and server id."""
+    return _by_host(hosts, _servers(_SERVER.host.in_(hosts)))
+
+
+def flavors_if_at_rest(hosts: Collection[str]) -> dict[str, dict[str, Flavor]] | None:
+    """Do as :func:`flavors_on`, unless a server other than one new one is on its way anywhere."""
+
+    @top_api.context_manager.reader
+    def new_servers(context: Any) -> list[Any]:
+        return context.session.query(top_models.BuildRequest.id).limit(2).all()
+
+    # In this order, since Nova puts a server in its cell before it drops the build request.
+    if len(new_servers(nova_context.get_admin_context())) > 1:
+        return None
+    rows = _servers(_SERVER.host.in_(hosts) | _ON_ITS_WAY)
+    return None if any(on_its_way for *_, on_its_way in rows) else _by_host(hosts, rows)
+
+
+def _servers(condition: Any) -> list[Any]:
+    return _in_cells(
         lambda query: (
-            query(_SERVER.host, _EXTRA.flavor)
+            query(_SERVER.host, _SERVER.uuid, _EXTRA.flavor, _ON_ITS_WAY)
             .join(_EXTRA, _EXTRA.instance_uuid == _SERVER.uuid)
-            .filter(_SERVER.deleted == 0, _SERVER.host.in_(hosts))
+            # Nova frees a server's allocation before it drops the row.
+            .filter(_SERVER.deleted == 0, _SERVER.vm_state != "deleted", condition)
         )
     )
-    return [(host, _flavor(text, "cur")) for host, text in rows]
 
 
-def placed_servers() -> dict[str, tuple[str, int]]:
-    """Return the host of each server that has one, and the id of its flavor's row."""
-    rows = _in_cells(
-        lambda query: query(_SERVER.uuid, _SERVER.host, _SERVER.instance_type_id).filter(
-            _SERVER.deleted == 0, _SERVER.host.is_not(None)
-        )
-    )
-    return {server_id: (host, flavor_id) for server_id, host, flavor_id in rows}
+def _by_host(hosts: Collection[str], rows: list[Any]) -> dict[str, dict[str, Flavor]]:
+    flavors: dict[str, dict[str, Flavor]] = {host: {} for host in hosts}
+    for host, server_id, text, _on_its_way in rows:
+        flavors.setdefault(host, {})[server_id] = _flavor(text, "cur")
+    return flavors
 
 
-def flavors_of(server_ids: Collection[str], which: str) -> dict[str, Flavor]:
-    """Return the flavors of those servers that are in a cell."""
+def new_flavors_of(server_ids: Collection[str]) -> dict[str, Flavor]:
+    """Return the flavors that those servers have or are being resized to, if they are in a cell."""
     rows = _in_cells(
         lambda query: query(_EXTRA.instance_uuid, _EXTRA.flavor).filter(
             _EXTRA.instance_uuid.in_(server_ids)
         )
     )
-    return {server_id: _flavor(text, which) for server_id, text in rows}
+    return {server_id: _flavor(text, "new") for server_id, text in rows}
 
 
 def flavors_left_behind(migration_ids: Collection[str]) -> dict[str, Flavor]:
@@ -77,6 +99,7 @@ def flavors_requested(server_ids: Collection[str]) -> dict[str, Flavor]:
     }
 
 
+@lru_cache(maxsize=1024)
 def _flavor(text: str, which: str) -> Flavor:
     """Return a server's ``old`` or ``new`` flavor during a resize, or else its current one."""
     stored = json.loads(text)

@@ -112,8 +112,8 @@ class Survey:
             having = self._clients.placement_get("/resource_providers", required=trait)
             traits.update({each["root_provider_uuid"] for each in having["resource_providers"]})
         spot: dict[str, Counter[str]] = defaultdict(Counter)
-        for host, flavor in database.flavors_on([state.host for state in states]):
-            if flavor.preemptible:
+        for host, flavors in database.flavors_on([state.host for state in states]).items():
+            for flavor in (each for each in flavors.values() if each.preemptible):
                 spot[host].update(flavor_resources(flavor))
         roomy = {state.host for state in with_room}
 

@@ -30,7 +30,7 @@ class CpuUsageFilter(filters.BaseHostFilter):
         wanted = cpu_time(vcpus, spec.flavor.extra_specs)
         hosts = list(hosts)
         try:
-            accounts = self._ledger.read({state.uuid: state.host for state in hosts})
+            accounts = self._ledger.read(hosts)
         except CloudUnreadable as error:
             LOG.warning("No host is accepted, since CPU time is unknown: %s", error)
             return []

@@ -3,7 +3,7 @@
 from keystoneauth1 import exceptions
 
 from tests.functional import base
-from watcher_preemptible.sandbox import seeding
+from watcher_preemptible.sandbox import backends, seeding, services
 from watcher_preemptible.sandbox.cloud import TASK_STATE
 
 
@@ -47,7 +47,12 @@ class TestFullSandbox(base.SandboxTestCase):
         self.cloud.wait_for_status(server, "DELETED")
 
     def test_services_find_a_restarted_broker(self):
+        self.sandbox.stall("compute-1")
         self.sandbox.restart("rabbitmq")
+        rows = services.table(self.cloud.settings).items()
+        deaf = {name for name, row in rows if row.queue and not backends.has_listener(*row.queue)}
+        self.assertEqual({"compute-1", "watcher-applier-2"}, deaf)
+        self.sandbox.restart("compute-1")
         self.assertEqual("ACTIVE", self.cloud.status(self.cloud.boot(host="compute-3")))
 
     def test_the_second_scheduler_and_applier_work_alone(self):

@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 
+import kombu
+
 from watcher_preemptible.sandbox.errors import SandboxError
 from watcher_preemptible.sandbox.service import Service
 from watcher_preemptible.sandbox.settings import LOOPBACK, Settings
@@ -39,6 +41,14 @@ def table(settings: Settings) -> list[Service]:
         ),
         _rabbitmq(settings),
     ]
+
+
+def has_listener(transport_url: str, queue: str) -> bool:
+    with kombu.Connection(transport_url.replace("rabbit:", "amqp:", 1)) as connection:
+        try:
+            return connection.channel().queue_declare(queue, passive=True).consumer_count > 0
+        except connection.channel_errors:
+            return False
 
 
 def _mariadb_options(settings: Settings, name: str) -> list[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import fcntl
+import functools
 import signal
 import sqlite3
 import time
@@ -96,6 +97,7 @@ class Sandbox:
         self.resume(*names)
         waiting = {name: table[name] for name in self._resolve(names)}
         waiting = {name: row for name, row in waiting.items() if not self.process(name).pid}
+        new_broker = "rabbitmq" in waiting
         starting: dict[str, Callable[[], bool]] = {}
         began = time.monotonic()
         while waiting or starting:
@@ -113,6 +115,11 @@ class Sandbox:
                 elif not process.pid or elapsed > _START_TIMEOUT:
                     raise SandboxError(f"{name} failed to start; see {process.log}")
             time.sleep(0.1)
+        # A new broker has no queues, and drops the calls to a service that has not reconnected.
+        for name, service in table.items() if new_broker else ():
+            if service.queue and self.process(name).state == "running":
+                listens = functools.partial(backends.has_listener, *service.queue)
+                wait_for(listens, f"{name} to find the broker")
 
     def kill(self, *names: str) -> None:
         for name in self._resolve(names):

@@ -21,6 +21,8 @@ class Service:
     environment: Mapping[str, str] = field(default_factory=dict)
     #: Services that must be ready before it starts.
     after: tuple[str, ...] = ()
+    #: The transport URL and the name of the queue from which it takes its calls.
+    queue: tuple[str, str] | None = None
     #: It is ready once it has logged this.
     ready_text: str = READY
     before_start: Callable[[Settings], None] | None = None

@@ -50,17 +50,27 @@ def _light(settings: Settings) -> list[Service]:
 
 def _full(settings: Settings) -> list[Service]:
     def nova(name: str, part: str, cell: str) -> Service:
-        options: Options = {
-            "DEFAULT": {"transport_url": settings.transport_url(cell)},
+        url = settings.transport_url(cell)
+        own: Options = {
+            "DEFAULT": {"transport_url": url},
             "database": configuration.database(settings, cell),
         }
-        return launched(settings, name, "nova", part, options=options, after=nova_needs)
+        queue = url, f"compute.{part}" if part in layout.HOSTS else f"{part}.controller"
+        return launched(settings, name, "nova", part, options=own, after=nova_needs, queue=queue)
 
     def watcher(name: str, part: str, host: str = "controller", optional: bool = False) -> Service:
         own = {"DEFAULT": {"host": host}}
         needs = ("watcher-api", "rabbitmq", "keystone")
+        queue = settings.transport_url(), f"watcher.{part.removesuffix('-engine')}.control.{host}"
         return launched(
-            settings, name, "watcher", part, options=own, after=needs, optional=optional
+            settings,
+            name,
+            "watcher",
+            part,
+            options=own,
+            after=needs,
+            queue=queue,
+            optional=optional,
         )
 
     # Each API creates its project's tables, so the other parts wait for it.
@@ -90,5 +100,6 @@ def _scheduler(settings: Settings, name: str, host: str, after: tuple[str, ...])
         project="nova",
         options={"DEFAULT": {"host": host, "default_log_levels": levels}},
         after=after,
+        queue=(settings.transport_url(), f"scheduler.{host}"),
         ready_text="Join ServiceGroup membership",
     )

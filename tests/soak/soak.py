@@ -14,7 +14,7 @@ from unittest import mock
 from tests.soak import scenario
 from tests.soak.checker import Checker
 from tests.soak.faults import Faults
-from tests.soak.tenants import NOTICE_KEY, REFUSALS, Tenants
+from tests.soak.tenants import NOTICE_KEY, REFUSALS, Tenants, condition_of, is_unsettled
 from tests.soak.unguarded import sitecustomize
 from watcher_preemptible.sandbox.audits import Audits
 from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE, Cloud
@@ -88,7 +88,8 @@ class _Soak:
             if not violations:
                 self._settle()
         except _Unsettled as unsettled:
-            violations.append(str(unsettled))
+            busy = {s["id"]: condition_of(s) for s in self.tenants.look() if is_unsettled(s)}
+            violations.append(f"{unsettled}; servers not at rest: {busy}")
         self.checker.judge_all(began)
         for audit in map(self.watcher.audit, self.audits):
             if audit["state"] != "ONGOING":
@@ -152,8 +153,7 @@ class _Soak:
     def _at_rest(self):
         servers = self.tenants.look()
         self.tenants.clear_up(patience=20)
-        unsettled = ("BUILD", "ERROR", "VERIFY_RESIZE")
-        return not any(server[TASK_STATE] or server["status"] in unsettled for server in servers)
+        return not any(map(is_unsettled, servers))
 
     def _drop_leaked_allocations(self):
         """Do what ``nova-manage placement audit`` is for: no preemption could free these."""

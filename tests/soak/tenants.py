@@ -29,6 +29,16 @@ def flavor_of(server):
     return scenario.FLAVORS[server["flavor"]["original_name"]]
 
 
+def is_unsettled(server):
+    return server[TASK_STATE] or server["status"] in ("BUILD", "ERROR", "VERIFY_RESIZE")
+
+
+def condition_of(server):
+    return " ".join(
+        filter(None, [server["status"], server[TASK_STATE], server["locked"] and "locked"])
+    )
+
+
 class Tenants:
     def __init__(self, cloud, random):
         self.cloud = cloud
@@ -65,14 +75,19 @@ class Tenants:
             flavors = [*flavors[1:], flavors[0]]
 
     def clear_up(self, patience=_STUCK_SECONDS):
-        """Confirm resizes, and get rid of servers that a fault has broken."""
+        """Confirm resizes, and get rid of servers that will not come to rest.
+
+        Not all of those have a task: a build can break between two, and a lock bars a confirmation.
+        """
         now = time.monotonic()
-        busy = [server["id"] for server in self._servers if server[TASK_STATE]]
+        busy = [server["id"] for server in self._servers if is_unsettled(server)]
         self._busy_since = {each: self._busy_since.get(each, now) for each in busy}
         for server in self._servers:
             stuck = now - self._busy_since.get(server["id"], now) > patience
             if stuck or server["status"] == "ERROR":
-                self._attempt(self.scrap, server)
+                if self._attempt(self.scrap, server):
+                    self.done[f"scrap {condition_of(server)}"] += 1
+                    del self._busy_since[server["id"]]
             elif server["status"] == "VERIFY_RESIZE" and not server[TASK_STATE]:
                 self._attempt(self._act, server, "confirmResize")
 

@@ -11,7 +11,11 @@ RACK = [{"host_aggregates": [{"name": "rack-1"}]}]
 class PreemptingTestCase(base.SandboxTestCase):
     def old(self, count=1, flavor="spot.medium", host="compute-1", age=OLD, **options):
         """Boot servers that are old enough to go, the oldest first."""
-        servers = self.cloud.boot_many(count, flavor, host, **options)
+        if flavor.endswith(".gpu"):
+            # Nova tries one GPU of a host per boot, so boots side by side can collide.
+            servers = [self.cloud.boot(flavor, host, **options) for _ in range(count)]
+        else:
+            servers = self.cloud.boot_many(count, flavor, host, **options)
         for younger, server in enumerate(reversed(servers)):
             self.cloud.backdate(server, age + 10 * younger)
         return servers

@@ -94,20 +94,42 @@ class Clients:
     def _pages(self, path: str, key: str, version: str, query: Json) -> list[Json]:
         items: list[Json] = []
         with reading("Nova"):
+            if key == "servers":
+                return self._server_pages(path, version, query)
             while True:
-                # Only the first page of all servers can show a down cell.
-                lean = key == "servers" and version == NOVA_VERSION and "marker" in query
-                nova = self.nova_at(_LEAN_NOVA_VERSION if lean else version)
-                _response, page = nova.client.get(f"{path}?{urlencode(query)}")
+                _response, page = self.nova_at(version).client.get(f"{path}?{urlencode(query)}")
                 items += page[key]
-                if self._is_last(page, key, query):
+                if not (page[key] and page.get("links", page.get(f"{key}_links"))):
                     return items
                 last = page[key][-1]
                 query["marker"] = last.get("id") or last["request_id"]
 
-    def _is_last(self, page: Json, key: str, query: Json) -> bool:
-        size, linked = len(page[key]), page.get("links", page.get(f"{key}_links"))
-        if key != "servers" or "host" in query or not size:
+    def _server_pages(self, path: str, version: str, query: Json) -> list[Json]:
+        """A server that is mapped to no cell is listed, but as a marker it fails or leads back."""
+        _response, page = self.nova_at(version).client.get(f"{path}?{urlencode(query)}")
+        servers = {server["id"]: server for server in page["servers"]}
+        # Only the first page of all servers can show a down cell.
+        nova = self.nova_at(_LEAN_NOVA_VERSION if version == NOVA_VERSION else version)
+        tried: set[str] = set()
+        while not self._is_last(page, query):
+            marker = next((s["id"] for s in page["servers"][::-1] if s["id"] not in tried), None)
+            if marker is None:
+                if page.get("servers_links"):
+                    raise CloudUnreadable("cannot read Nova: its list of servers does not go on")
+                break
+            tried.add(marker)
+            query["marker"] = marker
+            try:
+                _response, page = nova.client.get(f"{path}?{urlencode(query)}")
+            except nova_exceptions.ClientException:
+                if self.server(marker):
+                    raise
+            servers.update((server["id"], server) for server in page["servers"])
+        return list(servers.values())
+
+    def _is_last(self, page: Json, query: Json) -> bool:
+        size, linked = len(page["servers"]), page.get("servers_links")
+        if "host" in query or not size:
             return not (size and linked)
         self._page_size = size if linked else max(size, self._page_size)
         # A server that is being scheduled is stored twice. Nova drops its double from a full page,

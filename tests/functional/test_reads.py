@@ -55,6 +55,21 @@ class ReadTest(PreemptingTestCase):
         decision = decide(self.reader.read(Scope(), strict), strict)
         self.assertEqual(([], True), (decision.victims, decision.satisfied))
 
+    def test_servers_that_nova_has_mapped_to_no_cell_do_not_stop_the_list(self):
+        """A conductor that dies in mid-create leaves those. Here they end each page."""
+        size = self.sandbox.settings.page_size
+        newest_first = self.old(size + 2, "spot.small", None)[::-1]
+        for server, change in (
+            (newest_first[size - 1], "UPDATE instance_mappings SET cell_id = NULL"),
+            (newest_first[-1], "DELETE FROM instance_mappings"),
+        ):
+            self.cloud.databases.run("nova_api", f"{change} WHERE instance_uuid = :id", id=server)
+
+        clients = Clients(Client(self.sandbox.settings).session)
+        listed = clients.nova_list("/servers/detail", "servers", all_tenants=1)
+
+        self.assertEqual(newest_first, [server["id"] for server in listed])
+
     def test_a_request_reads_only_the_hosts_that_could_serve_it(self):
         self.old()
         first, *_others = self.old(4, "spot.gpu", "gpu-1")

@@ -24,12 +24,15 @@ class SoakTest(base.SandboxTestCase):
 
 class ClearingUpTest(base.SandboxTestCase):
     def test_owners_clear_away_servers_that_are_stuck_without_a_task(self):
-        resized, building, sound = self.cloud.boot_many(3, "spot.small")
+        unmapped, resized, building, sound = self.cloud.boot_many(4, "spot.small")
         self.cloud.act(resized, "resize", {"flavorRef": self.cloud.flavor_id("spot.large")})
         self.cloud.wait_for_status(resized, "VERIFY_RESIZE")
         self.cloud.act(resized, "lock")
         statement = "UPDATE instances SET vm_state = 'building' WHERE uuid = :id"
-        self.cloud.databases.in_cells(statement, id=building)
+        for server in (building, unmapped):
+            self.cloud.databases.in_cells(statement, id=server)
+        statement = "UPDATE instance_mappings SET cell_id = NULL WHERE instance_uuid = :id"
+        self.cloud.databases.run("nova_api", statement, id=unmapped)
         tenants = Tenants(self.cloud, random=None)
 
         def only_the_sound_one_is_left():

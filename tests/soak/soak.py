@@ -88,8 +88,7 @@ class _Soak:
             if not violations:
                 self._settle()
         except _Unsettled as unsettled:
-            busy = {s["id"]: condition_of(s) for s in self.tenants.look() if is_unsettled(s)}
-            violations.append(f"{unsettled}; servers not at rest: {busy}")
+            violations.append(str(unsettled))
         self.checker.judge_all(began)
         for audit in map(self.watcher.audit, self.audits):
             if audit["state"] != "ONGOING":
@@ -143,12 +142,18 @@ class _Soak:
         self.say(f"waiting for {what}")
         began = time.monotonic()
         while time.monotonic() < began + _CALM_SECONDS:
-            with contextlib.suppress(*REFUSALS):
+            try:
                 if condition():
                     self.calm[f"seconds until {what}"] = round(time.monotonic() - began)
                     return
+                busy = [
+                    f"{s['id']} {condition_of(s)}" for s in self.tenants.look() if is_unsettled(s)
+                ]
+                last_seen = f"servers not at rest: {busy}"
+            except REFUSALS as error:
+                last_seen = str(error)
             time.sleep(2)
-        raise _Unsettled(f"waited {_CALM_SECONDS} s in vain for {what}")
+        raise _Unsettled(f"waited {_CALM_SECONDS} s in vain for {what}; {last_seen}")
 
     def _at_rest(self):
         servers = self.tenants.look()

@@ -47,6 +47,7 @@ class Tenants:
         self._owners = {client.project_id: name for name, client in cloud.users.items()}
         self._resized = set()
         self._busy_since = {}
+        self._unmapped = set()
         self._servers = []
         self._booted_on = Counter()
 
@@ -64,8 +65,9 @@ class Tenants:
         self.fill(SPOT_FLAVORS)
 
     def look(self):
-        """List the servers, but for those that a down cell hides."""
-        self._servers = [server for server in self.cloud.servers().values() if "name" in server]
+        """List the servers, but for those that a down cell hides or that Nova has lost."""
+        listed = self.cloud.servers().values()
+        self._servers = [s for s in listed if "name" in s and s["id"] not in self._unmapped]
         self._booted_on = Counter()
         return self._servers
 
@@ -92,6 +94,10 @@ class Tenants:
                 self._attempt(self._act, server, "confirmResize")
 
     def scrap(self, server):
+        if server["status"] == "BUILD" and not self.cloud.server(server["id"]):
+            # Its conductor died before it had mapped it to a cell. No call can delete it.
+            self._unmapped.add(server["id"])
+            return
         if server[TASK_STATE] == "deleting":  # Nova would ignore another delete.
             self.cloud.act(server["id"], "os-resetState", {"state": "error"})
         self.cloud.act(server["id"], "forceDelete")

@@ -54,8 +54,8 @@ class Api:
 
     def pages(self, path: str, key: str, **query: Any) -> Iterator[dict[str, Any]]:
         """Yield the items under ``key`` from every page of a list."""
+        page = self.get(path, **query)
         while True:
-            page = self.get(path, **query)
             yield from page[key]
             # While a server is being scheduled, Nova can cut a page short and leave out its link.
             more = key == "servers" or page.get("next") or page.get(f"{key}_links")
@@ -63,6 +63,13 @@ class Api:
                 return
             last = page[key][-1]
             query["marker"] = last.get("uuid") or last["id"]
+            try:
+                page = self.get(path, **query)
+            except ApiError:
+                # A build that broke before Nova had mapped it to a cell fails as a marker.
+                if key != "servers" or last["status"] != "BUILD" or page.get("servers_links"):
+                    raise
+                return
 
 
 class Client:

@@ -73,6 +73,10 @@ def _delete_servers(cloud: Cloud) -> None:
         except ApiError as error:
             if error.status != 404:
                 raise
+            # Nova cannot find a server that it has mapped to no cell.
+            cloud.databases.in_cells(
+                "UPDATE instances SET deleted = id WHERE uuid = :id", id=server_id
+            )
     wait_for(lambda: not remaining(), "the servers to be deleted")
 
 

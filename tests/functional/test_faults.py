@@ -109,6 +109,11 @@ class FaultTest(NoticeTestCase):
         self.sandbox.start("watcher-applier")
         self.wait_for(lambda: self.cloud.server(shelved)[TASK_STATE], "the shelve")
         self.sandbox.restart("watcher-applier")
+        alice = self.cloud.users["alice"].project_id
+        self.wait_for(self.cloud.images, "the snapshot")
+        self.wait_for_cycles(audit, 2)
+        # Changing its owner now could undo what Nova writes to it.
+        self.assertNotEqual(alice, self.cloud.images()[0]["owner"])
         self.cloud.turn_knobs(shelved, snapshot_delay=0)
 
         self.cloud.wait_for_status(shelved, "SHELVED_OFFLOADED")
@@ -117,9 +122,7 @@ class FaultTest(NoticeTestCase):
         self.assertGreater(last_due, first_due)
         self.assertGreaterEqual(self.ordered_at(deleted, "delete"), seconds(last_due))
         self.assertEqual({}, self.metadata(shelved))
-        self.assertEqual(
-            [self.cloud.users["alice"].project_id], [i["owner"] for i in self.cloud.images()]
-        )
+        self.wait_for(lambda: [i["owner"] for i in self.cloud.images()] == [alice], "the hand-over")
         self.assertUntouched(bystander)
         self.assertEqual("ONGOING", self.watcher.audit(audit)["state"])
 

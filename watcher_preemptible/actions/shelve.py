@@ -6,7 +6,7 @@ from oslo_log import log
 
 from watcher_preemptible.actions.preempt import Preempt
 from watcher_preemptible.clients import API_ERRORS, describe
-from watcher_preemptible.engine.errors import PreemptibleError
+from watcher_preemptible.engine.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.engine.flavor import SHELVE
 from watcher_preemptible.notice import withdraw_notice
 from watcher_preemptible.readers.servers import TASK_STATE
@@ -20,9 +20,10 @@ class PreemptShelve(Preempt):
     """Shelve a preemptible instance, and offload it from its host.
 
     The action succeeds once the allocation has left Placement, whatever Nova's
-    ``shelved_offload_time`` is, and fails at ``shelve_timeout``. The snapshot goes to the server's
-    project. A server that Nova refuses to shelve survives: it is never deleted instead. The action
-    is skipped for the same reasons as ``preempt_delete``.
+    ``shelved_offload_time`` is, and fails at ``shelve_timeout``. The snapshot then goes to the
+    server's project; an owner who deleted the server sooner has to delete that too. A server that
+    Nova refuses to shelve survives: it is never deleted instead. The action is skipped for the same
+    reasons as ``preempt_delete``.
 
     Input: ``{"resource_id": UUID}``.
     """
@@ -39,10 +40,9 @@ class PreemptShelve(Preempt):
             (servers.shelve_offload if self.server["status"] == "SHELVED" else servers.shelve)(
                 self.resource_id
             )
-        # At once, since the owner may delete the server while its disk is being uploaded.
-        handed_over = self._hand_over()
-        self.wait_for_release(connection.reader().settings.shelve_timeout, self._offload)
-        if not handed_over:
+        try:
+            self.wait_for_release(connection.reader().settings.shelve_timeout, self._offload)
+        finally:
             self._hand_over()
 
     def _offload(self) -> None:
@@ -60,12 +60,10 @@ class PreemptShelve(Preempt):
         with contextlib.suppress(*API_ERRORS):  # Nova may be quicker, or the next round will do.
             self.clients.nova.servers.shelve_offload(self.resource_id)
 
-    def _hand_over(self) -> bool:
+    def _hand_over(self) -> None:
         try:
             hand_snapshot_over(self.clients, self.input_parameters)
-        except API_ERRORS as error:
+        except (*API_ERRORS, CloudUnreadable) as error:
             LOG.warning(
                 "Cannot hand over the snapshot of server %s: %s", self.resource_id, describe(error)
             )
-            return False
-        return True

@@ -8,8 +8,10 @@ from typing import Any
 from oslo_log import log
 
 from watcher_preemptible.clients import API_ERRORS, Clients, describe
+from watcher_preemptible.engine.errors import CloudUnreadable
 from watcher_preemptible.engine.flavor import SHELVE
 from watcher_preemptible.notice import withdraw_notice
+from watcher_preemptible.readers.servers import TASK_STATE
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.runtime import connection, database, notifications
 
@@ -17,6 +19,7 @@ LOG = log.getLogger(__name__)
 
 # Nova refuses to change metadata while a server is busy or shelved, so keep trying this long.
 _PATIENCE = 24 * 3600
+_UPLOAD_TASKS = ("shelving", "shelving_image_pending_upload", "shelving_image_uploading")
 
 
 def tidy_after_dead_plans() -> None:
@@ -37,10 +40,11 @@ def tidy(record: ActionRecord) -> None:
     clients = connection.reader().clients
     try:
         if record.action == SHELVE and record.done_at:
-            hand_snapshot_over(clients, record.inputs)
+            if not hand_snapshot_over(clients, record.inputs):
+                return
         elif record.preempt_at:
             withdraw_notice(clients, record.server_id)
-    except API_ERRORS as error:
+    except (*API_ERRORS, CloudUnreadable) as error:
         LOG.warning("Cannot yet tidy up after server %s: %s", record.server_id, describe(error))
         return
     database.note(record.id, tidied=True)
@@ -48,8 +52,15 @@ def tidy(record: ActionRecord) -> None:
         notifications.notify(notifications.WITHDRAWN, record.action, record.inputs)
 
 
-def hand_snapshot_over(clients: Clients, inputs: Mapping[str, Any]) -> None:
-    """Give our snapshot of a shelved server to its project, or its owner could never delete it."""
+def hand_snapshot_over(clients: Clients, inputs: Mapping[str, Any]) -> bool:
+    """Give our snapshot of a shelved server to its project, or its owner could never delete it.
+
+    Return False while Nova may be writing it: Glance saves whole records, so one of two changes
+    at once would be lost, and the snapshot with it.
+    """
+    server = clients.server(inputs["resource_id"])
+    if server and (server["status"] == "UNKNOWN" or server.get(TASK_STATE) in _UPLOAD_TASKS):
+        return False
     query = {"instance_uuid": inputs["resource_id"], "owner": clients.session.get_project_id()}
     for image in clients.glance.get("/images", params=query, raise_exc=True).json()["images"]:
         if image["name"].endswith("-shelved") and image["owner"] != inputs["project_id"]:
@@ -61,6 +72,7 @@ def hand_snapshot_over(clients: Clients, inputs: Mapping[str, Any]) -> None:
                 headers={"Content-Type": "application/openstack-images-v2.1-json-patch"},
                 raise_exc=True,
             )
+    return True
 
 
 def _is_untidy(record: ActionRecord) -> bool:

@@ -19,6 +19,7 @@ from watcher_preemptible.sandbox import knobs, reset
 from watcher_preemptible.sandbox.audits import Audits
 from watcher_preemptible.sandbox.cloud import Cloud
 from watcher_preemptible.sandbox.control import Sandbox
+from watcher_preemptible.sandbox.errors import SandboxError
 from watcher_preemptible.sandbox.waiting import wait_for
 
 HOUR = 3600
@@ -46,7 +47,10 @@ def shared_sandbox():
         sandbox.up(full=_is_full())
     else:
         sandbox = Sandbox(tempfile.mkdtemp(prefix="sandbox-"))
-        sandbox.up(full=_is_full())
+        try:
+            sandbox.up(full=_is_full())
+        except SandboxError:  # Sandboxes that start side by side can pick the same free port.
+            sandbox.up(full=_is_full())
         atexit.register(shutil.rmtree, sandbox.directory)
         atexit.register(sandbox.down)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that those run then too.

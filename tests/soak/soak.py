@@ -129,7 +129,14 @@ class _Soak:
         self._wait("full hosts", self._at_rest)
         self._wait("headroom restored", self._has_headroom)
         self._wait("no notice standing", self._has_no_notice)
-        waiting = self._empty_the_hosts()
+        waiting = []
+
+        def emptied():
+            # Nova refuses a delete that meets a resumption, so this may take several tries.
+            waiting[:] = self._empty_the_hosts()
+            return True
+
+        self._wait("empty hosts", emptied)
         self._wait(
             "shelved servers resumed", lambda: all(self.cloud.server(s)[HOST] for s in waiting)
         )

@@ -4,9 +4,12 @@ import argparse
 import importlib
 import pkgutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import benchmarks
+from benchmarks.clouds import TRACE_HOSTS, TRACE_WORKLOADS
+from benchmarks.workloads import GIVEN_CLOUD, GIVEN_WORKLOAD
 
 
 def main() -> int:
@@ -17,8 +20,13 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="parts to run")
     parser.add_argument(
         "--traces",
-        type=_traces,
+        type=partial(_folder, (TRACE_HOSTS, TRACE_WORKLOADS)),
         help="folder cluster-trace-gpu-v2023/csv of alibaba/clusterdata; left out if not given",
+    )
+    parser.add_argument(
+        "--workloads",
+        type=partial(_folder, (GIVEN_CLOUD, GIVEN_WORKLOAD)),
+        help=f"folder with a {GIVEN_CLOUD} and a {GIVEN_WORKLOAD} to add to the moves part's own",
     )
     parser.add_argument("--chart", type=Path, help="draw the victims part's results in this file")
     options = parser.parse_args()
@@ -32,10 +40,8 @@ def main() -> int:
     return int(missed)
 
 
-def _traces(text: str) -> Path:
-    from benchmarks.clouds import TRACE_HOSTS, TRACE_WORKLOADS
-
-    for name in (TRACE_HOSTS, TRACE_WORKLOADS):
+def _folder(files: tuple[str, ...], text: str) -> Path:
+    for name in files:
         if not Path(text, name).is_file():
             raise argparse.ArgumentTypeError(f"{text} has no {name}")
     return Path(text)

@@ -10,17 +10,17 @@ from collections import Counter
 import highspy
 import numpy as np
 
-from watcher_preemptible.engine.candidates import screen
-from watcher_preemptible.engine.cloud import Cloud
-from watcher_preemptible.engine.demand import flavor_resources
-from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.engine.candidates import filter_candidates
+from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.request import flavor_resources
+from watcher_preemptible.policy.parameters import Parameters
 
 CPU_LIMIT = 30
 
 
 class _Problem:
     def __init__(self, cloud: Cloud, parameters: Parameters) -> None:
-        candidates = screen(cloud.instances, cloud, parameters).candidates
+        candidates = filter_candidates(cloud.instances, cloud, parameters).candidates
         self.candidates = [
             (str(each.host), {name: amount for _provider, name, amount in each.allocation})
             for each in sorted(candidates, key=lambda each: each.created)

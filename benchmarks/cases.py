@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.policy.parameters import Parameters
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,9 @@ class Figure:
 
     def __str__(self) -> str:
         limits = (("at most", self.at_most), ("at least", self.at_least))
-        target = ", ".join(f"{words} {limit:.4g}" for words, limit in limits if limit is not None)
+        target = ", ".join(f"{words} {limit:.5g}" for words, limit in limits if limit is not None)
         verdict = target and f"{'ok' if self.met else 'MISSED'} ({target})"
-        return f"{self.name:58} {self.value:8.4g}  {verdict:22} {self.detail}".rstrip()
+        return f"{self.name:58} {self.value:8.5g}  {verdict:22} {self.detail}".rstrip()
 
 
 def cpu_seconds(work: Callable[[], T], runs: int = 5) -> tuple[float, T]:

@@ -12,48 +12,62 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.figures import Figure
-from watcher_preemptible.sandbox import reset, seeding
-from watcher_preemptible.sandbox.audits import Audits
-from watcher_preemptible.sandbox.cloud import Cloud
-from watcher_preemptible.sandbox.control import Sandbox
+from watcher_preemptible_sandbox import reset, seeding
+from watcher_preemptible_sandbox.audits import Audits
+from watcher_preemptible_sandbox.control import Sandbox
+from watcher_preemptible_sandbox.driver import SandboxDriver
 
 RUNS = 3
 DELETIONS = 50
 
 
 def measure(_options: argparse.Namespace) -> Iterator[Figure]:
-    with _sandbox() as sandbox:
+    with running_sandbox() as sandbox:
         yield from _reads(sandbox)
-    with _sandbox() as sandbox:
-        yield _deletions(Cloud(sandbox.settings))
+    with running_sandbox() as sandbox:
+        yield _deletions(SandboxDriver(sandbox.settings))
+    with running_sandbox(full=True) as sandbox:
+        yield from _later_cycles(sandbox)
 
 
 @contextlib.contextmanager
-def _sandbox() -> Iterator[Sandbox]:
+def running_sandbox(full: bool = False) -> Iterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
         sandbox = Sandbox(directory)
-        sandbox.up()
+        sandbox.up(full)
         try:
             yield sandbox
         finally:
             sandbox.down()
 
 
+def _timed(sandbox: Sandbox, part: str) -> tuple[dict[str, float], dict[str, int]]:
+    """Return seconds and calls. Each run is a new process, which remembers nothing."""
+    config = str(sandbox.settings.config_file("watcher"))
+    command = [sys.executable, "-Wignore", "-m", "benchmarks.live_reads", part, config]
+    runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]
+    return (
+        {name: statistics.median(run[name]["seconds"] for run in runs) for name in runs[0]},
+        {name: max(run[name]["calls"] for run in runs) for name in runs[0]},
+    )
+
+
+def _later_cycles(sandbox: Sandbox) -> Iterator[Figure]:
+    seeding.seed_full(sandbox, 600 - 6)
+    seconds, calls = _timed(sandbox, "later_cycles")
+    full = f"a full read {seconds['full read']:.1f} s, {calls['full read']} calls"
+    for name in ("short", "out of reach"):
+        yield Figure(
+            f"a later cycle that is {name} / a full read, 600 hosts",
+            seconds[name] / seconds["full read"],
+            at_most=1 / 20,
+            detail=f"{seconds[name]:.2f} s, {calls[name]} calls; {full}",
+        )
+
+
 def _reads(sandbox: Sandbox) -> Iterator[Figure]:
     seeding.seed(sandbox, hosts=200, full_hosts=50, servers=2000)
-    # Each run is a new process, which starts with nothing remembered.
-    config = sandbox.settings.config_file("watcher")
-    command = [
-        sys.executable,
-        "-Wignore",
-        "-m",
-        "benchmarks.live_reads",
-        "--config-file",
-        str(config),
-    ]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]
-    seconds = {name: statistics.median(run[name]["seconds"] for run in runs) for name in runs[0]}
-    calls = {name: max(run[name]["calls"] for run in runs) for name in runs[0]}
+    seconds, calls = _timed(sandbox, "against_watcher")
     stock = f"Watcher's model {seconds['stock']:.1f} s, {calls['stock']} calls"
     for name, share in (("first idle cycle", 20), ("later idle cycle", 100), ("full read", 3)):
         detail = f"{seconds[name]:.2f} s, {calls[name]} calls; {stock}"
@@ -66,7 +80,7 @@ def _reads(sandbox: Sandbox) -> Iterator[Figure]:
     yield Figure("calls in a later idle cycle", calls["later idle cycle"], at_most=6)
 
 
-def _deletions(cloud: Cloud) -> Figure:
+def _deletions(cloud: SandboxDriver) -> Figure:
     watcher = Audits(cloud.admin.watcher)
 
     def ours(_servers: list[str]) -> dict[str, Any]:
@@ -87,7 +101,7 @@ def _deletions(cloud: Cloud) -> Figure:
         specs = {"lifecycle:preemptable": "true", "resources:VCPU": "0"}
         cloud.create_flavor("tiny", ram=64, disk=1, extra_specs=specs)
         plan = planner(cloud.boot_many(DELETIONS, "tiny"))
-        cloud.turn_knobs(destroy_delay=3)
+        cloud.set_faults(destroy_delay=3)
         start = time.perf_counter()
         state = watcher.run_plan(plan["uuid"])["state"]
         seconds[planner].append(time.perf_counter() - start)

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from unittest import mock
 
 
-def main() -> None:
+def main(part: str, config: str) -> None:
     # Imported late: Watcher's options and Nova's cannot share a process.
     import requests
     from openstack.compute.v2 import hypervisor
     from watcher.common import service
 
-    service.prepare_service(sys.argv)
+    service.prepare_service(["watcher", "--config-file", config])
     from watcher.decision_engine.loading.default import DefaultStrategyLoader
     from watcher.decision_engine.model.collector.nova import NovaModelBuilder
 
@@ -24,9 +24,9 @@ def main() -> None:
     # From 2.88 Nova asks each host for its uptime, which seeded hosts never answer.
     hypervisor.Hypervisor._max_microversion = "2.87"
 
-    def cycle(percentage: int, expect_victims: bool) -> None:
+    def cycle(percentage: int, expect_victims: bool, **more: int) -> None:
         strategy = DefaultStrategyLoader().load("workload_preemption")
-        strategy.input_parameters.update(cpu_free_percentage=percentage)
+        strategy.input_parameters.update(cpu_free_percentage=percentage, **more)
         if (
             bool(strategy.execute().actions) != expect_victims
             or "Nothing preempted" in strategy.summary
@@ -44,17 +44,23 @@ def main() -> None:
             work()
             return {"seconds": time.perf_counter() - start, "calls": len(sent.mock_calls)}
 
-    DefaultStrategyLoader().load(
-        "workload_preemption"
-    )  # A service has imported it by its first cycle.
-    results = {
-        "first idle cycle": timed(lambda: cycle(1, expect_victims=False)),
-        "later idle cycle": timed(lambda: cycle(1, expect_victims=False)),
-        "full read": timed(lambda: cycle(40, expect_victims=True)),
-        "stock": timed(stock),
+    # A service has imported it by its first cycle.
+    DefaultStrategyLoader().load("workload_preemption")
+    parts: dict[str, dict[str, Callable[[], None]]] = {
+        "against_watcher": {
+            "first idle cycle": lambda: cycle(1, expect_victims=False),
+            "later idle cycle": lambda: cycle(1, expect_victims=False),
+            "full read": lambda: cycle(40, expect_victims=True),
+            "stock": stock,
+        },
+        "later_cycles": {
+            "full read": lambda: cycle(1, expect_victims=True),
+            "short": lambda: cycle(1, expect_victims=True),
+            "out of reach": lambda: cycle(40, expect_victims=False, min_instance_age=10**7),
+        },
     }
-    json.dump(results, sys.stdout)
+    json.dump({name: timed(work) for name, work in parts[part].items()}, sys.stdout)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

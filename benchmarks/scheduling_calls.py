@@ -12,7 +12,7 @@ def main(config_file: str, model_server: str) -> None:
     # Imported late: Watcher's options and Nova's cannot share a process.
     from nova.cmd import scheduler
 
-    from watcher_preemptible.sandbox.launch import light
+    from watcher_preemptible_sandbox.launch import light
 
     light.adapt()  # As in the sandbox's Nova, which writes to the same database.
     scheduler.config.parse_args(["nova-scheduler", "--config-file", config_file])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks import baselines, cases, clouds
 from benchmarks.figures import Figure, cpu_seconds
-from watcher_preemptible.engine.cloud import Cloud
 from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.readers.snapshot import parse_snapshot
 
 

@@ -1,7 +1,7 @@
 """One sandbox for all functional tests, and a test case that starts from an empty cloud.
 
 ``SANDBOX_DIR`` names a sandbox to use and leave running; without it, one is started and
-removed at exit. ``SANDBOX_FULL=1`` makes that one a full sandbox.
+removed at exit. ``SANDBOX_FULL=1`` makes that one full, and ``SANDBOX_REAL=1`` real.
 """
 
 import atexit
@@ -15,48 +15,61 @@ import tempfile
 import testtools
 from testtools import content
 
-from watcher_preemptible.sandbox import knobs, reset
-from watcher_preemptible.sandbox.audits import Audits
-from watcher_preemptible.sandbox.cloud import Cloud
-from watcher_preemptible.sandbox.control import Sandbox
-from watcher_preemptible.sandbox.errors import SandboxError
-from watcher_preemptible.sandbox.waiting import wait_for
+from watcher_preemptible_sandbox import faults, reset
+from watcher_preemptible_sandbox.audits import Audits
+from watcher_preemptible_sandbox.control import Sandbox
+from watcher_preemptible_sandbox.driver import SandboxDriver
+from watcher_preemptible_sandbox.waiting import wait_for
 
 HOUR = 3600
 
 
-def _is_full():
+def sandbox_kind():
     directory = os.environ.get("SANDBOX_DIR")
     if directory and Sandbox(directory).exists:
-        return Sandbox(directory).settings.full
-    return os.environ.get("SANDBOX_FULL") == "1"
+        return Sandbox(directory).settings.kind
+    if os.environ.get("SANDBOX_REAL") == "1":
+        return "real"
+    return "full" if os.environ.get("SANDBOX_FULL") == "1" else "light"
 
 
 def needs_full(test):
-    """Skip a test, or a class of tests, on the light sandbox."""
-    test = testtools.skipUnless(_is_full(), "needs the full sandbox")(test)
+    """Skip a test, or a class of tests, on any sandbox but the full one."""
+    test = testtools.skipUnless(sandbox_kind() == "full", "needs the full sandbox")(test)
     test.needs_full = True
+    return test
+
+
+def needs_real(test):
+    """Skip a test, or a class of tests, on a sandbox without Cinder, Neutron and libvirt."""
+    test = testtools.skipUnless(sandbox_kind() == "real", "needs the real sandbox")(test)
+    test.needs_real = True
+    return test
+
+
+def needs_sandbox(test):
+    """Keep a test, or a class of tests, that starts a sandbox of its own out of the quick run."""
+    test.needs_sandbox = True
     return test
 
 
 @functools.cache
 def shared_sandbox():
-    """The sandbox, and the one view of its cloud, which keeps its tokens between tests."""
+    """The sandbox, and the one driver of its cloud, which keeps its tokens between tests."""
+    kind = {"full": sandbox_kind() != "light", "real": sandbox_kind() == "real"}
     if directory := os.environ.get("SANDBOX_DIR"):
         sandbox = Sandbox(directory)
-        sandbox.up(full=_is_full())
+        sandbox.up(**kind)
     else:
         sandbox = Sandbox(tempfile.mkdtemp(prefix="sandbox-"))
-        try:
-            sandbox.up(full=_is_full())
-        except SandboxError:  # Sandboxes that start side by side can pick the same free port.
-            sandbox.up(full=_is_full())
+        sandbox.up(**kind)
         atexit.register(shutil.rmtree, sandbox.directory)
         atexit.register(sandbox.down)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that those run then too.
-    return sandbox, Cloud(sandbox.settings)
+    return sandbox, SandboxDriver(sandbox.settings)
 
 
+@needs_sandbox
 class SandboxTestCase(testtools.TestCase):
     """Gives ``sandbox`` for the processes, ``cloud`` for Nova and Placement, and ``watcher``."""
 
@@ -76,7 +89,7 @@ class SandboxTestCase(testtools.TestCase):
         self.addCleanup(lock.close)
         fcntl.flock(lock, fcntl.LOCK_EX)
         # Before any restart: Nova does not come up while a delete is told to hang.
-        knobs.clear(self.sandbox.settings)
+        faults.clear(self.sandbox.settings)
         self.sandbox.restore(self.options, self.scheduler)
         reset.reset(self.cloud)
         logs = (self.sandbox.process(name).log for name in self.sandbox.status())

@@ -81,10 +81,23 @@ class Browser(fixtures.Fixture):
             for row in self.all(f"{selector} tbody tr")
         ]
 
+    def too_wide_at(self, width, selector):
+        """Make the window that wide, and return the text of each cell that does not fit in it."""
+        metrics = {"width": width, "height": 1400, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        self._wait.until(lambda driver: driver.execute_script(_STILL))
+        return self.driver.execute_script(_TOO_WIDE, selector)
+
     def photograph(self, name):
         if directory := os.environ.get("SCREENSHOTS"):
             self._wait.until(lambda driver: driver.execute_script(_STILL))
             self.driver.save_screenshot(Path(directory, f"{name}.png"))
 
 
+_TOO_WIDE = """
+return [...document.querySelectorAll(`${arguments[0]} td, ${arguments[0]} .btn`)]
+  .filter(each => each.getBoundingClientRect().right > innerWidth
+    || each.scrollWidth > each.clientWidth + 1)
+  .map(each => each.innerText)
+"""
 _STILL = "return !document.getAnimations().some(each => each instanceof CSSTransition)"

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import fixtures
 
-from watcher_preemptible.sandbox import configuration
-from watcher_preemptible.sandbox.client import Api
-from watcher_preemptible.sandbox.processes import clean_environment
-from watcher_preemptible.sandbox.settings import LOOPBACK
-from watcher_preemptible.sandbox.waiting import wait_for
+from watcher_preemptible_sandbox import configuration
+from watcher_preemptible_sandbox.client import Api
+from watcher_preemptible_sandbox.processes import clean_environment
+from watcher_preemptible_sandbox.settings import LOOPBACK
+from watcher_preemptible_sandbox.waiting import wait_for
 
 INSTALLED = importlib.util.find_spec("cloudkitty") is not None
 

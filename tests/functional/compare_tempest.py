@@ -11,9 +11,9 @@ from pathlib import Path
 from unittest import mock
 
 from tests.functional import tempest_run
-from watcher_preemptible.sandbox.audits import STRATEGY
-from watcher_preemptible.sandbox.cloud import Cloud
-from watcher_preemptible.sandbox.control import Sandbox
+from watcher_preemptible_sandbox.audits import STRATEGY
+from watcher_preemptible_sandbox.control import Sandbox
+from watcher_preemptible_sandbox.driver import SandboxDriver
 
 # Watcher's default. At the sandbox's pace, a continuous audit's start often undoes its cancelling.
 _USUAL_PACE = {"watcher_decision_engine": {"continuous_audit_interval": 10}}
@@ -35,7 +35,7 @@ def _statuses(with_plugin):
             with mock.patch.dict(os.environ, path):
                 sandbox.up()
                 sandbox.configure("watcher", _USUAL_PACE)
-            cloud = Cloud(sandbox.settings)
+            cloud = SandboxDriver(sandbox.settings)
             strategies = cloud.admin.watcher.get("/strategies")["strategies"]
             if (STRATEGY in {each["name"] for each in strategies}) != with_plugin:
                 sys.exit(f"Watcher {'lacks' if with_plugin else 'still has'} {STRATEGY}")

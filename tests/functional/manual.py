@@ -12,7 +12,7 @@ import requests
 from testtools import content
 
 from tests.functional import preempting
-from watcher_preemptible.sandbox import services
+from watcher_preemptible_sandbox import services
 
 ROOT = Path(__file__).parents[2]
 

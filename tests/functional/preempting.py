@@ -1,7 +1,7 @@
 """What the tests of audits and plans share."""
 
 from tests.functional import base
-from watcher_preemptible.sandbox.cloud import HOST
+from watcher_preemptible_sandbox.driver import HOST
 
 OLD = 2 * base.HOUR
 # One host of 8 vCPUs, which a few servers fill.
@@ -11,11 +11,7 @@ RACK = [{"host_aggregates": [{"name": "rack-1"}]}]
 class PreemptingTestCase(base.SandboxTestCase):
     def old(self, count=1, flavor="spot.medium", host="compute-1", age=OLD, **options):
         """Boot servers that are old enough to go, the oldest first."""
-        if flavor.endswith(".gpu"):
-            # Nova tries one GPU of a host per boot, so boots side by side can collide.
-            servers = [self.cloud.boot(flavor, host, **options) for _ in range(count)]
-        else:
-            servers = self.cloud.boot_many(count, flavor, host, **options)
+        servers = self.cloud.boot_many(count, flavor, host, **options)
         for younger, server in enumerate(reversed(servers)):
             self.cloud.backdate(server, age + 10 * younger)
         return servers

@@ -1,8 +1,8 @@
 """What the tests of the scheduler share."""
 
 from tests.functional import preempting
-from watcher_preemptible.sandbox import furniture, layout
-from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE
+from watcher_preemptible_sandbox import fixtures, layout
+from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 
 WITH_NOTICE = {**layout.SPOT, "lifecycle:preempt_notice": "120"}
 
@@ -23,7 +23,7 @@ class SchedulingTestCase(preempting.PreemptingTestCase):
 
     def only(self, *hosts):
         """Disable the other hosts, so that a few servers fill the cloud."""
-        for host in layout.HOSTS.keys() - set(hosts):
+        for host in self.cloud.settings.hosts.keys() - set(hosts):
             self.cloud.update_host(host, status="disabled")
 
     def fill(self, *hosts, flavor="spot.large", count=2, **options):
@@ -46,8 +46,9 @@ class SchedulingTestCase(preempting.PreemptingTestCase):
     def host(self, server):
         return self.cloud.server(server)[HOST]
 
-    def audits(self):
-        return list(self.cloud.admin.watcher.pages("/audits/detail", "audits", sort_key="id"))
+    def audits(self, kind="ONESHOT"):
+        audits = self.cloud.admin.watcher.pages("/audits/detail", "audits", sort_key="id")
+        return [audit for audit in audits if audit["audit_type"] == kind]
 
     def all_plans(self):
         return [plan for audit in self.audits() for plan in self.watcher.plans(audit["uuid"])]
@@ -79,7 +80,7 @@ class SchedulingTestCase(preempting.PreemptingTestCase):
             "server": {
                 "name": "member",
                 "flavorRef": self.cloud.flavor_id(flavor),
-                "imageRef": furniture.IMAGE_ID,
+                "imageRef": fixtures.IMAGE_ID,
                 "networks": "none",
                 **fields,
             },

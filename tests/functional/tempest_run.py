@@ -8,7 +8,7 @@ from pathlib import Path
 import subunit
 import testtools
 
-from watcher_preemptible.sandbox import configuration, furniture, processes, services
+from watcher_preemptible_sandbox import configuration, fixtures, processes, services
 
 
 def run(cloud, regex):
@@ -53,7 +53,7 @@ def _options(cloud, directory):
         },
         "identity": {"uri_v3": f"{settings.url('keystone')}/v3", "region": configuration.REGION},
         "compute": {
-            "image_ref": furniture.IMAGE_ID,
+            "image_ref": fixtures.IMAGE_ID,
             "flavor_ref": cloud.flavor_id("ondemand.small"),
             "max_microversion": "latest",
         },

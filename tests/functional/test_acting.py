@@ -3,7 +3,7 @@
 import math
 
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
-from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE
+from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 
 
 class StalePlanTest(PreemptingTestCase):
@@ -57,7 +57,7 @@ class StalePlanTest(PreemptingTestCase):
 
     def test_a_failed_shelve_is_reported_and_the_next_cycle_takes_another(self):
         failing, next_in_line = self.old(2, "spot.medium")
-        self.cloud.turn_knobs(failing, snapshot_fails=True)
+        self.cloud.set_faults(failing, snapshot_fails=True)
         audit = self.keep(cpu_free_percentage=75, preemption_mode="shelve")
         self.cloud.wait_for_status(next_in_line, "SHELVED_OFFLOADED")
         self.assertShelved(next_in_line)
@@ -87,7 +87,7 @@ class StalePlanTest(PreemptingTestCase):
         hosts = ["compute-1", "compute-2"]
         plan = self.plan_for([], request_flavor="ondemand.large", request_hosts=hosts)
         self.assertEqual([victim], self.victims(plan))
-        self.cloud.turn_knobs(leaving, destroy_delay=math.inf)
+        self.cloud.set_faults(leaving, destroy_delay=math.inf)
         self.cloud.admin.nova.delete(f"/servers/{leaving}")
 
         self.watcher.run_plan(plan)
@@ -97,12 +97,12 @@ class StalePlanTest(PreemptingTestCase):
 
     def test_a_slow_delete_counts_as_freed(self):
         slow, *others = self.old(4)
-        self.cloud.turn_knobs(slow, destroy_delay=math.inf)
+        self.cloud.set_faults(slow, destroy_delay=math.inf)
         audit = self.keep(cpu_free_percentage=25)
         self.wait_for(lambda: self.cloud.server(slow)[TASK_STATE] == "deleting", "the delete")
         cycles = len(self.watcher.plans(audit))
         self.wait_for(lambda: len(self.watcher.plans(audit)) > cycles + 1, "more cycles")
-        self.cloud.turn_knobs(slow, destroy_delay=0)
+        self.cloud.set_faults(slow, destroy_delay=0)
         self.wait_for_cycles(audit)
         self.assertDeleted(slow)
         self.assertUntouched(*others)
@@ -164,7 +164,7 @@ class BareActionTest(PreemptingTestCase):
 
     def test_a_delete_that_sticks_ends_at_its_deadline(self):
         stuck, other = self.old(2, "spot.large", age=OLD)
-        self.cloud.turn_knobs(stuck, destroy_delay=math.inf)
+        self.cloud.set_faults(stuck, destroy_delay=math.inf)
         action = self.actions(self.preempt(RACK, cpu_free_percentage=50))[stuck]
         self.assertEqual("FAILED", action["state"])
         self.assertIn(

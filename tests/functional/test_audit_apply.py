@@ -9,7 +9,7 @@ import yaml
 
 from tests.functional.manual import ROOT
 from tests.functional.shell import ShellTestCase, commands_in
-from watcher_preemptible.sandbox.client import ApiError
+from watcher_preemptible_sandbox.client import ApiError
 
 RACK = {
     "name": "rack",

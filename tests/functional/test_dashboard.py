@@ -7,6 +7,8 @@ import shutil
 import testtools
 
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
+from tests.functional.test_moving import MOVABLE
+from watcher_preemptible_sandbox.driver import HOST
 
 PANEL = "/admin/preemption/"
 # Markup, and an expression for AngularJS, which Horizon defuses by changing its brackets.
@@ -44,7 +46,11 @@ class DashboardTest(PreemptingTestCase):
         self.assertShelved(second)
         self.see_the_preemptions()
         self.skip_a_victim_and_be_refused_a_cancelled_plan()
+        self.approve_across_a_cycle_and_pause_its_notice(third)
+        self.decline_a_plan()
         self.see_a_failed_read()
+        self.see_a_failed_delete()
+        self.approve_a_move()
         self.be_refused_as_a_tenant()
         self.assertUntouched(*kept)
 
@@ -101,6 +107,7 @@ class DashboardTest(PreemptingTestCase):
         browser.click(".modal a", "Cancel")
         browser.click("#plans a", "Start Plan")
         browser.find(".modal", "cannot be brought back")
+        browser.find("#counts", "deletes 1, shelves 1 and spares 0")
         self.assertEqual(self.victims_shown, browser.rows(".modal"))
         browser.photograph("start")
         self.assertEqual("RECOMMENDED", self.watcher.plan(plan)["state"])
@@ -112,6 +119,8 @@ class DashboardTest(PreemptingTestCase):
         self.browser.open(PANEL)
         shown = [row[1:] for row in self.browser.rows("#recent")]
         self.assertCountEqual(self.victims_shown, shown)
+        self.browser.find("#headroom", "Audit headroom: aggregate rack-1")
+        self.browser.find(".headroom-bar", "62.5% free, target 60% met")
 
     def skip_a_victim_and_be_refused_a_cancelled_plan(self):
         browser = self.browser
@@ -130,14 +139,104 @@ class DashboardTest(PreemptingTestCase):
         browser.click(SUBMIT)
         browser.find(".alert", "it is CANCELLED, and no longer awaits approval")
 
+    def approve_across_a_cycle_and_pause_its_notice(self, victim):
+        browser = self.browser
+        parameters = {"cpu_free_percentage": 75, "notice_seconds": 600, "max_instance_age": 10**6}
+        pool = self.watcher.create_audit(parameters, RACK, interval=5, name="preemptible:rack")
+        self.wait_for(lambda: self.watcher.plans(pool))
+        self.open_until("#plans a", "Start Plan")
+        browser.find("#headroom", "Pool rack: aggregate rack-1")
+        browser.click("#plans a", "Start Plan")
+        browser.find("#counts", "deletes 1, shelves 0 and spares 0")
+        seen = len(self.watcher.plans(pool))
+        self.wait_for(lambda: len(self.watcher.plans(pool)) > seen, "the plan to be replaced")
+        browser.click(SUBMIT)
+        browser.find(".alert", "The plan has started")
+        self.wait_for(lambda: self.cloud.server(victim)["metadata"], "its notice")
+        self.watcher.wait_for_audit(
+            self.watcher.create_audit({"drain_hosts": "gpu-1"}, name="late")
+        )
+
+        browser.open(PANEL)
+        left = browser.find("#running [data-seconds-left]")
+        first = int(left.text)
+        self.assertTrue(400 < first <= 602, first)
+        self.wait_for(lambda: int(left.text) < first, "the time to run")
+        audits = {row[0]: row[1:] for row in browser.rows("#audits")}
+        self.assertIn("a lifetime of 1000000 s", audits["rack"][3])
+        self.assertIn("Watcher holds it while plan", audits["rack"][4])
+        self.assertEqual("drain gpu-1", audits["late"][3])
+        self.assertIn("not forced while another plan runs", audits["late"][4])
+        for width in (390, 800, 1280):
+            self.assertEqual([], browser.too_wide_at(width, "#content_body"), width)
+            browser.photograph(f"running-{width}")
+
+        browser.click("#pause a", "Pause")
+        browser.fill(reason=ODD_NAME)
+        browser.click(SUBMIT)
+        browser.find(".alert", "Spared 1 victim. Past saving: none.")
+        self.assertIn(AS_SHOWN, browser.find("#pause", "paused by admin").text)
+        self.assertEqual({}, self.cloud.server(victim)["metadata"])
+        self.watcher.update_audit(pool, state="CANCELLED")
+        browser.click("#pause a", "Unpause")
+        browser.click(SUBMIT)
+        browser.find(".alert", "The pause has ended")
+        self.assertEqual([], browser.all("#pause.alert"))
+
+    def open_until(self, selector, text):
+        """A cycle leaves no plan for a moment."""
+
+        def shown():
+            self.browser.open(PANEL)
+            return any(text in each.text for each in self.browser.all(selector))
+
+        self.wait_for(shown, text)
+
+    def decline_a_plan(self):
+        plan = self.plan_for(cpu_free_percentage=100)
+        self.browser.open(PANEL)
+        self.browser.click("#plans a", "Decline")
+        self.browser.click(SUBMIT)
+        self.browser.find("#plans", "No plan awaits approval")
+        self.assertEqual("CANCELLED", self.watcher.plan(plan)["state"])
+
+    def see_a_failed_delete(self):
+        (server,) = self.old(1, "spot.small", "compute-2", name="stubborn")
+        self.cloud.set_faults(server, destroy_fails=True)
+        self.preempt([], drain_hosts="compute-2")
+        self.browser.open(PANEL)
+        (row,) = self.browser.rows("#failed")
+        self.assertEqual("stubborn", row[0])
+        self.assertRegex(row[-1], "^failed: .*Nova failed to delete the server")
+        self.assertNotIn("stubborn", self.browser.find("#recent").text)
+
+    def approve_a_move(self):
+        self.cloud.create_flavor("spot.movable", extra_specs=MOVABLE)
+        server = self.cloud.boot("spot.movable", "compute-3", name="nomad")
+        plan = self.plan_for(
+            [{"availability_zones": [{"name": "zone-b"}]}], drain_hosts="compute-3"
+        )
+        self.browser.open(PANEL)
+        self.browser.click("#plans a", "Start Plan")
+        self.browser.find("#counts", "moves 1, deletes 0")
+        self.browser.click(SUBMIT)
+        self.wait_for(lambda: self.watcher.plan(plan)["state"] == "SUCCEEDED", "the move")
+        self.browser.open(PANEL)
+        (row,) = self.browser.rows("#moves")
+        action = f"migrate to {self.cloud.server(server)[HOST]}"
+        self.assertEqual(["nomad", "compute-3", action, "moved"], [row[1], *row[-3:]])
+        self.assertNotIn("nomad", self.browser.find("#recent").text)
+
     def see_a_failed_read(self):
         audit = self.keep([{"host_aggregates": [{"name": "rack-l"}]}], 3600, cpu_free_percentage=5)
+        self.wait_for(lambda: self.message(audit))
         self.browser.open(PANEL)
-        self.browser.find("#headroom", "rack-l")
+        self.browser.find("#headroom", "rack-l, which does not exist")
+        self.browser.find("#audits", "Nothing preempted: the audit's scope names the aggregate")
         self.watcher.update_audit(audit, state="CANCELLED")
 
     def be_refused_as_a_tenant(self):
         self.browser.log_in("alice", self.sandbox.settings.password)
-        for path in (PANEL, f"{PANEL}headroom/"):
+        for path in (PANEL, f"{PANEL}headroom/", f"{PANEL}pause/"):
             self.browser.open(path)
             self.browser.find("body", "not authorized")

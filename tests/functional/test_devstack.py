@@ -9,7 +9,7 @@ import yaml
 from oslo_config import cfg
 
 from tests.functional.preempting import PreemptingTestCase
-from watcher_preemptible.sandbox import configuration, services
+from watcher_preemptible_sandbox import configuration, services
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 STACK = ("stack pre-install", "stack install", "stack post-config", "stack extra")

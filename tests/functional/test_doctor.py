@@ -11,9 +11,9 @@ from tests.functional.base import HOUR
 from tests.functional.preempting import RACK
 from tests.functional.shell import ShellTestCase, commands_in
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.doctor.examine import examine
-from watcher_preemptible.sandbox.databases import timestamp
-from watcher_preemptible.sandbox.layout import SPOT
+from watcher_preemptible.ops.doctor.examine import examine
+from watcher_preemptible_sandbox.databases import timestamp
+from watcher_preemptible_sandbox.layout import SPOT
 
 
 class DoctorTest(ShellTestCase):
@@ -50,7 +50,10 @@ class DoctorTest(ShellTestCase):
 
         (doctor,) = commands_in("troubleshooting")
         out, _ = self.openstack(*doctor)
-        self.assertEqual(["ok"] * 13, [line.split()[0] for line in out.splitlines()], out)
+        found = [line for line in out.splitlines() if not line.startswith(("ok", " "))]
+        self.assertEqual(2, len(found), out)
+        self.assertIn("warning  pools: no pool has 5 hosts", found[0])
+        self.assertIn("skipped  schedulers", found[1])
 
     def test_credentials_that_see_one_project(self):
         self.assertFaults("cannot see the servers of all projects", user="alice")
@@ -206,7 +209,7 @@ class DoctorTest(ShellTestCase):
             "audit greedy falls short even if all spot servers go: Short by",
             "audit no-gpus falls short even if all spot servers go: No host has VGPU.",
             "audit lost says: Nothing preempted: the audit's scope names the aggregate rack1",
-            "audit lost: the audit's scope names the aggregate rack1",
+            "pool lost cannot be resolved",
             "audit ended is CANCELLED",
             "audit broken is FAILED",
             "audit orphan was due at",

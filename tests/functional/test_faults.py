@@ -5,7 +5,7 @@ import math
 from tests.functional import base
 from tests.functional.preempting import OLD
 from tests.functional.test_notice import AT, NoticeTestCase, seconds
-from watcher_preemptible.sandbox.cloud import TASK_STATE
+from watcher_preemptible_sandbox.driver import TASK_STATE
 
 # Long enough for a healthy call on a busy machine.
 IMPATIENT = {"watcher": {"preemptible": {"api_timeout": 8, "api_retries": 0, "delete_timeout": 20}}}
@@ -75,7 +75,7 @@ class FaultTest(NoticeTestCase):
 
     def test_a_delete_on_a_dead_host_ends_at_its_deadline_or_when_nova_knows(self):
         stuck, released = self.old(2)
-        self.cloud.turn_knobs("compute-1", destroy_delay=math.inf)
+        self.cloud.set_faults("compute-1", destroy_delay=math.inf)
         first, second = (
             self.plan_for(
                 [], cpu_free_percentage=100, max_preemptions=1, preemption_preference=f"age:{way}"
@@ -94,13 +94,13 @@ class FaultTest(NoticeTestCase):
         self.cloud.update_host("compute-1", forced_down=True)
         self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(second)["state"])
         self.assertDeleted(released)
-        self.cloud.turn_knobs("compute-1", destroy_delay=0)
+        self.cloud.set_faults("compute-1", destroy_delay=0)
 
     def test_killing_the_applier_in_mid_plan_harms_nothing(self):
         (deleted,) = self.old(1, age=3 * OLD)
         (shelved,) = self.old(1, "spot.shelve", age=2 * OLD)
         (bystander,) = self.old(1, "spot.large")
-        self.cloud.turn_knobs(shelved, snapshot_delay=math.inf)
+        self.cloud.set_faults(shelved, snapshot_delay=math.inf)
         audit = self.keep(cpu_free_percentage=50, notice_seconds=8)
 
         self.wait_for_notice(deleted, shelved)
@@ -114,7 +114,7 @@ class FaultTest(NoticeTestCase):
         self.wait_for_cycles(audit, 2)
         # Changing its owner now could undo what Nova writes to it.
         self.assertNotEqual(alice, self.cloud.images()[0]["owner"])
-        self.cloud.turn_knobs(shelved, snapshot_delay=0)
+        self.cloud.set_faults(shelved, snapshot_delay=0)
 
         self.cloud.wait_for_status(shelved, "SHELVED_OFFLOADED")
         self.cloud.wait_for_status(deleted, "DELETED")

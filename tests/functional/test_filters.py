@@ -3,7 +3,7 @@
 import math
 
 from tests.functional import scheduling
-from watcher_preemptible.sandbox import layout
+from watcher_preemptible_sandbox import layout
 
 
 class FilterTest(scheduling.SchedulingTestCase):
@@ -118,11 +118,11 @@ class FilterTest(scheduling.SchedulingTestCase):
         self.cloud.act(server, "confirmResize")
         self.cloud.wait_for_status(server, "ACTIVE")
 
-        self.cloud.turn_knobs(migration_delay=math.inf)
+        self.cloud.set_faults(migration_delay=math.inf)
         self.cloud.act(server, "os-migrateLive", {"host": None, "block_migration": "auto"})
         self.wait_for(lambda: self.cloud.free("compute-1")["VCPU"] == 6, "the claim")
         self.refused("0.7")
-        self.cloud.turn_knobs(migration_delay=0)
+        self.cloud.set_faults(migration_delay=0)
         self.cloud.wait_for_status(server, "ACTIVE")
         self.wait_for(lambda: self.cloud.free("compute-2")["VCPU"] == 8, "the source's release")
         self.cloud.boot("1.4", "compute-2")

@@ -10,9 +10,9 @@ from collections import Counter
 import yaml
 
 from tests.functional import manual
-from watcher_preemptible.notice import TIME_KEY
-from watcher_preemptible.sandbox import layout
-from watcher_preemptible.sandbox.cloud import HOST
+from watcher_preemptible.workflow.guest_notice import TIME_KEY
+from watcher_preemptible_sandbox import layout
+from watcher_preemptible_sandbox.driver import HOST
 
 RUN, STATUS, EVENTS, DELETE = manual.commands("fleets")
 FIRST, RUNNERS, WORKERS = map(yaml.safe_load, manual.blocks("fleets", "yaml"))
@@ -88,7 +88,7 @@ class TestFleet(manual.ManualTestCase):
         self.assertIn("is being run", self.shell(DELETE, "alice", fails=True).stderr)
 
         # Spot has room again. The process is killed while its new server is being built.
-        self.cloud.turn_knobs("compute-1", spawn_delay=math.inf)
+        self.cloud.set_faults("compute-1", spawn_delay=math.inf)
         for blocker in blockers:
             self.cloud.act(blocker, "forceDelete")
 
@@ -101,7 +101,7 @@ class TestFleet(manual.ManualTestCase):
         fleet = self.start("--metrics-port 0")
         url = "http://127.0.0.1:{}/metrics".format(fleet.find(r"on 127.0.0.1 port (\d+)")[1])
         self.wait_for(lambda: manual.sample(manual.get(url).text, "fleet_servers") == 3)
-        self.cloud.turn_knobs("compute-1", spawn_delay=0)
+        self.cloud.set_faults("compute-1", spawn_delay=0)
         self.settles(spot=1, steady=2)
         self.assertEqual(before, {server["id"] for server in self.members()})
 
@@ -112,12 +112,12 @@ class TestFleet(manual.ManualTestCase):
 
         # A preempted server is replaced at its notice, and counts as lost once.
         self.cloud.backdate(first["id"], 7200)
-        self.cloud.turn_knobs(first["id"], destroy_delay=math.inf)
+        self.cloud.set_faults(first["id"], destroy_delay=math.inf)
         plan = self.plan_for(cpu_free_percentage=50, notice_seconds=5)
         self.watcher.start_plan(plan)
         fleet.find(rf"(?s)lost  spot  {first['name']}  under notice.*left alone for 0.5 s")
         self.wait_for(lambda: len(self.members("steady")) == 2)
-        self.cloud.turn_knobs(first["id"], destroy_delay=0)
+        self.cloud.set_faults(first["id"], destroy_delay=0)
         self.watcher.wait_for_plan(plan)
         self.assertDeleted(first["id"])
         self.settles(spot=1, steady=2)

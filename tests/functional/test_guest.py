@@ -3,7 +3,7 @@
 import signal
 
 from tests.functional import manual
-from watcher_preemptible.notice import TIME_KEY
+from watcher_preemptible.workflow.guest_notice import TIME_KEY
 
 HOOK = '#!/bin/sh\necho "hook $1 $PREEMPT_ACTION $PREEMPT_AT $PREEMPT_SECONDS_LEFT."\n'
 

@@ -13,9 +13,9 @@ from keystoneauth1.session import Session
 
 from tests.functional import manual, preempting
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.exporter.audits import audit_metrics
+from watcher_preemptible.ops.exporter.audits import audit_metrics
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.sandbox.databases import timestamp
+from watcher_preemptible_sandbox.databases import timestamp
 
 
 class TestHistory(manual.ManualTestCase):
@@ -100,7 +100,7 @@ class TestExporter(manual.ManualTestCase):
         stubborn, going = self.old(2)
         self.cloud.boot("spot.medium", "compute-1")
         self.cloud.boot("ondemand.medium", "compute-1")
-        self.cloud.turn_knobs(stubborn, snapshot_fails=True)
+        self.cloud.set_faults(stubborn, snapshot_fails=True)
         exporter = self.background(f"{command} --port 0 --refresh 0.5 --capacity-refresh 1", "bob")
         url = exporter.find(r"Serving (http://127.0.0.1:\d+/metrics)")[1]
 

@@ -43,6 +43,14 @@ class ManualTest(ManualTestCase):
         self.assertUntouched(second)
         self.assertEqual("CANCELLED", self.watcher.audit("headroom")["state"])
 
+    def test_pools_pausing_and_draining(self):
+        (server,) = self.old()
+        self.assertIn("min_instance_age", self.follow((MANUAL / "pools.rst").read_text()))
+        output = self.follow((MANUAL / "stopping.rst").read_text())
+        for words in ("paused by admin", "Ended the pause", "would be deleted"):
+            self.assertIn(words, output)
+        self.assertDeleted(server)
+
     def test_previews_snapshots_and_the_python_example(self):
         first, second = self.old(2, "spot.large")
         for page in ("preview", "snapshot"):

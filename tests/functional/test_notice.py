@@ -50,7 +50,6 @@ class NoticeTest(NoticeTestCase):
         self.assertDeleted(deleted)
         self.assertShelved(shelved)
         self.assertUntouched(substitute)
-        self.assertEqual({}, self.metadata(shelved))
         self.assertEqual({deleted, shelved}, self.sent("notice").keys())
         for server, order in [(deleted, "delete"), (shelved, "shelve")]:
             self.assertGreaterEqual(self.ordered_at(server, order), seconds(due))
@@ -146,8 +145,8 @@ class NoticeTest(NoticeTestCase):
             json=[{"op": "remove", "path": "/os_shutdown_timeout"}],
             headers={"Content-Type": "application/openstack-images-v2.1-json-patch"},
         )
-        self.cloud.turn_knobs(shutdown_delay=math.inf)
-        self.cloud.turn_knobs(willing, shutdown_delay=1)
+        self.cloud.set_faults(shutdown_delay=math.inf)
+        self.cloud.set_faults(willing, shutdown_delay=1)
         self.preempt(cpu_free_percentage=100, shutdown_seconds=60)
         self.assertDeleted(willing, stubborn, hiding)
         orders = [

@@ -3,7 +3,7 @@
 import json
 
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
-from watcher_preemptible.sandbox.client import ApiError
+from watcher_preemptible_sandbox.client import ApiError
 
 TARGET = {"cpu_free_percentage": 100}
 

@@ -8,7 +8,7 @@ import time
 import testtools
 
 from tests.functional import cloudkitty_api, manual
-from watcher_preemptible.engine.times import to_seconds
+from watcher_preemptible.common.times import to_seconds
 
 PRICE = ("price_per_hour", "price_source")
 RISK = ("interruption_probability", "probability_source")

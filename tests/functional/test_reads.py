@@ -1,18 +1,20 @@
 """What a read asks of the services, and the model that the collector makes of it."""
 
+import contextlib
 import json
+import math
 import subprocess
 import sys
 
 from tests.functional.preempting import RACK, PreemptingTestCase
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.engine.decide import decide
-from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.engine.decide import decide, decide_if_idle
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import LiveReader
-from watcher_preemptible.readers.scope import Scope
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.sandbox import layout
-from watcher_preemptible.sandbox.client import Client
+from watcher_preemptible_sandbox import layout
+from watcher_preemptible_sandbox.client import Client
 
 # As another strategy would use it, in a process of Watcher's.
 USE_THE_COLLECTOR = """
@@ -40,16 +42,69 @@ class ReadTest(PreemptingTestCase):
         clients = Clients(session)
         self.reader = LiveReader(clients, ApiRecords(clients))
 
+    def is_idle(self, parameters):
+        return decide_if_idle(self.reader.summary()[0], parameters) is not None
+
+    def hosts(self):
+        return {host.name for host in self.reader.summary()[0].hosts}
+
+    @contextlib.contextmanager
+    def unmapped(self, host):
+        """As a new host is, until ``discover_hosts`` has run."""
+        rename = "UPDATE host_mappings SET host = :new WHERE host = :old"
+        self.cloud.databases.run("nova_api", rename, old=host, new="nobody")
+        try:
+            yield
+        finally:
+            self.cloud.databases.run("nova_api", rename, old="nobody", new=host)
+
+    def test_a_host_counts_from_the_first_read_after_it_is_mapped(self):
+        self.old(2, "spot.large")
+        zone = Scope.parse([{"compute": [{"availability_zones": [{"name": "zone-a"}]}]}])
+        half = Parameters.parse({"cpu_free_percentage": 50})
+        with self.unmapped("compute-2"):
+            self.assertEqual(1, len(decide(self.reader.read(zone, half), half).victims))
+
+        self.assertEqual([], decide(self.reader.read(zone, half), half).victims)
+
+    def test_an_unmapped_host_on_any_page_hides_no_other(self):
+        self.sandbox.configure("nova", {"api": {"max_limit": 3}})
+        for host in layout.HOSTS:
+            self.reader = LiveReader(self.reader.clients, self.reader.records)
+            with self.unmapped(host):
+                self.assertEqual(layout.HOSTS.keys() - {host}, self.hosts())
+            self.assertEqual(layout.HOSTS.keys(), self.hosts())
+
+    def test_a_later_read_lists_only_what_has_changed(self):
+        deleted, locked, _idle = self.old(3)
+        (purged,) = self.old(host="compute-2")
+        self.reader.read()
+        self.cloud.act(locked, "lock")
+        for server in (deleted, purged):
+            self.cloud.act(server, "forceDelete")
+            self.wait_for(lambda s=server: not self.cloud.allocations(s), "the allocation to go")
+        self.cloud.databases.in_cells("DELETE FROM instances WHERE uuid = :id", id=purged)
+        self.cloud.boot("spot.small", "compute-3")
+        self.urls.clear()
+
+        later = self.reader.read()
+
+        for url in (url for url in self.urls if "/servers" in url):
+            self.assertRegex(url, "changes-since=|host=compute-2")
+        fresh = LiveReader(self.reader.clients, self.reader.records).read()
+        self.assertEqual((3, fresh.hosts), (len(later.instances), later.hosts))
+        self.assertCountEqual(fresh.instances, later.instances)
+
     def test_an_idle_cycle_is_cheap_and_remembered_use_chooses_no_victim(self):
         first, _second = self.old(2, "spot.large")  # The host is full in every class.
         relaxed, strict = (Parameters.parse({"cpu_free_percentage": n}) for n in (10, 90))
-        self.assertIsNotNone(self.reader.read_if_idle(Scope(), relaxed))
+        self.assertTrue(self.is_idle(relaxed))
         self.assertEqual([], [url for url in self.urls if "/servers" in url])
         self.urls.clear()
-        self.assertIsNotNone(self.reader.read_if_idle(Scope(), relaxed))
+        self.assertTrue(self.is_idle(relaxed))
         self.assertLessEqual(len(self.urls), 6, self.urls)
 
-        self.assertIsNone(self.reader.read_if_idle(Scope(), strict))
+        self.assertFalse(self.is_idle(strict))
         self.cloud.admin.nova.delete(f"/servers/{first}")
         self.wait_for(lambda: not self.cloud.allocations(first), "the allocation to go")
         decision = decide(self.reader.read(Scope(), strict), strict)
@@ -66,7 +121,7 @@ class ReadTest(PreemptingTestCase):
             self.cloud.databases.run("nova_api", f"{change} WHERE instance_uuid = :id", id=server)
 
         clients = Clients(Client(self.sandbox.settings).session)
-        listed = clients.nova_list("/servers/detail", "servers", all_tenants=1)
+        listed = clients.nova.listing("/servers/detail", "servers", all_tenants=1)
 
         self.assertEqual(newest_first, [server["id"] for server in listed])
 
@@ -80,9 +135,10 @@ class ReadTest(PreemptingTestCase):
         self.assertEqual({True}, {"host=gpu-1" in url for url in self.urls if "/servers" in url})
         self.assertEqual([], [url for url in self.urls if layout.HOSTS["compute-1"].uuid in url])
 
-    def test_a_plan_check_reads_only_its_victims_and_the_servers_that_changed(self):
+    def test_a_plan_check_reads_only_its_victims_and_the_servers_that_are_leaving(self):
         victim, changed, idle = self.old(3)
-        self.cloud.act(changed, "lock")
+        self.cloud.set_faults(changed, destroy_delay=math.inf)
+        self.cloud.act(changed, "forceDelete")
 
         def read(**more):
             parameters = Parameters.parse({"cpu_free_percentage": 100, **more})

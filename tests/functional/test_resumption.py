@@ -1,7 +1,7 @@
 """Shelved instances come back, and only ours."""
 
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
-from watcher_preemptible.sandbox.cloud import HOST
+from watcher_preemptible_sandbox.driver import HOST
 
 
 class ResumptionTest(PreemptingTestCase):

@@ -5,8 +5,8 @@ import math
 import requests
 
 from tests.functional import base
-from watcher_preemptible.sandbox import layout, reset
-from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE
+from watcher_preemptible_sandbox import layout, reset
+from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 
 
 class TestCloud(base.SandboxTestCase):
@@ -71,14 +71,14 @@ class TestCloud(base.SandboxTestCase):
         self.cloud.wait_for_status(server, "ACTIVE")
         self.assertEqual(4, self.cloud.allocations(server)["VCPU"])
 
-    def test_a_delete_hangs_until_its_knob_is_turned_down(self):
+    def test_a_delete_hangs_until_its_delay_is_lifted(self):
         stuck, other = self.cloud.boot_many(2, host="compute-1")
-        self.cloud.turn_knobs(stuck, destroy_delay=math.inf)
+        self.cloud.set_faults(stuck, destroy_delay=math.inf)
         self.cloud.act(stuck, "forceDelete")
         self.cloud.act(other, "forceDelete")
         self.cloud.wait_for_status(other, "DELETED")
         self.assertEqual("deleting", self.cloud.server(stuck)[TASK_STATE])
-        self.cloud.turn_knobs(stuck, destroy_delay=0)
+        self.cloud.set_faults(stuck, destroy_delay=0)
         self.cloud.wait_for_status(stuck, "DELETED")
 
     def test_an_option_changes_without_a_restart(self):
@@ -88,3 +88,7 @@ class TestCloud(base.SandboxTestCase):
         self.cloud.admin.nova.delete(f"/servers/{server}")
         self.cloud.wait_for_status(server, "SOFT_DELETED")
         self.assertEqual(pids, [self.sandbox.process(name).pid for name in self.sandbox.status()])
+
+    def test_servers_of_one_call_fill_every_gpu_of_a_host(self):
+        self.cloud.boot_many(4, "spot.gpu", "gpu-1")
+        self.assertEqual(0, self.cloud.free("gpu-1")["VGPU"])

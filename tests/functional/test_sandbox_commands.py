@@ -10,9 +10,9 @@ import fixtures
 import testtools
 
 from tests.functional import base
-from watcher_preemptible.sandbox import services
-from watcher_preemptible.sandbox.cloud import Cloud
-from watcher_preemptible.sandbox.control import Sandbox
+from watcher_preemptible_sandbox import services
+from watcher_preemptible_sandbox.control import Sandbox
+from watcher_preemptible_sandbox.driver import SandboxDriver
 
 
 def command(*arguments, directory):
@@ -33,6 +33,7 @@ class TestOwnDirectory(testtools.TestCase):
     def assert_refused(self, message, *arguments):
         result = self.run_command(*arguments)
         self.assertEqual((1, f"{message}\n"), (result.returncode, result.stderr))
+        return result
 
     def test_a_directory_that_holds_no_sandbox_is_left_alone(self):
         self.assert_refused(f"There is no sandbox in {self.directory}", "down")
@@ -42,15 +43,22 @@ class TestOwnDirectory(testtools.TestCase):
         self.assertEqual(["thesis.txt"], [file.name for file in self.directory.iterdir()])
 
     def test_a_missing_extra_is_named(self):
+        needed = ["glance", "keystone", "nova", "placement", "waitress", "watcher"]
+        hidden = dict.fromkeys([*needed, "oslo_db", "pymysql", "sqlalchemy"])
         script = (
-            "import sys; sys.modules['nova'] = None;"
-            "from watcher_preemptible.sandbox.main import main; sys.exit(main())"
+            f"import sys; sys.modules.update({hidden});"
+            "from watcher_preemptible_sandbox.main import main; sys.exit(main())"
         )
-        line = [sys.executable, "-c", script, "up", "--dir", self.directory]
-        result = subprocess.run(line, capture_output=True, text=True)
-        self.assertEqual(1, result.returncode)
-        self.assertIn("needs nova; install watcher-preemptible with its extra", result.stderr)
+        message = (
+            f"The sandbox needs {', '.join(needed)}; "
+            "install watcher-preemptible with its extra: 'watcher-preemptible[sandbox]'\n"
+        )
+        for name in ("up", "demo"):
+            line = [sys.executable, "-c", script, name, "--dir", self.directory]
+            result = subprocess.run(line, capture_output=True, text=True)
+            self.assertEqual((1, message), (result.returncode, result.stderr))
 
+    @base.needs_sandbox
     def test_a_life_with_a_taken_port_a_reused_pid_and_a_failed_start(self):
         self.assertIn("nova is ready", self.run_command("up").stdout)
         self.assertEqual(0, self.run_command("status").returncode)
@@ -68,19 +76,46 @@ class TestOwnDirectory(testtools.TestCase):
         saved = database.rename(database.with_suffix(".saved"))
         database.mkdir()
         log = self.directory / "logs" / "placement.log"
-        self.assert_refused(f"placement failed to start; see {log}", "up")
+        failed = self.assert_refused(f"placement failed to start; see {log}", "up")
+        self.assertEqual(1, failed.stdout.count("Starting placement"))
         self.assertEqual({"stopped"}, set(self.sandbox.status().values()))
         database.rmdir()
         saved.rename(database)
 
         with socket.create_server(("127.0.0.1", self.sandbox.settings.ports["nova"])):
             self.assertEqual(0, self.run_command("up").returncode)
-            listed = Cloud(self.sandbox.settings).openstack(
+            listed = SandboxDriver(self.sandbox.settings).openstack(
                 "flavor", "list", "-f", "json", user="bob"
             )
         names = {flavor["Name"] for flavor in json.loads(listed.stdout)}
         self.assertIn("spot.shelve", names)
         self.assertNotIn("spot.private", names)
+
+    @base.needs_sandbox
+    def test_a_port_that_is_taken_during_the_start_is_replaced(self):
+        taken = []
+
+        def take_port():
+            port = self.sandbox.settings.ports["network"]
+            self.addCleanup(socket.create_server(("127.0.0.1", port)).close)
+            taken.append(port)
+
+        def take_it_once(line):
+            if line == "Starting network" and not taken:
+                take_port()
+
+        Sandbox(self.directory, report=take_it_once).up()
+
+        self.assertEqual({"running"}, set(self.sandbox.status().values()))
+        self.assertNotEqual(taken, [self.sandbox.settings.ports["network"]])
+        SandboxDriver(self.sandbox.settings).boot()
+
+        # Running services know the port, so now it stays, and so do they.
+        self.sandbox.kill("network")
+        take_port()
+        log = self.directory / "logs" / "network.log"
+        self.assert_refused(f"network found its port taken; see {log}", "up")
+        self.assertEqual("running", self.sandbox.status()["nova"])
 
 
 class TestDemo(base.SandboxTestCase):

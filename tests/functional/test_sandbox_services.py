@@ -3,8 +3,8 @@
 from keystoneauth1 import exceptions
 
 from tests.functional import base
-from watcher_preemptible.sandbox import backends, seeding, services
-from watcher_preemptible.sandbox.cloud import TASK_STATE
+from watcher_preemptible_sandbox import backends, seeding, services
+from watcher_preemptible_sandbox.driver import TASK_STATE
 
 
 class TestServices(base.SandboxTestCase):
@@ -45,6 +45,16 @@ class TestFullSandbox(base.SandboxTestCase):
         self.assertEqual("deleting", self.cloud.server(server)[TASK_STATE])
         self.sandbox.start("compute-4")
         self.cloud.wait_for_status(server, "DELETED")
+
+    def test_a_decision_engine_that_was_killed_in_an_audit_comes_back(self):
+        audit = self.watcher.create_audit({"cpu_free_percentage": 1})
+        self.watcher.wait_for_audit(audit)
+        self.sandbox.kill("watcher-decision-engine")
+        change = "UPDATE audits SET state = 'ONGOING' WHERE uuid = :id"
+        self.cloud.databases.run("watcher", change, id=audit)
+        self.sandbox.start("watcher-decision-engine")
+        self.assertIn("EagerlyLoadedAuditRequired", self.logged("watcher-decision-engine"))
+        self.assertEqual("CANCELLED", self.watcher.audit(audit)["state"])
 
     def test_services_find_a_restarted_broker(self):
         self.sandbox.stall("compute-1")

@@ -4,9 +4,9 @@ import math
 import uuid
 
 from tests.functional import scheduling
-from watcher_preemptible.sandbox import layout
-from watcher_preemptible.sandbox.client import ApiError
-from watcher_preemptible.sandbox.cloud import TASK_STATE
+from watcher_preemptible_sandbox import layout
+from watcher_preemptible_sandbox.client import ApiError
+from watcher_preemptible_sandbox.driver import TASK_STATE
 
 
 class MakingRoomTest(scheduling.SchedulingTestCase):
@@ -55,8 +55,8 @@ class MakingRoomTest(scheduling.SchedulingTestCase):
 
         self.cloud.update_host("compute-1", forced_down=True)
         self.cloud.act(stranded, "evacuate", {})
-        self.wait_until_idle(stranded)
-        self.assertEqual("compute-2", self.host(stranded))
+        # Nova ends the task a moment before it records the new host.
+        self.wait_for(lambda: self.host(stranded) == "compute-2", "the evacuation")
         self.assertEqual(spot, self.gone(spot))
 
     def test_victims_fall_in_the_zone_and_on_the_named_host(self):
@@ -143,13 +143,13 @@ class SparingTest(scheduling.SchedulingTestCase):
         spot = self.fill("compute-1", user="bob")
         project = self.cloud.users["alice"].project_id
         self.cloud.admin.nova.put(f"/os-quota-sets/{project}", {"quota_set": {"cores": 4}})
-        self.cloud.turn_knobs(destroy_delay=math.inf)
+        self.cloud.set_faults(destroy_delay=math.inf)
         first = self.cloud.boot("ondemand.large", wait=False)
         self.wait_for(self.audits, "an audit")
 
         second = self.cloud.boot("ondemand.large", wait=False)
-        self.wait_for(lambda: self.logged("nova").count("/limits?") >= 2, "its quota check")
-        self.cloud.turn_knobs(destroy_delay=0)
+        self.wait_for(lambda: "waits for earlier ones" in self.logged("nova"), "its quota check")
+        self.cloud.set_faults(destroy_delay=0)
 
         self.assertIn("quota of cores", self.fault(second))
         self.cloud.wait_for_status(first, "ACTIVE")
@@ -186,7 +186,7 @@ class SparingTest(scheduling.SchedulingTestCase):
         self.cloud.wait_for_status(shelved, "SHELVED_OFFLOADED")
         self.cloud.boot("ondemand.large", "compute-1")
         quick, slow = self.old(2, "spot.medium")
-        self.cloud.turn_knobs(slow, destroy_delay=math.inf)
+        self.cloud.set_faults(slow, destroy_delay=math.inf)
         waiting = self.cloud.boot("ondemand.large", "compute-1", wait=False)
         self.wait_for(lambda: not self.cloud.allocations(quick), "the first victim to go")
 
@@ -197,18 +197,18 @@ class SparingTest(scheduling.SchedulingTestCase):
         self.assertIn("cannot make room", self.refused("ondemand.small", "compute-1"))
         self.assertEqual("compute-2", self.host(self.cloud.boot("spot.small")))
 
-        self.cloud.turn_knobs(slow, destroy_delay=0)
+        self.cloud.set_faults(slow, destroy_delay=0)
         self.cloud.wait_for_status(waiting, "ACTIVE")
 
     def test_a_request_whose_room_is_lost_asks_again_three_times_in_all(self):
         spot = self.fill("compute-1", flavor="spot.medium", count=4)
-        self.cloud.turn_knobs(destroy_delay=math.inf)
+        self.cloud.set_faults(destroy_delay=math.inf)
         waiting = self.cloud.boot("ondemand.medium", wait=False)
 
         for victim in spot[:3]:
             self.wait_for(lambda v=victim: self.cloud.server(v)[TASK_STATE], "its deletion")
             self.steal_allocation(victim)
-            self.cloud.turn_knobs(victim, destroy_delay=0)
+            self.cloud.set_faults(victim, destroy_delay=0)
 
         self.assertIn("could not use it", self.fault(waiting))
         self.assertUntouched(spot[3])

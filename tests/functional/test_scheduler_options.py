@@ -8,7 +8,7 @@ from pathlib import Path
 import fixtures
 
 from tests.functional import base, scheduling
-from watcher_preemptible.sandbox import layout, services
+from watcher_preemptible_sandbox import layout, services
 
 
 class TemplateTest(scheduling.SchedulingTestCase):
@@ -47,13 +47,13 @@ class TemplateTest(scheduling.SchedulingTestCase):
         spot = self.old(1, "spot.brief") + self.old(1)
         # This keeps the applier's only worker busy.
         (slow,) = self.old(1, host="compute-2")
-        self.cloud.turn_knobs(slow, destroy_delay=math.inf)
+        self.cloud.set_faults(slow, destroy_delay=math.inf)
         self.watcher.start_plan(self.plan_for(scope=(), drain_hosts=["compute-2"]))
         waiting = self.cloud.boot("ondemand.large", "compute-1", wait=False)
         self.wait_for(lambda: [p["state"] for p in self.all_plans()] == ["ONGOING", "PENDING"])
 
         self.cloud.admin.nova.delete(f"/flavors/{flavor}/os-extra_specs/lifecycle:preemptable")
-        self.cloud.turn_knobs(slow, destroy_delay=0)
+        self.cloud.set_faults(slow, destroy_delay=0)
 
         self.assertIn("cannot make room", self.fault(waiting))
         self.assertUntouched(*spot)
@@ -75,9 +75,7 @@ class ImpatientTest(scheduling.SchedulingTestCase):
         self.assertEqual(1, faults.count("Too many requests are waiting"))
         self.cloud.wait_for_status(other, "ACTIVE")
         self.sandbox.resume("watcher")
-        (late,) = self.wait_for(self.audits, "Watcher to take the audit after all")
-        self.watcher.wait_for_audit(late["uuid"])
-        self.assertEqual([], self.victims(self.watcher.plans(late["uuid"])[0]["uuid"]))
+        self.assertEqual([], self.audits())
 
         self.sandbox.kill("watcher")
         self.assertIn("A service", self.refused("ondemand.large", "compute-1"))

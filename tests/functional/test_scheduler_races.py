@@ -4,8 +4,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.functional import base, scheduling
-from watcher_preemptible.engine.times import to_seconds
-from watcher_preemptible.sandbox import layout
+from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible_sandbox import layout
 
 # Long enough for ten audits on a busy machine.
 NOTICE = 45

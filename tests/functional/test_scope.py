@@ -3,7 +3,7 @@
 import uuid
 
 from tests.functional.preempting import OLD, PreemptingTestCase
-from watcher_preemptible.sandbox import layout
+from watcher_preemptible_sandbox import layout
 
 
 def excluding(**entries):

@@ -1,9 +1,11 @@
 """A minute of the soak, and proof that it can fail."""
 
 from tests.functional import base
+from tests.functional.scheduling import SchedulingTestCase
 from tests.soak import scenario
 from tests.soak.soak import soak
 from tests.soak.tenants import Tenants
+from tests.soak.vain import Meddling, judge_requests
 
 
 @base.needs_full
@@ -14,12 +16,30 @@ class SoakTest(base.SandboxTestCase):
         report = soak(self.sandbox, seconds=60, seed=2)
         self.assertEqual([], report.violations)
         self.assertNotEqual({}, report.figures["faults"])
+        self.assertNotEqual({}, report.figures["operator"])
         for deed in ("deleted", "shelved", "resumed", "notices"):
             self.assertGreater(report.figures["nova"][deed], 0, deed)
 
     def test_it_fails_without_the_guard_that_honours_a_flavors_policy(self):
-        report = soak(self.sandbox, seconds=240, seed=2, without="policy")
+        report = soak(self.sandbox, seconds=0, seed=2, without="policy")
         self.assertIn("its policy was shelve", "\n".join(report.violations))
+
+
+class FailedBootTest(SchedulingTestCase):
+    def test_the_checker_finds_its_victim_and_passes_that_of_a_served_boot(self):
+        first, second = self.fill("compute-1")
+        self.cloud.boot("ondemand.large")
+        self.cloud.set_faults(spawn_fails=True)
+        self.fault(failed := self.cloud.boot("ondemand.large", wait=False))
+        self.wait_for_plans_to_end()
+        self.assertDeleted(first, second)
+        self.cloud.users["alice"].nova.delete(f"/servers/{failed}")
+        self.cloud.wait_for_status(failed, "DELETED")
+
+        violations, victims = judge_requests(self.cloud, Meddling())
+
+        blame = f"delete of server {second}: it went in vain, for server {failed}"
+        self.assertEqual(([blame], {"request served": 1, "in vain": 1}), (violations, victims))
 
 
 class ClearingUpTest(base.SandboxTestCase):

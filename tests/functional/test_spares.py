@@ -5,9 +5,9 @@ import math
 
 from tests.functional import scheduling
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.engine.errors import PreemptibleError
-from watcher_preemptible.sandbox import layout
+from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.spares import REASON, hosts, release, reserve
+from watcher_preemptible_sandbox import layout
 
 
 class SpareTest(scheduling.SchedulingTestCase):
@@ -82,7 +82,7 @@ class SpareTest(scheduling.SchedulingTestCase):
         server = self.cloud.boot("spot.small", "compute-1")
         self.cloud.update_host("pinned-1", status="disabled", disabled_reason="bad fan")
         self.cloud.update_host("gpu-1", forced_down=True)
-        self.cloud.turn_knobs(migration_delay=math.inf)
+        self.cloud.set_faults(migration_delay=math.inf)
         self.cloud.act(server, "os-migrateLive", {"host": "compute-2", "block_migration": "auto"})
         self.wait_for(lambda: self.cloud.free("compute-2")["VCPU"] == 7, "the migration's claim")
 
@@ -104,7 +104,7 @@ class SpareTest(scheduling.SchedulingTestCase):
         self.assertRefused("not a spare", release.release, self.clients, every, "pinned-1", 1)
         self.assertRefused("0 can be released", release.release, self.clients, every, None, 1)
         self.assertEqual({"pinned-1": "bad fan"}, self.disabled())
-        self.cloud.turn_knobs(migration_delay=0)
+        self.cloud.set_faults(migration_delay=0)
         self.cloud.wait_for_status(server, "ACTIVE")
 
     def test_a_boot_that_wins_the_race_undoes_the_whole_reservation(self):
@@ -134,6 +134,13 @@ class SpareTest(scheduling.SchedulingTestCase):
         self.assertDeleted(victim)
         self.assertUntouched(*spared)
         self.assertEqual(["CANCELLED", "SUCCEEDED"], [plan["state"] for plan in self.all_plans()])
+
+    def test_preempt_spares_what_a_pool_excludes(self):
+        (server,) = self.old(1, "spot.small", "compute-1")
+        self.keep([{"exclude": [{"instances": [{"uuid": server}]}]}], 600, cpu_free_percentage=0)
+        refusal = self.spare("reserve compute-1 --preempt", check=False).stderr
+        self.assertIn("a server that may not be preempted", refusal)
+        self.assertUntouched(server)
 
     def test_preempt_spares_what_a_template_excludes(self):
         self.only("compute-1", "compute-2")
@@ -170,8 +177,9 @@ class SpareTest(scheduling.SchedulingTestCase):
             (payload,) = self.wait_for(told, "word that it waits")
             self.assertEqual((server, [spare]), (payload["resource_id"], payload["spares"]))
             release.release(self.clients, hosts.read_hosts(self.clients), spare, 1)
+            # Nova ends an evacuation's task a moment before it records the new host.
+            self.wait_for(lambda: self.host(server) == spare, "it to reach the spare")
             self.wait_until_idle(server)
-            self.assertEqual(spare, self.host(server))
 
         move("os-migrateLive", {"host": None, "block_migration": "auto"}, "compute-2", "migration")
         self.cloud.update_host("compute-2", forced_down=True)

@@ -1,4 +1,4 @@
-"""Soak a full sandbox: tenants churn and services break, under continuous audits."""
+"""Soak a sandbox: tenants churn and services break, under continuous audits."""
 
 import argparse
 import json
@@ -6,11 +6,12 @@ import os
 import sys
 import time
 
-from tests.functional.base import shared_sandbox
+from tests.functional import base
 from tests.soak import scenario
 from tests.soak.soak import soak
 from tests.soak.unguarded.sitecustomize import GUARDS
-from watcher_preemptible.sandbox.reset import reset
+from watcher_preemptible_sandbox.errors import SandboxError
+from watcher_preemptible_sandbox.reset import reset
 
 
 def say(line):
@@ -21,17 +22,24 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=30, help="length of the churn")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--real",
+        action="store_true",
+        help="use the real sandbox, with guests, volumes, ports and boots that need room",
+    )
     parser.add_argument("--without", choices=GUARDS, help="take a guard out; the soak must fail")
     arguments = parser.parse_args()
 
-    os.environ["SANDBOX_FULL"] = "1"
+    kind = "real" if arguments.real else "full"
+    os.environ.update(SANDBOX_FULL="1", SANDBOX_REAL=str(int(arguments.real)))
+    if (found := base.sandbox_kind()) != kind:
+        parser.error(f"SANDBOX_DIR names a {found} sandbox; a {kind} one is needed")
     say("starting the sandbox")
-    sandbox, cloud = shared_sandbox()
-    if not sandbox.settings.full:
-        parser.error(
-            f"SANDBOX_DIR names a light sandbox, {sandbox.directory}; a full one is needed"
-        )
-    sandbox.restore(scenario.OPTIONS)
+    try:
+        sandbox, cloud = base.shared_sandbox()
+    except SandboxError as error:
+        sys.exit(str(error))
+    sandbox.restore(scenario.OPTIONS, "preemptible" if arguments.real else "stock")
     reset(cloud)
     report = soak(sandbox, 60 * arguments.minutes, arguments.seed, arguments.without, say)
     print(json.dumps({**report.figures, "violations": report.violations}, indent=2))

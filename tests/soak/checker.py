@@ -24,12 +24,13 @@ class Deed:
     at: float
     by_watcher: bool
     request_id: str
+    failed: bool
 
 
 class Checker:
     """``earliest`` says when a call that arrived at some moment may have been sent."""
 
-    def __init__(self, cloud, earliest):
+    def __init__(self, cloud, earliest, truces=()):
         self.cloud = cloud
         self.counts = Counter()
         self.violations = []
@@ -38,6 +39,8 @@ class Checker:
         self._watcher_id = user["id"]
         self._excluded_project = cloud.users[scenario.EXCLUDED_TENANT].project_id
         self._judged = set()
+        self._truces = truces
+        self._preemptions = []
 
     def judge_deleted(self, since):
         """Judge the servers whose story has ended."""
@@ -45,6 +48,16 @@ class Checker:
 
     def judge_all(self, since):
         self._judge(self._changed(since))
+
+    def judge_truces(self):
+        """A truce is known only once it has ended, so this comes last."""
+        self.violations += [
+            f"{deed.action} of server {server_id} ({deed.request_id}): {truce.why}"
+            for server_id, deed in self._preemptions
+            for truce in self._truces
+            if truce.began + _SLACK_SECONDS < self._earliest(deed.at) and deed.at + 1 < truce.ended
+            if server_id not in truce.past_saving
+        ]
 
     def deeds(self, server):
         """Return the instance actions, oldest first."""
@@ -54,6 +67,7 @@ class Checker:
                 seconds(a["start_time"]),
                 a["user_id"] == self._watcher_id,
                 a["request_id"],
+                a["message"] == "Error",
             )
             for a in reversed(self.cloud.instance_actions(server["id"]))
         ]
@@ -90,20 +104,37 @@ class Checker:
     def _wrongs(self, server, deed, before, notices):
         if server["tenant_id"] == self._excluded_project:
             yield "its project is excluded"
+        broke_off = [each.action for each in before[-1:] if each.by_watcher and each.failed]
         if deed.action == "unshelve":
             shelves = [each for each in before if each.action == "shelve"]
             if not (shelves and shelves[-1].by_watcher):
                 yield "its owner had shelved it"
         elif deed.action in ("delete", "shelve"):
+            if deed.action not in broke_off:  # No truce bars finishing what Nova has taken.
+                self._preemptions.append((server["id"], deed))
             yield from self._wrong_preemption(server, deed, before, notices)
+        elif deed.action == "live-migration":
+            self._preemptions.append((server["id"], deed))
+            if not self._flavor(server, before).movable:
+                yield "its flavor allows no move"
+        elif deed.action == "live_migration_cancel":  # It is repeated until the move ends.
+            moves = [each for each in before if each.action == "live-migration"]
+            if not (moves and moves[-1].by_watcher):
+                yield "the move was not ours"
+        elif deed.action == "reboot":
+            if "shelve" not in broke_off:
+                yield "no failed shelve had stopped it"
         elif deed.action != "shelveOffload":
             yield "no audit asks for that"
 
-    def _wrong_preemption(self, server, deed, before, notices):
+    def _flavor(self, server, before):
         resized = any(each.action == "resize" for each in before)
-        flavor = scenario.FLAVORS[
+        return scenario.FLAVORS[
             server["flavor"]["original_name"] if resized else server["description"]
         ]
+
+    def _wrong_preemption(self, server, deed, before, notices):
+        flavor = self._flavor(server, before)
         if not flavor.policy:
             yield "it was on-demand"
         elif flavor.policy != deed.action:
@@ -117,7 +148,7 @@ class Checker:
         path = f"/servers/{server['id']}/os-instance-actions/{deed.request_id}"
         events = self.cloud.admin.nova.get(path)["instanceAction"]["events"]
         hosts = {event["host"] for event in events if event["event"].startswith("compute_")}
-        if outside := hosts.difference(scenario.HOSTS_IN_SCOPE):
+        if outside := hosts.difference(scenario.hosts_in_scope(self.cloud.settings)):
             yield f"it was on {min(outside)}, which is out of scope"
 
         if flavor.notice:

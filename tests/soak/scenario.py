@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 MIN_AGE = 15
 EXCLUDED_TENANT = "bob"
-HOSTS_IN_SCOPE = ("compute-1", "compute-2", "compute-3", "compute-4")
-HOSTS = (*HOSTS_IN_SCOPE, "gpu-1")
+HOST_OUT_OF_SCOPE = "gpu-1"
 CPUS_PER_HOST = 8
 INTERVAL = 5
+REQUEST_FLAVOR = "soak.ondemand-4"
 
 # Short, so that an outage of seconds runs into every deadline.
-OPTIONS = {
-    "watcher": {"preemptible": {"api_timeout": 8, "delete_timeout": 40, "shelve_timeout": 40}}
-}
+_TIMEOUTS = {"api_timeout": 8, "delete_timeout": 40, "shelve_timeout": 40, "move_timeout": 15}
+OPTIONS = {"watcher": {"preemptible": _TIMEOUTS}}
+#: What a fake host does with a server's moves. The hang outlasts the time-out and the abort.
+MOVE_FATES = ({}, {}, {"precheck_fails": True}, {"migration_delay": 40})
 # Long enough for a fault to strike in the middle of an operation.
 HYPERVISOR_DELAYS = {"destroy_delay": 1, "snapshot_delay": 2, "migration_delay": 1}
 
@@ -23,22 +24,54 @@ class Flavor:
     #: None for an on-demand flavor.
     policy: str | None = None
     notice: int = 0
+    movable: bool = False
+
+
+@dataclass(frozen=True)
+class Slowness:
+    tenants: int = 1
+    faults: int = 1
+    operator: int = 1
 
 
 FLAVORS = {
     "soak.ondemand-1": Flavor(1),
     "soak.ondemand-2": Flavor(2),
+    REQUEST_FLAVOR: Flavor(4),
     "soak.delete-1": Flavor(1, "delete"),
     "soak.delete-2": Flavor(2, "delete", notice=8),
     "soak.shelve-1": Flavor(1, "shelve", notice=8),
     "soak.shelve-2": Flavor(2, "shelve"),
+    "soak.move-1": Flavor(1, "delete", movable=True),
+    "soak.move-2": Flavor(2, "shelve", notice=8, movable=True),
 }
 
-#: The hosts, the resource class, and the least that the audits below must leave free there.
-HEADROOM = (
-    (HOSTS_IN_SCOPE, "VCPU", 0.30 * 32),
-    (("compute-1", "compute-2", "pinned-1"), "MEMORY_MB", 0.55 * 49152),
-)
+#: These fill each of the hosts. The zone's audit then needs three of the four spot servers,
+#: so whichever it picks, one is shelved, and one is deleted after a notice.
+LAST_ROUND_HOSTS = ("compute-1", "compute-2")
+LAST_ROUND_FLAVORS = ("soak.ondemand-2", "soak.ondemand-2", "soak.shelve-2", "soak.delete-2")
+
+
+def hosts_in_scope(settings):
+    second_cell = ("qemu-1", "qemu-2") if settings.real else ("compute-3", "compute-4")
+    return ("compute-1", "compute-2", *second_cell)
+
+
+def slowness(settings):
+    """How much longer everybody waits between two moves.
+
+    With Cinder, Neutron and QEMU on two cores, an eviction takes long enough for the operator to
+    call off every one.
+    """
+    return Slowness(tenants=2, faults=2, operator=6) if settings.real else Slowness()
+
+
+def headroom(settings):
+    """The hosts, the resource class, and the least that the audits must leave free there."""
+    return (
+        (hosts_in_scope(settings), "VCPU", 0.30 * 32),
+        (("compute-1", "compute-2", "pinned-1"), "MEMORY_MB", 0.55 * 49152),
+    )
 
 
 def create_flavors(cloud):
@@ -47,9 +80,17 @@ def create_flavors(cloud):
             "lifecycle:preemptable": "true",
             "lifecycle:preempt_policy": flavor.policy,
             "lifecycle:preempt_notice": str(flavor.notice),
+            "lifecycle:preempt_migrate": str(flavor.movable),
         }
         size = flavor.vcpus
         cloud.create_flavor(name, size, 2048 * size, 20 * size, terms if flavor.policy else {})
+
+
+def create_network(cloud):
+    """One for all tenants, with addresses to spare for the ports that faults leak."""
+    network = cloud.networks.add("network", "admin", name="soak", shared=True)["id"]
+    cloud.networks.add_subnet(network, "10.0.0.0/16", "admin")
+    return network
 
 
 def create_audits(cloud, watcher):

@@ -11,17 +11,24 @@ from concurrent import futures
 from dataclasses import dataclass
 from unittest import mock
 
+import tenacity
+
 from tests.soak import scenario
 from tests.soak.checker import Checker
 from tests.soak.faults import Faults
+from tests.soak.operator import Operator
+from tests.soak.requester import Requester
 from tests.soak.tenants import NOTICE_KEY, REFUSALS, Tenants, condition_of, is_unsettled
 from tests.soak.unguarded import sitecustomize
-from watcher_preemptible.sandbox.audits import Audits
-from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE, Cloud
+from tests.soak.vain import Meddling, judge_requests
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible_sandbox.audits import Audits
+from watcher_preemptible_sandbox.driver import HOST, TASK_STATE, SandboxDriver
 
 _CHECK_SECONDS = 10
 _CALL_SECONDS = 30
 _CALM_SECONDS = 240
+_POLL_SECONDS = 2
 _PLUGIN_HOSTS = ("watcher-decision-engine", "watcher-applier")
 
 
@@ -32,7 +39,7 @@ class Report:
 
 
 def soak(sandbox, seconds, seed, without=None, say=lambda line: None):
-    """Soak an empty full sandbox that has the scenario's options. Stop at the first violation."""
+    """Soak an empty sandbox that has the scenario's options. Stop at the first violation."""
     with _guard_taken_out(sandbox, without) if without else contextlib.nullcontext():
         return _Soak(sandbox, seed, say).run(seconds)
 
@@ -49,14 +56,14 @@ def _guard_taken_out(sandbox, guard):
         sandbox.kill(*_PLUGIN_HOSTS)
 
 
-class _TenantsCloud(Cloud):
+class _TenantsCloud(SandboxDriver):
     """Does not wait long for a stalled service, and never needs a database, which may be down."""
 
     def __init__(self, settings):
         super().__init__(settings)
         for client in self.users.values():
             client.session.timeout = _CALL_SECONDS
-        self._flavor_ids = {name: Cloud.flavor_id(self, name) for name in scenario.FLAVORS}
+        self._flavor_ids = {name: SandboxDriver.flavor_id(self, name) for name in scenario.FLAVORS}
 
     def flavor_id(self, name):
         return self._flavor_ids[name]
@@ -69,18 +76,27 @@ class _Unsettled(Exception):
 class _Soak:
     def __init__(self, sandbox, seed, say):
         self.say = say
-        self.cloud = Cloud(sandbox.settings)
+        self.cloud = SandboxDriver(sandbox.settings)
         self.watcher = Audits(self.cloud.admin.watcher)
         scenario.create_flavors(self.cloud)
-        self.tenants = Tenants(_TenantsCloud(sandbox.settings), random.Random(f"tenants {seed}"))
-        self.faults = Faults(sandbox, random.Random(f"faults {seed}"), say)
-        self.checker = Checker(self.cloud, self.faults.earliest)
+        impatient = _TenantsCloud(sandbox.settings)
+        network = scenario.create_network(self.cloud) if sandbox.settings.real else None
+        self.tenants = Tenants(impatient, random.Random(f"tenants {seed}"), network)
+        draws = random.Random(f"requester {seed}")
+        self.requester = Requester(impatient, draws, network, say) if network else None
+        self.faults = Faults(
+            sandbox, random.Random(f"faults {seed}"), say, self.tenants.hosts_moved_from
+        )
+        draws = random.Random(f"operator {seed}")
+        self.operator = Operator(sandbox.settings, self.watcher, draws, say)
+        self.checker = Checker(self.cloud, self.faults.earliest, self.operator.truces)
         self.calm = {}
 
     def run(self, seconds):
-        began = _now()
-        self.cloud.turn_knobs(**scenario.HYPERVISOR_DELAYS)
+        began = self._judged_at = _now()
+        self.cloud.set_faults(**scenario.HYPERVISOR_DELAYS)
         self.audits = scenario.create_audits(self.cloud, self.watcher)
+        self.operator.pools = self.audits[:2]
         self.tenants.move_in()
         self._churn(seconds)
         violations = self.checker.violations
@@ -88,40 +104,68 @@ class _Soak:
             if not violations:
                 self._settle()
         except _Unsettled as unsettled:
-            violations.append(str(unsettled))
+            violations += unsettled.args
         self.checker.judge_all(began)
+        self.checker.judge_truces()
         for audit in map(self.watcher.audit, self.audits):
-            if audit["state"] != "ONGOING":
+            if audit["state"] != "ONGOING" and not violations:
                 violations.append(f"audit {audit['uuid']} is {audit['state']}")
         figures = {
             "tenants": self.tenants.done,
+            "operator": self.operator.done,
             "faults": Counter(fault.kind for fault in self.faults.history),
+            "moves": {**self._moves(), "hosts killed meanwhile": self.faults.during_moves},
             "nova": self.checker.counts,
             "actions": Counter(f"{a['action_type']} {a['state']}" for a in self._actions()),
             "calm": self.calm,
         }
+        if self.requester:
+            in_vain, victims = judge_requests(self.cloud, self._meddling())
+            violations += in_vain
+            figures |= {"requests": self.requester.done, "victims of requests": victims}
         return Report(violations, {key: dict(sorted(f.items())) for key, f in figures.items()})
 
+    def _moves(self):
+        def outcome(action):
+            inputs = action["input_parameters"]
+            if action["state"] != "FAILED":
+                return action["state"].lower()
+            return "timed out" if "took more" in inputs.get("immovable", "") else "refused or lost"
+
+        return Counter(outcome(a) for a in self._actions() if a["action_type"] == "preempt_migrate")
+
+    def _meddling(self):
+        return Meddling(
+            lambda *times: self.faults.hindered(*times) or self.operator.hindered(*times),
+            self.tenants.abandoned_at | self.requester.abandoned_at,
+            self.requester.doomed,
+        )
+
     def _churn(self, seconds):
-        stop, deadline, since = threading.Event(), time.monotonic() + seconds, _now()
+        stop, deadline = threading.Event(), time.monotonic() + seconds
         with futures.ThreadPoolExecutor() as pool:
-            running = [pool.submit(each.run, stop) for each in (self.tenants, self.faults)]
+            actors = filter(None, (self.tenants, self.faults, self.operator, self.requester))
+            running = [pool.submit(each.run, stop) for each in actors]
             try:
                 while (left := deadline - time.monotonic()) > 0 and not self.checker.violations:
                     if futures.wait(
                         running, min(left, _CHECK_SECONDS), futures.FIRST_EXCEPTION
                     ).done:
                         break
-                    with contextlib.suppress(*REFUSALS):  # What is missed is judged at the end.
-                        moment = _now()
-                        self.checker.judge_deleted(since)
-                        since = moment
+                    self._judge_so_far()
             finally:
                 stop.set()
         for each in running:
             each.result()
 
+    def _judge_so_far(self):
+        with contextlib.suppress(*REFUSALS):  # What is missed is judged at the end.
+            moment = _now()
+            self.checker.judge_deleted(self._judged_at)
+            self._judged_at = moment
+
     def _settle(self):
+        self._wait("the operator to let go", self.operator.let_go)
         self._wait("servers at rest", self._at_rest)
         self.calm["allocations that Nova leaked"] = self._drop_leaked_allocations()
         # Whatever the churn ended on, the audits now have work to do.
@@ -140,27 +184,53 @@ class _Soak:
         self._wait(
             "shelved servers resumed", lambda: all(self.cloud.server(s)[HOST] for s in waiting)
         )
+        self._last_round()
         last = {audit: self._last_plan(audit) for audit in self.audits}
         self._wait(
             "a new cycle of each audit", lambda: all(self._last_plan(a) != last[a] for a in last)
         )
 
+    def _last_round(self):
+        """Leave the audits no choice: so far, chance has decided which deeds were called for."""
+        self._wait("no server left", self.tenants.move_out)
+        self.calm["allocations that Nova leaked"] += self._drop_leaked_allocations()
+        servers = self.tenants.boot_on_each(scenario.LAST_ROUND_HOSTS, scenario.LAST_ROUND_FLAVORS)
+
+        def did_everything():
+            deeds = [deed for each in servers for deed in self.checker.deeds({"id": each})]
+            return {d.action for d in deeds if d.by_watcher} >= {"delete", "shelve", "unshelve"}
+
+        self._wait("a delete, a shelve and a resumption", did_everything)
+
     def _wait(self, what, condition):
         self.say(f"waiting for {what}")
         began = time.monotonic()
-        while time.monotonic() < began + _CALM_SECONDS:
-            try:
-                if condition():
-                    self.calm[f"seconds until {what}"] = round(time.monotonic() - began)
-                    return
-                busy = [
-                    f"{s['id']} {condition_of(s)}" for s in self.tenants.look() if is_unsettled(s)
-                ]
-                last_seen = f"servers not at rest: {busy}"
-            except REFUSALS as error:
-                last_seen = str(error)
-            time.sleep(2)
-        raise _Unsettled(f"waited {_CALM_SECONDS} s in vain for {what}; {last_seen}")
+        poll = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda met: not met)
+            | tenacity.retry_if_exception_type((*REFUSALS, PreemptibleError)),
+            wait=tenacity.wait_fixed(_POLL_SECONDS),
+            stop=tenacity.stop_after_delay(_CALM_SECONDS),
+            after=self._stop_at_a_violation,
+        )
+        try:
+            poll(condition)
+        except tenacity.RetryError as error:
+            why = error.last_attempt.exception() or self._describe_unsettled()
+            raise _Unsettled(f"waited {_CALM_SECONDS} s in vain for {what}; {why}") from None
+        self.calm[f"seconds until {what}"] = round(time.monotonic() - began)
+
+    def _stop_at_a_violation(self, _attempt):
+        self._judge_so_far()
+        if self.checker.violations:
+            raise _Unsettled
+
+    def _describe_unsettled(self):
+        try:
+            servers = self.tenants.look()
+        except REFUSALS as error:
+            return str(error)
+        busy = [f"{s['id']} {condition_of(s)}" for s in servers if is_unsettled(s)]
+        return f"servers not at rest: {busy}"
 
     def _at_rest(self):
         servers = self.tenants.look()
@@ -184,9 +254,8 @@ class _Soak:
         return len(leaked)
 
     def _has_headroom(self):
-        return all(
-            self.cloud.free(*hosts)[name] >= least for hosts, name, least in scenario.HEADROOM
-        )
+        targets = scenario.headroom(self.cloud.settings)
+        return all(self.cloud.free(*hosts)[name] >= least for hosts, name, least in targets)
 
     def _has_no_notice(self):
         return not any(s[HOST] and NOTICE_KEY in s["metadata"] for s in self.tenants.look())

@@ -6,13 +6,15 @@ from collections import Counter
 from keystoneauth1.exceptions import ClientException
 
 from tests.soak import scenario
-from watcher_preemptible.sandbox.client import ApiError
-from watcher_preemptible.sandbox.cloud import HOST, TASK_STATE
+from watcher_preemptible_sandbox import volumes
+from watcher_preemptible_sandbox.client import ApiError
+from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 
 #: What a call can end in while services are down, or when another call came first.
 REFUSALS = (ApiError, ClientException)
 NOTICE_KEY = "lifecycle:preempt_at"
 SPOT_FLAVORS = [name for name, flavor in scenario.FLAVORS.items() if flavor.policy]
+_ON_DEMAND_FLAVORS = ["soak.ondemand-1", "soak.ondemand-2"]
 
 _ROUND_SECONDS = 4
 # Demand comes in waves, so that there is need to preempt, and then room to resume.
@@ -40,10 +42,14 @@ def condition_of(server):
 
 
 class Tenants:
-    def __init__(self, cloud, random):
+    def __init__(self, cloud, random, network=None):
+        """With a network, some servers get ports on it, and some volumes."""
         self.cloud = cloud
         self.random = random
+        self._network = network
+        self._hosts = scenario.hosts_in_scope(cloud.settings)
         self.done = Counter()
+        self.abandoned_at = {}
         self._owners = {client.project_id: name for name, client in cloud.users.items()}
         self._resized = set()
         self._busy_since = {}
@@ -53,15 +59,16 @@ class Tenants:
 
     def run(self, stop):
         began = time.monotonic()
-        while not stop.wait(_ROUND_SECONDS - (time.monotonic() - began) % _ROUND_SECONDS):
+        period = _ROUND_SECONDS * scenario.slowness(self.cloud.settings).tenants
+        while not stop.wait(period - (time.monotonic() - began) % period):
             high = (time.monotonic() - began) % _WAVE_SECONDS < _HIGH_SECONDS
             if self._attempt(self.look):
                 self._round(_HIGH_CPUS if high else _LOW_CPUS)
 
     def move_in(self):
         """Fill the cloud. The oldest servers, first in line, are some that must not go."""
-        self._boot("soak.ondemand-2", "alice", scenario.HOSTS_IN_SCOPE)
-        self._boot("soak.delete-2", scenario.EXCLUDED_TENANT, scenario.HOSTS_IN_SCOPE)
+        self._boot("soak.ondemand-2", "alice", self._hosts)
+        self._boot("soak.delete-2", scenario.EXCLUDED_TENANT, self._hosts)
         self.fill(SPOT_FLAVORS)
 
     def look(self):
@@ -71,10 +78,26 @@ class Tenants:
         self._booted_on = Counter()
         return self._servers
 
+    def hosts_moved_from(self):
+        return sorted(s[HOST] for s in self._servers if s["status"] == "MIGRATING")
+
     def fill(self, flavors):
         """Boot these flavors in turn, until no host in scope has room."""
-        while self._boot(flavors[0], "alice", scenario.HOSTS_IN_SCOPE):
+        while self._boot(flavors[0], "alice", self._hosts):
             flavors = [*flavors[1:], flavors[0]]
+
+    def boot_on_each(self, hosts, flavors):
+        """Return the ids of the new servers."""
+        return [self._boot(flavor, "alice", [host]) for flavor in flavors for host in hosts]
+
+    def move_out(self):
+        """Delete every server that has no task, and return whether none was left."""
+        servers = self.look()
+        for server in servers:
+            if not is_unsettled(server):
+                self._attempt(self.scrap, server)
+        self.clear_up(patience=20)
+        return not servers
 
     def clear_up(self, patience=_STUCK_SECONDS):
         """Confirm resizes, and get rid of servers that will not come to rest.
@@ -100,7 +123,12 @@ class Tenants:
             return
         if server[TASK_STATE] == "deleting":  # Nova would ignore another delete.
             self.cloud.act(server["id"], "os-resetState", {"state": "error"})
+        self._abandon(server)
         self.cloud.act(server["id"], "forceDelete")
+
+    def _abandon(self, server):
+        if server["status"] != "ERROR":
+            self.abandoned_at.setdefault(server["id"], time.time())
 
     def _round(self, wanted_cpus):
         self.clear_up()
@@ -138,7 +166,7 @@ class Tenants:
 
     def _used_in_scope(self):
         used = self._used()
-        return sum(used[host] for host in scenario.HOSTS_IN_SCOPE)
+        return sum(used[host] for host in self._hosts)
 
     def _may_add_unpreemptible(self):
         held = sum(
@@ -154,24 +182,36 @@ class Tenants:
             if self.random.random() < 0.5:
                 user = scenario.EXCLUDED_TENANT
             else:
-                flavor = self.random.choice([f for f in scenario.FLAVORS if f not in SPOT_FLAVORS])
-        self._boot(flavor, user, scenario.HOSTS)
+                flavor = self.random.choice(_ON_DEMAND_FLAVORS)
+        self._boot(flavor, user, [*self._hosts, scenario.HOST_OUT_OF_SCOPE])
 
     def _boot(self, flavor, user, hosts):
         used, size = self._used(), scenario.FLAVORS[flavor].vcpus
         roomy = [host for host in hosts if used[host] + size <= scenario.CPUS_PER_HOST]
         if not roomy:
-            return False
+            return None
         host = self.random.choice(roomy)
         self._booted_on[host] += size
         # The description tells the checker what the flavor was before a resize.
-        self.cloud.boot(flavor, host, user=user, description=flavor, wait=False)
-        self.done["boot"] += 1
-        return True
+        things = self._draw_things() if self._network else {}
+        server_id = self.cloud.boot(
+            flavor, host, user=user, description=flavor, wait=False, **things
+        )
+        if scenario.FLAVORS[flavor].movable and (fate := self.random.choice(scenario.MOVE_FATES)):
+            self.cloud.set_faults(server_id, **fate)
+        self.done.update(["boot", *(f"boot with {thing}" for thing in things)])
+        return server_id
+
+    def _draw_things(self):
+        root = volumes.new_root(delete_on_termination=True)
+        blank = volumes.new_blank(delete_on_termination=True)
+        disks = self.random.choice([{}, {}, {"volumes": [root]}, {"volumes": [blank]}])
+        return disks | self.random.choice([{}, {"networks": [{"uuid": self._network}]}])
 
     def _delete(self, server):
         if server["locked"]:
             self._lock(server)
+        self._abandon(server)
         self._nova(server).delete(f"/servers/{server['id']}")
         self.done["delete"] += 1
 
@@ -180,7 +220,7 @@ class Tenants:
         if server["id"] in self._resized or server["status"] != "ACTIVE" or server["locked"]:
             return
         self._resized.add(server["id"])
-        allowed = scenario.FLAVORS if self._may_add_unpreemptible() else SPOT_FLAVORS
+        allowed = (_ON_DEMAND_FLAVORS if self._may_add_unpreemptible() else []) + SPOT_FLAVORS
         flavor = self.random.choice([name for name in allowed if name != server["description"]])
         self._act(server, "resize", {"flavorRef": self.cloud.flavor_id(flavor)})
 

@@ -2,8 +2,9 @@
 
 import testtools
 
-from watcher_preemptible.engine.times import to_text
+from watcher_preemptible.common.times import to_text
 from watcher_preemptible.records.activity import Activity
+from watcher_preemptible.records.inputs import ActionInputs
 from watcher_preemptible.records.model import ActionRecord
 
 NOW = 1_000_000
@@ -12,7 +13,9 @@ NOW = 1_000_000
 def record(server, plan, state="PENDING", age=0, kind="preempt_delete", spared=None, **times):
     inputs = {name: to_text(NOW + offset) for name, offset in times.items()}
     inputs.update(resource_id=server, plan_id=plan, **({"spared": spared} if spared else {}))
-    return ActionRecord(server, kind, state, inputs, created=NOW - age, updated=NOW - age)
+    return ActionRecord(
+        server, kind, state, ActionInputs.parse(inputs), created=NOW - age, updated=NOW - age
+    )
 
 
 def activity(*records):
@@ -61,4 +64,4 @@ class ActivityTest(testtools.TestCase):
             record("about-to", "b", started_at=-2),
         )
         self.assertEqual(4, recent.count_last_hour(recent.claims()))
-        self.assertEqual({"failed"}, recent.failed())
+        self.assertEqual(["failed"], list(recent.failed()))

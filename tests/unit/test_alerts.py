@@ -9,14 +9,16 @@ import fixtures
 import testtools
 import yaml
 
-from watcher_preemptible import exporter
+from watcher_preemptible.ops import exporter
 
 RULES = Path(exporter.__file__).with_name("alerts.yaml")
 # Each metric's labels, its value when all is well, and its value when all is wrong.
 SERIES = {
     'audit_running{strategy="workload_preemption"}': ("1+0x60", "0+0x60"),
     "audit_last_cycle_timestamp_seconds": ("0+60x60", "0+0x60"),
+    'pause_timestamp_seconds{by="a",reason="b"}': ("_x60", "1+0x60"),
     "audit_fault": ("0+0x60", "1+0x60"),
+    "applier_fault": ("0+0x60", "1+0x60"),
     'audit_shortfall{resource_class="DISK_GB"}': ("0+0x60", "4+0x60"),
     'audit_free_ratio{resource_class="VCPU"}': ("0.2+0x60", "0.1+0x60"),
     'audit_target_ratio{resource_class="VCPU"}': ("0.2+0x60", "0.2+0x60"),

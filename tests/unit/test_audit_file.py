@@ -5,8 +5,8 @@ import pathlib
 import fixtures
 import testtools
 
-from watcher_preemptible.audit_file.entries import load_entries
-from watcher_preemptible.engine.errors import InvalidFile
+from watcher_preemptible.common.errors import InvalidFile
+from watcher_preemptible.ops.audit_file.entries import load_entries
 
 ENTRY = """\
   - name: pool

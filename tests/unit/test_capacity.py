@@ -4,8 +4,8 @@ import testtools
 
 from tests.unit.engine.clouds import ago, flavor, host, provider, snapshot, spot, vm
 from watcher_preemptible.engine.capacity import Capacity, Fit
-from watcher_preemptible.engine.demand import Demand
-from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.model.request import Demand
+from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.snapshot import parse_snapshot
 
 CLOUD = snapshot(

@@ -8,7 +8,7 @@ from keystoneauth1 import session
 from novaclient import exceptions
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.engine.errors import CloudUnreadable
+from watcher_preemptible.common.errors import CloudUnreadable
 
 
 def listed_by(clients, count, max_limit, doubled=0, bad=None):
@@ -26,11 +26,11 @@ def listed_by(clients, count, max_limit, doubled=0, bad=None):
         link = {"servers_links": [{"rel": "next"}]} if len(page) == max_limit else {}
         return None, {"servers": page, **link}
 
-    with mock.patch.object(clients, "nova_at") as nova_at:
-        clients.server = lambda server_id: None if bad[int(server_id)] == "fails" else {"id": 1}
+    with mock.patch.object(clients.nova, "at") as nova_at:
+        clients.nova.show = lambda server_id: None if bad[int(server_id)] == "fails" else {"id": 1}
         calls = nova_at().client.get
         calls.side_effect = get
-        servers = clients.nova_list("/servers/detail", "servers", all_tenants=1)
+        servers = clients.nova.listing("/servers/detail", "servers", all_tenants=1)
     return [int(each["id"]) for each in servers], calls.call_count
 
 

@@ -11,24 +11,25 @@ import testtools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from watcher_preemptible.engine.errors import CloudUnreadable, InvalidFile
-from watcher_preemptible.engine.times import to_text
-from watcher_preemptible.fleet.blueprint import Blueprint, Offer
-from watcher_preemptible.fleet.fleet_file import Fleet, Provider
-from watcher_preemptible.fleet.journal import Event, Journal, Memory
-from watcher_preemptible.fleet.keeper import Keeper
-from watcher_preemptible.fleet.nova import Refused
-from watcher_preemptible.fleet.server import ALIVE, Server, State, own_server, tags
+from watcher_preemptible.common.errors import CloudUnreadable, InvalidFile
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.tenants.fleet.blueprint import Blueprint, Offer
+from watcher_preemptible.tenants.fleet.fleet_file import Fleet, FleetProvider
+from watcher_preemptible.tenants.fleet.journal import Event, Journal, Memory
+from watcher_preemptible.tenants.fleet.member import ALIVE, Member, State, member_of, tags
+from watcher_preemptible.tenants.fleet.nova import Refused
+from watcher_preemptible.tenants.fleet.reconciler import Reconciler
 
-SPOT = Provider("spot", ("big", "small"), ("a", "b"))
-STEADY = Provider("steady", ("dear",), ("a",), max_servers=2)
+SPOT = FleetProvider("spot", ("big", "small"), ("a", "b"))
+STEADY = FleetProvider("steady", ("dear",), ("a",), max_servers=2)
 
 
 class World:
     """Stands for Nova. A build ends at the next step, in ERROR if its provider is ``full``."""
 
     def __init__(self, count=1, **options):
-        fleet = Fleet("ci", count, "image", (SPOT, STEADY), **{"placement": "pack", **options})
+        options.setdefault("placement", "pack")
+        fleet = Fleet(name="ci", count=count, image="image", providers=(SPOT, STEADY), **options)
         offers = [
             Offer(provider.name, flavor, zone, flavor, provider is SPOT)
             for provider in fleet.providers
@@ -45,7 +46,7 @@ class World:
 
     def restart(self, memory=None):
         self.memory = memory or Memory()
-        self.keeper = Keeper(
+        self.reconciler = Reconciler(
             self.blueprint, self, self.memory, self.events.append, lambda: self.now
         )
 
@@ -57,7 +58,7 @@ class World:
         if offer.flavor in self.over_quota:
             raise Refused("Quota exceeded for cores")
         key = next(self._ids)
-        self.servers[key] = Server(key, key, offer.provider, State.BUILDING, self.now, offer.spot)
+        self.servers[key] = Member(key, key, offer.provider, State.BUILDING, self.now, offer.spot)
         if self.loses_answers:
             raise CloudUnreadable("timed out")
         return self.servers[key]
@@ -77,7 +78,7 @@ class World:
                 if server.state is State.BUILDING and not self.hangs:
                     self.set(key, State.REFUSED if server.provider in self.full else State.RUNNING)
             with contextlib.suppress(CloudUnreadable):
-                self.keeper.tend()
+                self.reconciler.tend()
 
     def tally(self):
         return Counter(each.provider for each in self.servers.values() if each.state in ALIVE)
@@ -216,7 +217,7 @@ class KeeperTest(testtools.TestCase):
 class ServerTest(testtools.TestCase):
     def state(self, **changes):
         body = {"id": "a", "name": "a", "status": "ACTIVE", "created": to_text(0), "flavor": {}}
-        server = own_server("ci", {**body, "tags": tags("ci", "spot"), **changes}, 10_000)
+        server = member_of("ci", {**body, "tags": tags("ci", "spot"), **changes}, 10_000)
         return server and server.state
 
     def test_only_its_exact_tags_make_a_server_its_own(self):
@@ -255,7 +256,7 @@ class FilesTest(testtools.TestCase):
             "user_data_file: boot.sh\nprices: p.yaml\nnetworks: private\n"
             "providers: [{name: 1, flavors: [42, big], zones: az1}]"
         )
-        self.assertEqual((Provider("1", ("42", "big"), ("az1",)),), fleet.providers)
+        self.assertEqual((FleetProvider("1", ("42", "big"), ("az1",)),), fleet.providers)
         self.assertEqual((b"\x1f\x8b", ("private",)), (fleet.user_data, fleet.networks))
         self.assertEqual(str(self.directory / "p.yaml"), fleet.prices)
 

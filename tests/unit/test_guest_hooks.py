@@ -3,12 +3,14 @@
 import os
 import runpy
 import subprocess
+import time
 from pathlib import Path
 
 import fixtures
 import testtools
 
-from watcher_preemptible.waiting import wait_until
+from watcher_preemptible.common.clock import wait_until
+from watcher_preemptible.common.times import to_text
 
 GUEST = Path(__file__).parents[2] / "guest"
 
@@ -48,7 +50,8 @@ class ExampleHooksTest(GuestTestCase):
         told = self.told("slurm", "notice")
         self.assertIn("scontrol update NodeName=n1 State=DRAIN", told)
         self.assertIn("scontrol requeue 8", told)
-        self.assertIn("State=RESUME", self.told("slurm", "withdrawn", "preemption notice"))
+        for reason in ("preemption notice", "preemption notice : Not responding"):
+            self.assertIn("State=RESUME", self.told("slurm", "withdrawn", reason))
         for event in ("notice", "withdrawn"):
             self.assertNotIn("scontrol update", self.told("slurm", event, "bad disk"))
 
@@ -79,6 +82,13 @@ class WatchScriptTest(GuestTestCase):
         self.follow(hook, ("delete", "no time"), ["notice", "notice"])
         self.assertTrue(wait_until(lambda: hook.follow(("delete", "no time")) or not hook.due, 60))
         self.assertEqual(2, len(self.log.read_text().splitlines()))
+
+    def test_a_shelve_that_was_due_before_the_guest_booted_is_no_notice(self):
+        is_served = runpy.run_path(str(GUEST / "preemption-watch"))["is_served"]
+        overdue, long_ago = to_text(time.time() - 1), "2001-01-01T00:00:00Z"
+        self.assertTrue(is_served("shelve", long_ago))
+        for notice in ("shelve", overdue), ("shelve", "no time"), ("delete", long_ago):
+            self.assertFalse(is_served(*notice))
 
     def test_a_withdrawal_stops_a_drain_that_is_still_running(self):
         hook = self.hook('[ "$1" = withdrawn ] || sleep 600')

@@ -6,17 +6,18 @@ import testtools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from watcher_preemptible.engine.errors import InvalidFile
-from watcher_preemptible.engine.flavor import Flavor
-from watcher_preemptible.engine.times import to_text
-from watcher_preemptible.pricing.catalog import Catalog
-from watcher_preemptible.pricing.cloudkitty import LiveRates, Mapping
-from watcher_preemptible.pricing.price import Tariff, check_seed
-from watcher_preemptible.pricing.price_file import Interruption, PriceFile
-from watcher_preemptible.pricing.risk import Risks
-from watcher_preemptible.pricing.table import quotes
-from watcher_preemptible.records.history import Preemption
+from watcher_preemptible.common.errors import InvalidFile
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.records.history import PreemptionRow
+from watcher_preemptible.records.inputs import ActionInputs
 from watcher_preemptible.records.model import ActionRecord
+from watcher_preemptible.tenants.pricing.catalog import Catalog
+from watcher_preemptible.tenants.pricing.cloudkitty import HashmapRule, LiveRates
+from watcher_preemptible.tenants.pricing.price import Tariff, check_seed
+from watcher_preemptible.tenants.pricing.price_file import Interruption, PriceFile
+from watcher_preemptible.tenants.pricing.risk import Risks
+from watcher_preemptible.tenants.pricing.table import quotes
 
 NOW = 2_000_000_000
 FLAG = {"lifecycle:preemptable": "true"}
@@ -27,7 +28,9 @@ CATALOG = Catalog([STEADY, SPOT], [], ["a"])
 
 def preemption(ago, zone="a"):
     inputs = {"flavor": SPOT.name, "zone": zone, "done_at": to_text(NOW - ago)}
-    return Preemption.of(ActionRecord("id", "preempt_delete", "SUCCEEDED", inputs, 0, 0))
+    return PreemptionRow.of(
+        ActionRecord("id", "preempt_delete", "SUCCEEDED", ActionInputs.parse(inputs), 0, 0)
+    )
 
 
 class PriceFileTest(testtools.TestCase):
@@ -63,7 +66,7 @@ class TariffTest(testtools.TestCase):
         self.assertEqual((1.6, "file", "0.4 of cores and RAM"), self.price(SPOT))
         self.assertEqual((4, "file", "0.4 of m1.large"), self.price(SPOT, {"42": 10}))
         self.assertEqual((3, "file", "own rate"), self.price(SPOT, {"42": 10, SPOT.name: 3}))
-        live = [Mapping("flavor_id", "42", None, True, 7)]
+        live = [HashmapRule("flavor_id", "42", None, True, 7)]
         self.assertEqual((7, "cloudkitty", "own rate"), self.price(STEADY, {"42": 10}, live))
 
     def test_a_private_twin_gives_no_price_away(self):
@@ -71,23 +74,25 @@ class TariffTest(testtools.TestCase):
         self.assertEqual(1.6, self.price(SPOT, {"42": 10}, catalog=catalog).amount)
 
     def test_mappings_add_up_as_in_cloudkitty(self):
-        general = [Mapping(None, None, None, True, 1), Mapping("vcpus", "4", "licence", True, 5)]
+        general = [
+            HashmapRule(None, None, None, True, 1),
+            HashmapRule("vcpus", "4", "licence", True, 5),
+        ]
         self.assertEqual("cores and RAM", self.price(STEADY, mappings=general).basis)
         own = [
-            Mapping("flavor_name", STEADY.name, None, True, 3),
-            Mapping("availability_zone", "a", None, False, 2),
-            Mapping("availability_zone", "b", None, False, 100),
+            HashmapRule("flavor_name", STEADY.name, None, True, 3),
+            HashmapRule("availability_zone", "a", None, False, 2),
+            HashmapRule("availability_zone", "b", None, False, 100),
         ]
         self.assertEqual(3 * 2 + 5, self.price(STEADY, mappings=general + own).amount)
 
     def test_a_flavor_is_never_free(self):
-        free = [Mapping("flavor_id", "42", None, True, 0)]
+        free = [HashmapRule("flavor_id", "42", None, True, 0)]
         self.assertEqual(4, self.price(STEADY, mappings=free).amount)
         file = PriceFile(0, 0, flavors={SPOT.name: 1e-12}, path="p.yaml")
         error = self.assertRaises(InvalidFile, check_seed, file, CATALOG)
         self.assertIn("p.yaml: flavors.m1.large: has no price", str(error))
-        risks = Risks(Interruption(), [], {}, NOW)
-        table = quotes(CATALOG.flavors, ["a"], Tariff(file, LiveRates(), CATALOG), risks)
+        table = quotes(file, CATALOG)
         self.assertEqual([(SPOT.name, 1e-12)], [(q.flavor, q.price_per_hour) for q in table])
 
 

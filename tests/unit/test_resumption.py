@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.engine.clouds import decided, flavor, host, snapshot, spot, vm
-from watcher_preemptible.engine.demand import Demand
-from watcher_preemptible.engine.errors import InvalidParameters
-from watcher_preemptible.engine.flavor import Flavor
+from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved, decide_resumption
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.request import Demand
 from watcher_preemptible.readers.snapshot import parse_snapshot
 
 NOW = parse_snapshot(snapshot()).taken_at
@@ -22,7 +22,7 @@ def resumed(document, waiting, **values):
         {"cpu_free_percentage": 0, "margin_percentage": 0, **values}
     )
     result = decide_resumption(parse_snapshot(document), waiting, parameters)
-    return [(each.id, place) for each, place in result.resumed]
+    return [(each.id, hosts[0]) for each, hosts in result.resumed]
 
 
 class ResumptionTest(testtools.TestCase):

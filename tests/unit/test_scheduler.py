@@ -8,25 +8,32 @@ from fractions import Fraction
 import testtools
 from oslo_config import cfg
 
-from watcher_preemptible.engine.errors import InvalidParameters
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.engine.times import to_text
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.request import Demand, Need, Traits
+from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.queue import ahead_of
-from watcher_preemptible.records.model import ActionRecord, AuditRecord
-from watcher_preemptible.records.requests import QueuedRequest, queued_requests
+from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.records.inputs import ActionInputs
+from watcher_preemptible.records.model import ActionRecord
+from watcher_preemptible.records.requests import QueuedRequest, RequestQueue
 from watcher_preemptible.scheduler import options
-from watcher_preemptible.scheduler.errors import NoRoom
-from watcher_preemptible.scheduler.holds import LEASE_SECONDS, Hold, Holds, Standing
 from watcher_preemptible.scheduler.query import Query
+from watcher_preemptible.scheduler.waiting.reservations import (
+    LEASE_SECONDS,
+    QueuePosition,
+    Reservation,
+    Reservations,
+)
 
 
-class HoldsTest(testtools.TestCase):
+class ReservationsTest(testtools.TestCase):
     def setUp(self):
         super().setUp()
         self.now = 0
         self.sent = []
-        self.here = Holds(self.sent.append, lambda: self.now)
-        self.there = Holds(self.sent.append, lambda: self.now)
+        self.here = Reservations(self.sent.append, lambda: self.now)
+        self.there = Reservations(self.sent.append, lambda: self.now)
 
     def deliver(self, order=list):
         for message in order(self.sent):
@@ -35,63 +42,79 @@ class HoldsTest(testtools.TestCase):
         self.sent.clear()
 
     def test_the_limit_counts_other_schedulers(self):
-        self.assertTrue(self.here.open(Hold("a", 1), limit=2))
+        self.assertTrue(self.here.open(Reservation("a", 1), limit=2))
         self.deliver()
-        self.assertTrue(self.there.open(Hold("b", 2), limit=2))
-        self.assertFalse(self.there.open(Hold("c", 3), limit=2))
+        self.assertTrue(self.there.open(Reservation("b", 2), limit=2))
+        self.assertFalse(self.there.open(Reservation("c", 3), limit=2))
 
-    def test_a_late_message_does_not_revive_a_hold(self):
-        self.here.open(hold := Hold("a", 1), limit=1)
-        self.here.change(hold, over=True)
+    def test_a_late_message_does_not_revive_a_reservation(self):
+        self.here.open(reservation := Reservation("a", 1), limit=1)
+        self.here.change(reservation, over=True)
         self.deliver(reversed)
         self.assertEqual([], self.here.current() + self.there.current())
 
-    def test_a_hold_lasts_only_while_its_scheduler_repeats_it(self):
-        self.here.open(hold := Hold("a", 1), limit=1)
+    def test_a_reservation_lasts_only_while_its_scheduler_repeats_it(self):
+        self.here.open(reservation := Reservation("a", 1), limit=1)
         self.deliver()
         self.now += LEASE_SECONDS
         self.assertEqual([], self.there.current())
         self.here.renew()
         self.deliver()
-        self.assertEqual([asdict(hold)], list(map(asdict, self.there.current())))
+        self.assertEqual([asdict(reservation)], list(map(asdict, self.there.current())))
+
+    def test_a_field_from_a_later_release_is_ignored(self):
+        self.there.hear({**asdict(Reservation("a", 1)), "destinations": ["x"]})
+        self.assertEqual([Reservation("a", 1)], self.there.current())
+
+    def test_messages_have_only_the_fields_that_released_schedulers_take(self):
+        self.here.open(Reservation("a", 1), limit=1)
+        released = (
+            "id since count project_id quota group_id resources hosts planned_hosts version over"
+        )
+        self.assertEqual(released.split(), list(self.sent[0]))
 
     def test_spot_servers_are_kept_from_planned_hosts_and_from_new_room(self):
-        hold = Hold("a", 1, resources={"VCPU": 4, "DISK_GB": 9}, hosts="xy", planned_hosts="x")
+        reservation = Reservation(
+            "a", 1, resources={"VCPU": 4, "DISK_GB": 9}, hosts="xy", planned_hosts="x"
+        )
         for host, free, kept in (("x", 1, True), ("y", 3, False), ("y", 4, True), ("z", 8, False)):
-            self.assertEqual(kept, hold.keeps_from_spot(host, {"VCPU": free}), (host, free))
+            self.assertEqual(kept, reservation.keeps_from_spot(host, {"VCPU": free}), (host, free))
 
     def test_on_demand_servers_are_kept_from_the_room_of_others(self):
-        holds = [
-            Hold("a", 1, count=2, resources={"VCPU": 2}, planned_hosts="xy"),
-            Hold("c", 3, resources={"VCPU": 4}, planned_hosts="z"),
+        reservations = [
+            Reservation("a", 1, count=2, resources={"VCPU": 2}, planned_hosts="xy"),
+            Reservation("c", 3, resources={"VCPU": 4}, planned_hosts="z"),
         ]
 
         def closed(own, free=4):
-            standing, left = Standing(own), {"VCPU": free}
-            return "".join(h for h in "wxyz" if standing.must_leave(h, left, {"VCPU": 1}, holds))
+            position, left = QueuePosition(own), {"VCPU": free}
+            return "".join(
+                h for h in "wxyz" if position.must_leave(h, left, {"VCPU": 1}, reservations)
+            )
 
         self.assertEqual("xyz", closed(None))
         self.assertEqual("", closed(None, free=5))
-        self.assertEqual("xy", closed(Hold("b", 2)))
-        self.assertEqual("yz", closed(Hold("b", 2, planned_hosts="x")))
+        self.assertEqual("xy", closed(Reservation("b", 2)))
+        self.assertEqual("yz", closed(Reservation("b", 2, planned_hosts="x")))
 
 
 class QueryTest(testtools.TestCase):
-    def test_groups_are_summed_and_host_constraints_kept(self):
+    def test_groups_stay_groups_and_host_constraints_are_kept(self):
         query = Query.parse(
-            "limit=1000&member_of=in:a,b&member_of=!in:c&required=X,!Y&required_1=Z"
-            "&resources=VCPU:2,VGPU:1&resources_1=VGPU:1&root_required=R,!COMPUTE_STATUS_DISABLED"
+            "limit=1000&member_of=in:a,b&member_of=!in:c&required=X,!Y&required_1=Z&group_policy="
+            "isolate&resources=VCPU:2,VGPU:1&resources_1=VGPU:3&root_required=R,!COMPUTE_STATUS_DISABLED"
         )
-        self.assertEqual({"VCPU": 2, "VGPU": 2}, query.resources())
-        self.assertEqual(["!Y", "X", "Z"], query.traits())
+        needs = Need("VCPU", 2), Need("VGPU", 1), Need("VGPU", 3, Traits.parse("Z"), "_1")
+        self.assertEqual(Demand(needs, Traits.parse(["X", "!Y"]), isolate=True), query.demand())
+        self.assertFalse(query.relates_groups)
         self.assertEqual(
             {"member_of": ["in:a,b", "!in:c"], "required": ["R"]},
             query.with_disabled_hosts().for_roots(),
         )
 
-    def test_one_class_on_isolated_providers_is_refused(self):
-        query = Query.parse("group_policy=isolate&resources1=VGPU:1&resources2=VGPU:1")
-        self.assertRaises(NoRoom, query.resources)
+    def test_it_owns_up_to_what_a_demand_cannot_say(self):
+        for more in ("same_subtree=1,2", "member_of1=a", "in_tree2=b"):
+            self.assertTrue(Query.parse(f"resources1=X:1&resources2=Y:1&{more}").relates_groups)
 
 
 class OptionsTest(testtools.TestCase):
@@ -143,7 +166,9 @@ class QueueTest(testtools.TestCase):
             for index, (server, left) in enumerate(audits)
         ]
         records = types.SimpleNamespace(audits_since=lambda _: rows, actions_since=lambda *_: [])
-        return "".join(each.parameters.request_servers[0] for each in queued_requests(records, now))
+        return "".join(
+            each.parameters.request_servers[0] for each in RequestQueue(records).read(now)
+        )
 
     def test_asking_again_keeps_the_place_until_the_request_is_ended(self):
         self.assertEqual("ab", self.queue(("a", 60), ("b", 60), ("a", 60)))
@@ -153,7 +178,7 @@ class QueueTest(testtools.TestCase):
     def test_later_requests_count_up_to_the_last_that_is_preempting(self):
         def ahead(own, **states):
             def queued(server):
-                started = {"started_at": to_text(1)}
+                started = ActionInputs(started_at=1)
                 action = ActionRecord("", "preempt_delete", states.get(server), started, 1, 1)
                 actions = [action] if server in states else []
                 return QueuedRequest(Parameters(request_servers=(server,)), actions)

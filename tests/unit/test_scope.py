@@ -1,7 +1,7 @@
 import testtools
 
-from watcher_preemptible.engine.errors import CloudUnreadable
-from watcher_preemptible.readers.scope import Scope
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.policy.scope import Scope
 
 ZONES = {"a.example.org": "east", "b": "east", "c": "west"}
 NODES = {"b": "node-b.example.org"}

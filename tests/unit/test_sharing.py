@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import testtools
 
-from watcher_preemptible.sandbox.waiting import wait_for
-from watcher_preemptible.sharing import SharedReads
+from watcher_preemptible.common.sharing import SharedReads
+from watcher_preemptible_sandbox.waiting import wait_for
 
 
 class Key:

@@ -38,6 +38,18 @@ class CommandsTest(testtools.TestCase):
         )
         self.assertIn("cpu_free_percentage=50", (self.folder / "out.svg").read_text())
 
+    def test_simulate_compares_placements_and_moves_under_an_audit_file(self):
+        audit = {"name": "z", "interval": 60, "mode": "act", "scope": {"zones": "z"}}
+        audits = {"audits": [{**audit, "parameters": {"cpu_free_percentage": 50}}]}
+        (self.folder / "audits.yaml").write_text(json.dumps(audits))
+        rows = self.rows(
+            "simulate jobs.csv --audit-file audits.yaml --placement pack --moves none --moves all"
+        )
+        self.assertEqual(
+            [("no preemption", 0, 0), ("moves=none", 100, 0), ("moves=all", 100, 0)],
+            [(row["Setting"], row["Preempted %"], row["Moved"]) for row in rows],
+        )
+
     def test_capacity_for_a_flavor(self):
         self.assertEqual(
             [{"Zone": "z", "Fit Now": 0, "Fit After Preemption": 2}],

@@ -4,7 +4,7 @@ from dataclasses import replace
 import testtools
 
 from tests.unit.engine.clouds import ago, decided, flavor, host, provider, snapshot, spot, vm
-from watcher_preemptible.engine.flavor import Flavor
+from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.readers.anonymize import anonymized
 from watcher_preemptible.readers.snapshot import parse_snapshot
 from watcher_preemptible.readers.snapshot_writer import snapshot_of

@@ -6,7 +6,9 @@ from unittest import mock
 
 import testtools
 
-from tests.soak.checker import Checker
+from tests.soak.checker import Checker, seconds
+from tests.soak.operator import Truce
+from tests.soak.vain import Meddling, judge_requests
 
 START = datetime.datetime(2026, 1, 1)
 
@@ -15,27 +17,36 @@ def at(second):
     return (START + datetime.timedelta(seconds=second)).isoformat()
 
 
-def violations(flavor, *deeds, resized_to=None, project="alice", host="compute-1", notice=None):
-    """Judge a server that was created at second 0. A deed is its user, action and second."""
+def instance_action(user, action, second, message=None):
+    names = {"user_id": user, "action": action, "request_id": "r"}
+    return {**names, "start_time": at(second), "message": message}
+
+
+def violations(
+    flavor, *deeds, resized_to=None, project="alice", host="compute-1", notice=None, truce=None
+):
+    """Judge a server that was created at second 0. A deed is ``instance_action``'s arguments."""
     cloud = mock.Mock(users={"bob": SimpleNamespace(project_id="bob")})
+    cloud.settings.real = False
     cloud.admin.keystone.get.return_value = {"users": [{"id": "watcher"}]}
     server = {"id": "s", "tenant_id": project, "created": at(0), "description": f"soak.{flavor}"}
     server["flavor"] = {"original_name": f"soak.{resized_to or flavor}"}
     cloud.admin.nova.pages.return_value = [server]
     events = [{"event": "compute_terminate_instance", "host": host}]
     cloud.admin.nova.get.return_value = {"instanceAction": {"events": events}}
-    cloud.instance_actions.return_value = [
-        {"user_id": user, "action": action, "start_time": at(second), "request_id": "r"}
-        for user, action, second in reversed(deeds)
-    ]
+    cloud.instance_actions.return_value = [instance_action(*deed) for deed in reversed(deeds)]
     payloads = (
         [{"resource_id": "s", "at": at(notice[0]), "preempt_at": at(notice[1])}] if notice else []
     )
     cloud.notifications.return_value = [
         {"event_type": "preemptible.notice", "payload": payload} for payload in payloads
     ]
-    checker = Checker(cloud, earliest=lambda moment: moment)
+    truces = (
+        [Truce("paused", seconds(at(truce[0])), seconds(at(truce[1])), truce[2])] if truce else []
+    )
+    checker = Checker(cloud, lambda moment: moment, truces)
     checker.judge_all(START)
+    checker.judge_truces()
     return [violation.partition(": ")[2] for violation in checker.violations]
 
 
@@ -43,9 +54,15 @@ class CheckerTest(testtools.TestCase):
     def test_verdicts(self):
         delete, shelve = ("watcher", "delete", 60), ("watcher", "shelve", 60)
         resume = ("watcher", "unshelve", 70)
+        failed_delete, reboot = ("watcher", "delete", 40, "Error"), ("watcher", "reboot", 70)
+        abort = ("watcher", "live_migration_cancel", 20)
         no_notice = "it did not get its notice of 8 s"
         for expected, found in [
             (None, violations("delete-1", delete)),
+            (None, violations("move-1", ("watcher", "live-migration", 1))),
+            ("its flavor allows no move", violations("delete-1", ("watcher", "live-migration", 1))),
+            (None, violations("move-1", ("watcher", "live-migration", 1), abort, abort)),
+            ("the move was not ours", violations("move-1", ("admin", "live-migration", 1), abort)),
             (None, violations("ondemand-1", ("alice", "delete", 1))),
             (None, violations("delete-2", delete, notice=(50, 58))),
             (
@@ -54,6 +71,13 @@ class CheckerTest(testtools.TestCase):
                     "shelve-2", shelve, resume, ("alice", "resize", 80), resized_to="ondemand-1"
                 ),
             ),
+            ("paused", violations("delete-1", delete, truce=(50, 70, ()))),
+            (None, violations("delete-1", delete, truce=(50, 70, ("s",)))),
+            (None, violations("delete-1", delete, truce=(40, 55, ()))),
+            (None, violations("delete-1", failed_delete, delete, truce=(50, 70, ()))),
+            ("paused", violations("delete-1", failed_delete[:3], delete, truce=(50, 70, ()))),
+            (None, violations("shelve-2", (*shelve, "Error"), reboot)),
+            ("no failed shelve had stopped it", violations("shelve-2", shelve, reboot)),
             ("it was on-demand", violations("ondemand-1", delete)),
             (
                 "it was on-demand",
@@ -76,3 +100,60 @@ class CheckerTest(testtools.TestCase):
             ("its owner had shelved it", violations("shelve-2", ("alice", "shelve", 60), resume)),
         ]:
             self.assertEqual([expected] if expected else [], found)
+
+
+def event(name, result, second):
+    return {"event": name, "result": result, "finish_time": at(second)}
+
+
+SCHEDULED = event("conductor_schedule_and_build_instances", "Success", 20)
+BUILT = event("compute__do_build_and_run_instance", "Success", 25)
+RESIZED = event("compute_finish_resize", "Success", 25)
+NO_HOST = event("conductor_schedule_and_build_instances", "Error", 30)
+
+
+def fate_of_victim(*actions, launched=False, doomed=(), fault=None, abandoned=None):
+    """Judge a victim of second 10, for a server of second 0 whose actions had these events."""
+    records = [
+        {**instance_action("alice", action, second), "request_id": str(index), "events": events}
+        for index, (action, second, *events) in enumerate(actions)
+    ]
+    cloud = mock.Mock()
+    victim = {"resource_id": "v", "action": "delete", "action_id": "a", "done_at": at(10)}
+    for_headroom = {**victim, "action_id": "b", "request_servers": None}
+    sent = [{**victim, "request_servers": ["s"]}, for_headroom]
+    cloud.notifications.return_value = [{"payload": payload} for payload in 2 * sent]
+    cloud.admin.nova.pages.return_value = [
+        {"id": "s", "created": at(0), "OS-SRV-USG:launched_at": at(25) if launched else None}
+    ]
+    cloud.instance_actions.return_value = records[::-1]
+    cloud.admin.nova.get = lambda path: {"instanceAction": records[int(path.rpartition("/")[2])]}
+    meddling = Meddling(
+        lambda began, ended: fault is not None and began <= seconds(at(fault)) <= ended,
+        {"s": seconds(at(abandoned))} if abandoned else {},
+        doomed,
+    )
+    found, counts = judge_requests(cloud, meddling)
+    (outcome,) = counts.elements()
+    return outcome, len(found)
+
+
+class VictimsInVainTest(testtools.TestCase):
+    def test_fates(self):
+        served, in_vain = ("request served", 0), ("in vain", 1)
+        abandoned, hindered = ("request abandoned", 0), ("request hindered", 0)
+        built, refused = ("create", 2, SCHEDULED, BUILT), ("create", 29, NO_HOST)
+        for expected, found in [
+            (served, fate_of_victim(("create", 19, SCHEDULED, BUILT), launched=True)),
+            (served, fate_of_victim(built, ("resize", 40, NO_HOST), launched=True)),
+            (served, fate_of_victim(built, ("resize", 5, RESIZED), launched=True)),
+            (in_vain, fate_of_victim(built, ("resize", 5, NO_HOST), launched=True)),
+            (in_vain, fate_of_victim(refused)),
+            (in_vain, fate_of_victim(("create", 19, SCHEDULED, BUILT))),
+            (in_vain, fate_of_victim(refused, abandoned=40)),
+            (abandoned, fate_of_victim(refused, abandoned=15)),
+            (hindered, fate_of_victim(refused, fault=1)),
+            (in_vain, fate_of_victim(refused, fault=35)),
+            (in_vain, fate_of_victim(refused, doomed=["s"], fault=1)),
+        ]:
+            self.assertEqual(expected, found)

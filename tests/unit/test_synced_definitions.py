@@ -1,7 +1,8 @@
-"""Pins what Watcher compares at every start. Any change there cancels operators' audits.
+"""Pins the strategies' schemas and display names, and the goal's display name and indicators.
 
-To make one on purpose, run ``python -m tests.unit.test_synced_definitions``, and say in the
-release notes that operators must apply their audit file again.
+Watcher compares them with its database at every start, and cancels operators' audits if any
+differs, so they are frozen. If this fails, undo the change and leave the JSON file alone. A new
+term is a flavor property or an option.
 """
 
 import json
@@ -16,16 +17,20 @@ PINNED = pathlib.Path(__file__).with_name("synced_definitions.json")
 # In a process of its own, since Watcher's options cannot share one with Nova's.
 _DESCRIBE = """
 import json
-from watcher_preemptible.goal import WorkloadOptimization as goal
-from watcher_preemptible.strategies.preemption import WorkloadPreemption
-from watcher_preemptible.strategies.resumption import WorkloadResumption
+from importlib.metadata import entry_points
 
+def load(group, name):
+    (found,) = entry_points(group=group, name=name)
+    return found.load()
+
+goal = load("watcher_goals", "workload_optimization")
 indicators = goal.get_efficacy_specification().get_indicators_specifications()
 found = {goal.get_name(): {
     "display_name": goal.get_translatable_display_name(),
     "efficacy_specification": [indicator.to_dict() for indicator in indicators],
 }}
-for strategy in (WorkloadPreemption, WorkloadResumption):
+for name in ("workload_preemption", "workload_request", "workload_resumption"):
+    strategy = load("watcher_strategies", name)
     found[strategy.get_name()] = {
         "display_name": strategy.get_translatable_display_name(),
         "goal": strategy.get_goal_name(),
@@ -33,18 +38,11 @@ for strategy in (WorkloadPreemption, WorkloadResumption):
     }
 # Watcher compares with what comes back from JSON, where a tuple would never be equal.
 assert json.loads(json.dumps(found)) == found
-print(json.dumps(found, indent=1, sort_keys=True))
+print(json.dumps(found))
 """
 
 
-def definitions():
-    return subprocess.check_output([sys.executable, "-W", "ignore", "-c", _DESCRIBE])
-
-
 class SyncedDefinitionsTest(testtools.TestCase):
-    def test_no_change_is_an_accident(self):
-        self.assertEqual(json.loads(PINNED.read_bytes()), json.loads(definitions()), __doc__)
-
-
-if __name__ == "__main__":
-    PINNED.write_bytes(definitions())
+    def test_they_are_as_released(self):
+        found = subprocess.check_output([sys.executable, "-W", "ignore", "-c", _DESCRIBE])
+        self.assertEqual(json.loads(PINNED.read_bytes()), json.loads(found), __doc__)

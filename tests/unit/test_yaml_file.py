@@ -3,8 +3,8 @@ from pathlib import Path
 import fixtures
 import testtools
 
-from watcher_preemptible.engine.errors import InvalidFile
-from watcher_preemptible.yaml_file import load_yaml
+from watcher_preemptible.common.documents import load_yaml
+from watcher_preemptible.common.errors import InvalidFile
 
 SCHEMA = {
     "type": "object",

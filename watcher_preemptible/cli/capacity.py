@@ -1,13 +1,14 @@
 """``openstack preemptible capacity``."""
 
 import argparse
-from collections.abc import Iterable, Sequence
 from typing import Any
 
-from watcher_preemptible.cli.base import Lister, add_parameter_argument, parse_parameters
-from watcher_preemptible.cli.source import Source, add_source_arguments
-from watcher_preemptible.engine.errors import InvalidParameters
+from watcher_preemptible.cli.arguments import Arguments, parse_parameters
+from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.cli.cloud_source import CloudSource, add_source_arguments
+from watcher_preemptible.cli.lookup import flavor_named
 
+_GROUPS = ("host", "zone", "aggregate", "cloud")
 _AMOUNTS = (
     "capacity",
     "free",
@@ -19,45 +20,35 @@ _AMOUNTS = (
 )
 
 
-class Capacity(Lister):
+class ShowCapacity(Lister):
     """Show what is free, what on-demand servers hold, and what preemption could reclaim."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        add_source_arguments(parser)
-        add_parameter_argument(parser)
-        parser.add_argument(
-            "--by",
-            choices=("host", "zone", "aggregate", "cloud"),
-            default="host",
-            help="What to sum over (default: host)",
+    def add_arguments(self, add: Arguments) -> None:
+        add_source_arguments(add)
+        add.parameters()
+        add("--by", "What to sum over", choices=_GROUPS, default="host")
+        shown = add.one_of()
+        shown(
+            "--flavor <flavor>",
+            "Show how many more servers of this flavor (name or id) fit, now and after preemption",
         )
-        shown = parser.add_mutually_exclusive_group()
-        shown.add_argument(
-            "--flavor",
-            metavar="<flavor>",
-            help="Show how many more servers of this flavor (name or id) fit, "
-            "now and after preemption",
-        )
-        shown.add_argument(
-            "--cpu-time",
-            action="store_true",
-            help="Show CPU time as a class, even if no flavor has a CPU quota",
-        )
-        return parser
+        shown("--cpu-time", "Show CPU time as a class, even if no flavor has a CPU quota")
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from watcher_preemptible.engine import capacity
-        from watcher_preemptible.engine.demand import Demand
         from watcher_preemptible.engine.explanation import number
-        from watcher_preemptible.engine.parameters import Parameters, find_flavor
+        from watcher_preemptible.model.request import Demand
+        from watcher_preemptible.readers.boot_policy import read_as_for_a_boot
 
         given = parse_parameters(parsed_args.parameters)
-        source = Source(self, parsed_args)
+        source = CloudSource(self, parsed_args)
         # Parameters only say who is a candidate here, but they are not valid without a target.
-        inherited = source.audit.parameters if source.audit else {"cpu_free_percentage": 0}
-        parameters = Parameters.parse({**inherited, **given})
-        cloud = source.cloud()
+        target = {"cpu_free_percentage": 0} if parsed_args.audit is None else {}
+        parameters = source.parameters({**target, **given})
+        if source.is_whole_cloud:
+            cloud, parameters = read_as_for_a_boot(self.reader, given)
+        else:
+            cloud = source.cloud()
         report, by = capacity.Capacity(cloud, parameters), parsed_args.by
         columns: tuple[str, ...]
         rows: list[tuple[Any, ...]]
@@ -68,10 +59,7 @@ class Capacity(Lister):
                 for row in report.usage(by, parsed_args.cpu_time)
             ]
         else:
-            try:
-                demand = Demand.of_flavor(find_flavor(cloud.flavors, parsed_args.flavor))
-            except InvalidParameters as error:
-                raise InvalidParameters(str(error).replace("request_flavor", "--flavor")) from None
+            demand = Demand.of_flavor(flavor_named(cloud.flavors, parsed_args.flavor))
             columns = (by, "fit_now", "fit_after_preemption")
             rows = [(row.group, row.now, row.after_preemption) for row in report.fits(demand, by)]
         first = 1 if by == "cloud" else 0

@@ -2,16 +2,16 @@
 
 import argparse
 import contextlib
-import re
 import signal
 import time
 from typing import Any
 
 from watcher_preemptible.cli.base import Command
-from watcher_preemptible.engine.errors import InvalidParameters, PreemptibleError
-from watcher_preemptible.engine.flavor import DELETE, MAX_NOTICE_SECONDS, SHELVE, Flavor
-from watcher_preemptible.engine.text import plain
-from watcher_preemptible.engine.times import to_text
+from watcher_preemptible.cli.lookup import server_named
+from watcher_preemptible.common.errors import InvalidParameters, PreemptibleError
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.flavor import DELETE, MAX_NOTICE_SECONDS, SHELVE, Flavor
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -36,12 +36,12 @@ class Drill(Command):
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
-        from watcher_preemptible.clients import API_ERRORS, describe
-        from watcher_preemptible.notice import TIME_KEY, post_notice
+        from watcher_preemptible.clients.calls import API_ERRORS, describe
+        from watcher_preemptible.workflow.guest_notice import TIME_KEY, post_notice
 
         if parsed_args.seconds is not None and not 1 <= parsed_args.seconds <= MAX_NOTICE_SECONDS:
             raise InvalidParameters(f"--seconds must be from 1 to {MAX_NOTICE_SECONDS}")
-        server = self._find(parsed_args.server)
+        server = server_named(self.clients, parsed_args.server)
         name = plain(server["name"], 80)
         if standing := server["metadata"].get(TIME_KEY):
             raise PreemptibleError(
@@ -68,11 +68,11 @@ class Drill(Command):
         self.say(ending)
 
     def _withdraw(self, server_id: str, ours: str) -> str:
-        from watcher_preemptible.clients import API_ERRORS
-        from watcher_preemptible.notice import ACTION_KEY, TIME_KEY, withdraw_notice
+        from watcher_preemptible.clients.calls import API_ERRORS
+        from watcher_preemptible.workflow.guest_notice import ACTION_KEY, TIME_KEY, withdraw_notice
 
         try:
-            if (server := self.clients.server(server_id)) is None:
+            if (server := self.clients.nova.show(server_id)) is None:
                 return "The server was deleted during the drill."
             if (standing := server["metadata"].get(TIME_KEY, ours)) != ours:
                 return f"A real notice, for {standing}, has replaced the drill's. It stays."
@@ -84,20 +84,3 @@ class Drill(Command):
                 f"openstack server unset --property {TIME_KEY} --property {ACTION_KEY} {server_id}"
             ) from None
         return "The notice is withdrawn."
-
-    def _find(self, name_or_id: str) -> dict[str, Any]:
-        if re.fullmatch(r"[0-9a-f-]{36}", name_or_id) and (
-            server := self.clients.server(name_or_id)
-        ):
-            return server
-        # Nova takes the name as a pattern, and databases differ in how they escape.
-        pattern = re.sub(r"[^A-Za-z0-9-]", ".*", name_or_id)
-        alike = self.clients.nova_list("/servers/detail", "servers", name=pattern)
-        named = [server for server in alike if server["name"] == name_or_id]
-        if len(named) > 1:
-            raise InvalidParameters(
-                f"several servers are named {plain(name_or_id, 80)}; give an id"
-            )
-        if not named:
-            raise InvalidParameters(f"no server has the name or id {plain(name_or_id, 80)}")
-        return named[0]

@@ -5,82 +5,163 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from watcher_preemptible.cli.base import Lister
-from watcher_preemptible.engine.errors import InvalidParameters
-from watcher_preemptible.engine.text import plain
-from watcher_preemptible.engine.times import to_seconds, to_text
+from watcher_preemptible.cli.arguments import Arguments
+from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.common.durations import to_duration
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.text import counted, plain
+from watcher_preemptible.common.times import to_seconds, to_text
 
 if TYPE_CHECKING:
-    from watcher_preemptible.records.history import Preemption
+    from watcher_preemptible.records.history import PreemptionRow
+    from watcher_preemptible.records.watched import WatchedVictim
 
 _COLUMNS = (
     *("Time", "ID", "Name", "Project", "Flavor", "Host", "Zone", "Outcome", "Action", "Cause"),
     *("Request", "Ran Seconds", "Reason", "Message", "Plan", "Audit"),
 )
-_SHORT = ("Time", "ID", "Name", "Project", "Flavor", "Action", "Cause", "Request", "Ran Seconds")
+_SHORT = (
+    "Time",
+    "ID",
+    "Name",
+    "Project",
+    "Flavor",
+    "Outcome",
+    "Action",
+    "Cause",
+    "Request",
+    "Ran Seconds",
+    "Reason",
+)
 _SHORT_FOR_PLAN = ("Time", "ID", "Name", "Flavor", "Host", "Outcome", "Action", "Reason")
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_WATCHED = (
+    "First",
+    "Last",
+    "Plans",
+    "Pool",
+    "ID",
+    "Name",
+    "Project",
+    "Flavor",
+    "Host",
+    "Action",
+    "Reason",
+)
+_MOVES = (
+    *("Time", "ID", "Name", "Project", "Flavor", "Host", "Destination", "Outcome", "Cause"),
+    *("Request", "Message", "Plan"),
+)
+_DAY = 86400
 
 
 class History(Lister):
     """List the servers that were preempted, earliest first."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        add = parser.add_argument
-        add("--project", metavar="<project>", help="Only this project's servers (name or id)")
-        add("--flavor", metavar="<flavor>", help="Only servers of this flavor (name)")
-        add(
-            "--plan",
-            metavar="<plan>",
-            help="Every victim of this action plan (id), also one that is only planned or spared",
+    def add_arguments(self, add: Arguments) -> None:
+        add("--project <project>", "Only this project's servers (name or id)")
+        add("--flavor <flavor>", "Only servers of this flavor (name)")
+        add("--server <server>", "Only this server (name or id), which may be gone")
+        kind = add.one_of()
+        kind("--watching", "Sum up whom the pools that only watch would have taken")
+        kind("--moves", "List the servers that were moved instead, and the moves that failed")
+        kind(
+            "--plan <plan>",
+            "Every victim of this action plan (id), also one that is only planned or spared",
         )
         when = "an ISO 8601 time, in UTC unless it names a zone, or a time ago: 30m, 12h, 7d"
-        add("--since", metavar="<time>", help=f"From this time on: {when}")
-        add("--until", metavar="<time>", help="Before this time, written as for --since")
-        add("--long", action="store_true", help="Show every column in the table too")
-        return parser
+        add("--since <time>", f"From this time on: {when}")
+        end = add.one_of()
+        end(
+            "--until <time>", "Before this time, written as for --since; a date leaves that day out"
+        )
+        end("--through <date>", "Up to the end of this day, in UTC")
+        add("--long", "Show every column in the table too")
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
         since = _moment("--since", parsed_args.since, 0)
-        until = _moment("--until", parsed_args.until, math.inf)
+        until = self._end(parsed_args)
         if since >= until:
-            raise InvalidParameters("--since must be earlier than --until")
+            option = "--through" if parsed_args.through else "--until"
+            raise InvalidParameters(f"--since must be earlier than {option}")
         project_id = self._project_id(parsed_args.project) if parsed_args.project else None
-        found = self._of_plan(parsed_args.plan) if parsed_args.plan else self._preempted(since)
+        server = parsed_args.server
+
+        def wanted(each: "PreemptionRow") -> bool:
+            return (
+                project_id in (None, each.project_id)
+                and parsed_args.flavor in (None, each.flavor)
+                and (
+                    server is None
+                    or server == each.name
+                    or server.strip().lower() == each.server_id
+                )
+            )
+
+        if parsed_args.watching:
+            return _WATCHED, [
+                _watched_row(w) for w in self._watched(since, until) if wanted(w.latest)
+            ]
+        if parsed_args.moves:
+            found = [each for each in self._ordered(since, True) if (each.at or 0) < until]
+            return _MOVES, [_move_row(each) for each in found if wanted(each)]
+        found = self._of_plan(parsed_args.plan) if parsed_args.plan else self._ordered(since)
         rows = [
             dict(zip(_COLUMNS, _row(each), strict=True))
             for each in found
-            if (each.at is None or since <= each.at < until)
-            and project_id in (None, each.project_id)
-            and parsed_args.flavor in (None, each.flavor)
+            if (each.at is None or since <= each.at < until) and wanted(each)
         ]
         columns: Sequence[str] = _SHORT_FOR_PLAN if parsed_args.plan else _SHORT
         if parsed_args.long or parsed_args.columns or parsed_args.formatter != "table":
             columns = _COLUMNS
         return columns, [[row[name] for name in columns] for row in rows]
 
-    def _preempted(self, since: float) -> list["Preemption"]:
-        from watcher_preemptible.clients import reading
+    def _end(self, parsed_args: argparse.Namespace) -> float:
+        if (through := parsed_args.through) is not None:
+            if not _is_date(through):
+                raise InvalidParameters(
+                    f"--through: {plain(through, 60)} is not a date; write 2026-01-31"
+                )
+            return _moment("--through", through, 0) + _DAY
+        until = _moment("--until", parsed_args.until, math.inf)
+        if _is_date(day := (parsed_args.until or "").strip()):
+            self.note(f"--until {day} leaves that day out; --through {day} includes it.")
+        return until
+
+    def _watched(self, since: float, until: float) -> list["WatchedVictim"]:
         from watcher_preemptible.records.api import ApiRecords
-        from watcher_preemptible.records.history import preempted
+        from watcher_preemptible.records.watched import would_have_taken
+
+        records = ApiRecords(self.clients)
+        if not (audits := [each for each in records.continuous() if not each.auto_trigger]):
+            raise InvalidParameters("--watching: no pool only watches, and none did")
+        actions = records.actions_since(max(since, min(a.created for a in audits)), "created_at")
+        found = would_have_taken(audits, (each for each in actions if each.created < until))
+        self.note(f"{counted(len({w.latest.server_id for w in found}), 'server')} would have gone.")
+        return found
+
+    def _ordered(self, since: float, of_moves: bool = False) -> list["PreemptionRow"]:
+        from watcher_preemptible.clients.calls import reading
+        from watcher_preemptible.records.api import ApiRecords
+        from watcher_preemptible.records.history import moves, preempted
 
         with reading("Watcher"):  # The records pass over a missing Watcher in silence.
             self.clients.watcher.call("GET", "/goals", limit=1)
-        return preempted(ApiRecords(self.clients).actions_since(since))
+        return (moves if of_moves else preempted)(ApiRecords(self.clients).actions_since(since))
 
-    def _of_plan(self, plan_id: str) -> list["Preemption"]:
-        from watcher_preemptible.clients import NOT_FOUND, reading
+    def _of_plan(self, plan_id: str) -> list["PreemptionRow"]:
+        from watcher_preemptible.clients.calls import NOT_FOUND, reading
         from watcher_preemptible.records.api import ApiRecords
         from watcher_preemptible.records.history import victims
 
         with reading("Watcher"):
             try:
-                plan = self.clients.watcher.call("GET", f"/action_plans/{uuid.UUID(plan_id)}")
+                plan = self.clients.watcher.call(
+                    "GET", f"/action_plans/{uuid.UUID(plan_id)}", archived=True
+                )
             except (ValueError, *NOT_FOUND):
                 raise InvalidParameters(f"no action plan has the id {plain(plan_id, 80)}") from None
         records = ApiRecords(self.clients).actions_of(plan["uuid"])
@@ -89,7 +170,7 @@ class History(Lister):
         return victims(records)
 
     def _project_id(self, name_or_id: str) -> str:
-        from watcher_preemptible.clients import reading
+        from watcher_preemptible.clients.calls import reading
 
         if re.fullmatch(r"[0-9a-f]{32}", name_or_id):  # The project may be gone by now.
             return name_or_id
@@ -100,10 +181,10 @@ class History(Lister):
         if len(projects) != 1:
             count = "more than one project" if projects else "no project"
             raise InvalidParameters(f"{count} is named {plain(name_or_id, 80)}; give its id")
-        return projects[0]["id"]
+        return str(projects[0]["id"])
 
 
-def _row(each: "Preemption") -> tuple[Any, ...]:
+def _row(each: "PreemptionRow") -> tuple[Any, ...]:
     return (
         to_text(int(each.at)) if each.at else None,
         *(each.server_id, each.name, each.project_id, each.flavor, each.host, each.zone),
@@ -113,11 +194,28 @@ def _row(each: "Preemption") -> tuple[Any, ...]:
     )
 
 
+def _move_row(each: "PreemptionRow") -> list[Any]:
+    cells = dict(zip(_COLUMNS, _row(each), strict=True), Destination=each.destination)
+    return [cells[name] for name in _MOVES]
+
+
+def _watched_row(each: "WatchedVictim") -> tuple[Any, ...]:
+    row = each.latest
+    return (
+        *(to_text(int(each.first)), to_text(int(each.last)), each.plans, each.pool),
+        *(row.server_id, row.name, row.project_id, row.flavor, row.host, row.action, row.reason),
+    )
+
+
+def _is_date(text: str) -> bool:
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip()))
+
+
 def _moment(option: str, text: str | None, default: float) -> float:
     if text is None:
         return default
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip()):
-        return time.time() - float(ago[1]) * _UNIT_SECONDS[ago[2]]
+    if (ago := to_duration(text)) is not None:
+        return time.time() - ago
     try:
         return to_seconds(text.strip())
     except ValueError:

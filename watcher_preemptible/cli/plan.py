@@ -4,59 +4,47 @@ import argparse
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from watcher_preemptible.cli.base import Lister, add_parameter_argument, parse_parameters
-from watcher_preemptible.cli.source import Source, add_source_arguments
+from watcher_preemptible.cli.arguments import Arguments, parse_parameters
+from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.cli.cloud_source import CloudSource, add_source_arguments
 
 if TYPE_CHECKING:
-    from watcher_preemptible.engine.cloud import Instance
     from watcher_preemptible.engine.decision import Decision
+    from watcher_preemptible.model.cloud import Instance
 
 _COLUMNS = ("ID", "Name", "Host", "Flavor", "Action", "Reason")
 
 
 class Plan(Lister):
-    """Show whom an audit would preempt, and why. Changes nothing."""
+    """Show whom an audit would preempt or move, and why. Changes nothing."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        add_source_arguments(parser)
-        add_parameter_argument(parser)
-        parser.add_argument(
-            "--long",
-            action="store_true",
-            help="Also list each preemptible instance that is passed over, with the reason",
-        )
-        return parser
+    def add_arguments(self, add: Arguments) -> None:
+        add_source_arguments(add)
+        add.parameters()
+        add("--long", "Also list each preemptible instance that is passed over, with the reason")
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from watcher_preemptible.engine.decide import decide
-        from watcher_preemptible.engine.parameters import Parameters
 
         given = parse_parameters(parsed_args.parameters)
-        source = Source(self, parsed_args)
-        parameters = Parameters.parse(
-            {**(source.audit.parameters if source.audit else {}), **given}
-        )
+        source = CloudSource(self, parsed_args)
+        parameters = source.parameters(given)
         cloud = source.cloud(parameters)
         start = time.perf_counter()
         self._decision = decision = decide(cloud, parameters)
         self._seconds = time.perf_counter() - start
-        rows = [(victim.instance, victim.action, victim.reason) for victim in decision.victims]
+        rows = [(m.instance, f"migrate to {m.destination}", m.reason) for m in decision.moves]
+        rows += [(victim.instance, victim.action, victim.reason) for victim in decision.victims]
         if parsed_args.long:
-            rows += [
-                (i, "none", why.about(i))
-                for why, some in decision.passed_over.items()
-                for i in some
-            ]
+            passed_over = decision.passed_over.items()
+            rows += [(i, "none", why.about(i)) for why, some in passed_over for i in some]
         return _COLUMNS, [(i.id, i.name, i.host, i.flavor.name, *verdict) for i, *verdict in rows]
 
     def produce_output(
-        self,
-        parsed_args: argparse.Namespace,
-        column_names: Sequence[str],
-        data: Iterable[Sequence[Any]],
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
         if parsed_args.formatter in ("json", "yaml"):
             document = {**_document(self._decision), "decision_seconds": self._seconds}
@@ -72,8 +60,6 @@ class Plan(Lister):
         return 0
 
     def _explain(self, decision: "Decision") -> None:
-        from dataclasses import replace
-
         self.say(replace(decision, passed_over={}, warnings=()).summary())
         tally = Counter(why.about(i) for why, some in decision.passed_over.items() for i in some)
         if tally:
@@ -85,8 +71,6 @@ class Plan(Lister):
 
 
 def _document(decision: "Decision") -> dict[str, Any]:
-    from dataclasses import asdict
-
     from watcher_preemptible.engine.explanation import number
 
     request = decision.request
@@ -94,6 +78,15 @@ def _document(decision: "Decision") -> dict[str, Any]:
         "victims": [
             {**_instance(v.instance), "action": v.action, "cause": v.cause, "reason": v.reason}
             for v in decision.victims
+        ],
+        "moves": [
+            {
+                **_instance(m.instance),
+                "destination": m.destination,
+                "cause": m.cause,
+                "reason": m.reason,
+            }
+            for m in decision.moves
         ],
         "indicators": decision.indicators,
         "satisfied": decision.satisfied,

@@ -9,12 +9,14 @@ DEFAULT_API_VERSION = "1"
 API_VERSIONS = {"1": "watcher_preemptible.clients.Clients"}
 
 
-def make_client(manager: Any) -> Any:
+def make_client(manager: Any, **options: Any) -> Any:
     from watcher_preemptible.clients import Clients
 
-    return Clients(
-        manager.session, interface=manager.interface or "public", region_name=manager.region_name
-    )
+    interface = manager.interface or "public"
+    where = {"interface": interface, "region_name": manager.region_name}
+    clients = Clients(manager.session, **where, **options)
+    clients.check_region()  # Now, since a command that keeps running takes it for an outage.
+    return clients
 
 
 def build_option_parser(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:

@@ -1,41 +1,38 @@
 """``openstack preemptible price list``."""
 
 import argparse
-from collections.abc import Iterable, Sequence
-from typing import Any
 
-from watcher_preemptible.cli.base import Lister
-from watcher_preemptible.engine.errors import InvalidParameters
-from watcher_preemptible.engine.text import plain
+from watcher_preemptible.cli.arguments import Arguments
+from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.text import plain
 
-_FIGURES = ("flavor", "zone", "price_per_hour", "interruption_probability")
-_SOURCES = ("price_source", "price_basis", "probability_source", "raised_until")
+_COLUMNS = (
+    *("flavor", "zone", "price_per_hour", "interruption_probability", "effective_cost"),
+    *("price_source", "price_basis", "probability_source", "raised_until"),
+)
 
 
 class PriceList(Lister):
     """Rank flavors, in each zone, by price plus the expected cost of a preemption."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        parser.add_argument(
-            "--prices",
-            metavar="<file>",
+    def add_arguments(self, add: Arguments) -> None:
+        add(
+            "--prices <file>",
+            "A price file, or the URL of an exporter's price table",
             required=True,
-            help="A price file, or the URL of an exporter's price table",
         )
-        parser.add_argument(
-            "--penalty",
-            metavar="<cost>",
+        add(
+            "--penalty <cost>",
+            "What one preemption costs you, in the currency of the prices",
             type=float,
             default=0,
-            help="What one preemption costs you, in the currency of the prices (default: 0)",
         )
-        parser.add_argument("--zone", metavar="<zone>", help="Only this availability zone")
-        return parser
+        add("--zone <zone>", "Only this availability zone")
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
-        from watcher_preemptible.pricing import sources
-        from watcher_preemptible.pricing.price_file import PriceFile, is_url
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
+        from watcher_preemptible.tenants.pricing import sources
+        from watcher_preemptible.tenants.pricing.price_file import PriceFile, is_url
 
         penalty = parsed_args.penalty
         if not 0 <= penalty < float("inf"):
@@ -49,11 +46,5 @@ class PriceList(Lister):
             if not table:
                 raise InvalidParameters(f"no zone is named {plain(parsed_args.zone, 80)}")
         table.sort(key=lambda quote: (quote.effective_cost(penalty), quote.flavor, quote.zone))
-        return (*_FIGURES, "effective_cost", *_SOURCES), [
-            (
-                *(getattr(quote, name) for name in _FIGURES),
-                quote.effective_cost(penalty),
-                *(getattr(quote, name) for name in _SOURCES),
-            )
-            for quote in table
-        ]
+        rows = [{**vars(quote), "effective_cost": quote.effective_cost(penalty)} for quote in table]
+        return _COLUMNS, [[row[name] for name in _COLUMNS] for row in rows]

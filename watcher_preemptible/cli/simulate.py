@@ -3,103 +3,100 @@
 import argparse
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from watcher_preemptible.cli.base import Lister, add_parameter_argument, parse_parameters
-from watcher_preemptible.cli.source import Source, add_source_arguments
-from watcher_preemptible.engine.errors import InvalidParameters
-from watcher_preemptible.engine.text import counted, plain
+from watcher_preemptible.cli.arguments import Arguments, parse_parameters
+from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.cli.cloud_source import CloudSource, add_source_arguments
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.text import plain
 
 if TYPE_CHECKING:
-    from watcher_preemptible.simulation.setting import Setting
+    from watcher_preemptible.ops.simulation.pools import SimulatedPools
+    from watcher_preemptible.ops.simulation.setting import Setting
 
 
 class Simulate(Lister):
     """Replay a workload on the cloud's hosts, to compare settings. Changes nothing."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        add = parser.add_argument
+    def add_arguments(self, add: Arguments) -> None:
         add(
-            "workload",
-            metavar="<workload>",
-            help="CSV file with the columns arrival, duration, spot, "
+            "<workload>",
+            "CSV file with the columns arrival, duration, spot, "
             "and either flavor or vcpus, ram and disk",
         )
-        add_source_arguments(parser)
-        add_parameter_argument(parser)
+        add_source_arguments(add)
+        add("--audit-file <file>", "Run the audits of this file, as for 'audit apply'")
+        add.parameters()
         add(
-            "--vary",
-            metavar="<name=value,...>",
+            "--vary <name=value,...>",
+            "Try each of these values of a parameter (repeat to try all combinations)",
             action="append",
-            default=[],
-            help="Try each of these values of a parameter (repeat to try all combinations)",
+        )
+        period = {"type": _seconds, "default": 300}
+        add("--interval <seconds>", "Time between the cycles of the audit", **period)
+        add("--at-boot", "Also preempt when an on-demand boot finds no host")
+        add("--boot-time-limit <seconds>", "How long such a boot waits for room", **period)
+        add("--headroom-filter", "Refuse spot boots that would eat the headroom")
+        add("--resume", "Unshelve instances when there is room again")
+        add(
+            "--placement",
+            "Boot on the emptiest host, by default, or on the fullest (repeat to compare)",
+            choices=("spread", "pack"),
+            action="append",
         )
         add(
-            "--interval",
-            metavar="<seconds>",
-            type=_seconds,
-            default=300,
-            help="Time between the cycles of the audit (default: 300)",
+            "--moves",
+            "Which spot instances may be live-migrated: by default, those whose flavor allows it "
+            "(repeat to compare)",
+            choices=("flavor", "all", "none"),
+            action="append",
         )
         add(
-            "--at-boot",
-            action="store_true",
-            help="Also preempt when an on-demand boot finds no host",
+            "--date-format <format>",
+            "How arrivals are written, if not in seconds or ISO 8601: '%%d/%%m/%%Y %%H:%%M'",
         )
-        add(
-            "--boot-time-limit",
-            metavar="<seconds>",
-            type=_seconds,
-            default=300,
-            help="How long such a boot waits for room (default: 300)",
-        )
-        add(
-            "--headroom-filter",
-            action="store_true",
-            help="Refuse spot boots that would eat the headroom",
-        )
-        add("--resume", action="store_true", help="Unshelve instances when there is room again")
-        add(
-            "--date-format",
-            metavar="<format>",
-            help="How arrivals are written, if not in seconds or ISO 8601: '%%d/%%m/%%Y %%H:%%M'",
-        )
-        add("--chart", metavar="<file>", help="Also draw the results, as .png, .svg or .pdf")
-        return parser
+        add("--chart <file>", "Also draw the results, as .png, .svg or .pdf")
 
-    def take_action(self, parsed_args: argparse.Namespace) -> tuple[Sequence[str], Iterable[Any]]:
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from tqdm import tqdm
 
-        from watcher_preemptible.simulation.chart import Chart
-        from watcher_preemptible.simulation.datacenter import Datacenter
-        from watcher_preemptible.simulation.replay import Replay
-        from watcher_preemptible.simulation.workload import read_workload
+        from watcher_preemptible.ops.simulation.chart import Chart
+        from watcher_preemptible.ops.simulation.doubts import doubts
+        from watcher_preemptible.ops.simulation.pools import SimulatedPools
+        from watcher_preemptible.ops.simulation.replay import Replay
+        from watcher_preemptible.ops.simulation.workload import read_workload
 
-        source = Source(self, parsed_args)
-        settings = _settings(parsed_args, source.audit.parameters if source.audit else {})
+        if parsed_args.audit_file and (parsed_args.audit or parsed_args.resume):
+            other = "--audit" if parsed_args.audit else "--resume"
+            raise InvalidParameters(f"--audit-file names all audits itself; leave {other} out")
+        source = CloudSource(self, parsed_args)
         chart = parsed_args.chart and Chart(parsed_args.chart)
-        cloud = source.cloud()
-        jobs = read_workload(parsed_args.workload, cloud.flavors, parsed_args.date_format)
-        empty = Datacenter(cloud)
-        unfit = {flavor for flavor in {job.flavor for job in jobs} if not empty.find_host(flavor)}
-        if count := sum(job.flavor in unfit for job in jobs):
-            self.log.warning("Not even an empty host has room for %s.", counted(count, "server"))
-
-        if not any(job.flavor.preemptible for job in jobs):
-            self.log.warning("The workload has no spot instance.")
+        pools = parsed_args.audit_file and SimulatedPools(parsed_args.audit_file, source.cloud)
+        settings = _settings(parsed_args, source.inherited, pools)
+        cloud = pools.cloud if pools else source.cloud()
+        jobs = read_workload(
+            parsed_args.workload, cloud.flavors, parsed_args.date_format, self._warn
+        )
+        for doubt in doubts(cloud, jobs, list(settings.values())):
+            self._warn(doubt)
 
         total = len(jobs) * len(settings)
         with tqdm(total=total, unit="boot", file=self.app.stderr, disable=None, leave=False) as bar:
-            outcomes = {
+            results = {
                 label: Replay(cloud, jobs, setting).run(bar.update)
                 for label, setting in settings.items()
             }
         if chart:
-            chart.draw(outcomes)
-        rows = [{"Setting": label, **outcome.columns()} for label, outcome in outcomes.items()]
+            chart.draw(results)
+        rows = [{"Setting": label, **result.columns()} for label, result in results.items()]
         return list(rows[0]), [list(row.values()) for row in rows]
+
+    def _warn(self, message: str) -> None:
+        self.log.warning("%s", plain(message))
 
 
 def _seconds(text: str) -> int:
@@ -108,20 +105,34 @@ def _seconds(text: str) -> int:
     return int(text)
 
 
-def _settings(parsed_args: argparse.Namespace, inherited: Any) -> "dict[str, Setting]":
-    from watcher_preemptible.simulation.setting import Setting
+def _settings(
+    parsed_args: argparse.Namespace, inherited: Mapping[str, Any], pools: "SimulatedPools | None"
+) -> "dict[str, Setting]":
+    from watcher_preemptible.ops.simulation.setting import BY_FLAVOR, SPREAD, Setting
 
-    given = parse_parameters(parsed_args.parameters)
-    settings = {"no preemption": Setting()}
-    for combination in itertools.product(*map(_variations, parsed_args.vary)):
-        settings[" ".join(combination) or "as given"] = Setting.parse(
-            {**inherited, **given, **parse_parameters(combination)},
-            interval=parsed_args.interval,
-            boot_time_limit=parsed_args.boot_time_limit if parsed_args.at_boot else None,
-            headroom_filter=parsed_args.headroom_filter,
-            resume=parsed_args.resume,
-        )
+    given = {**inherited, **parse_parameters(parsed_args.parameters)}
+    limit = parsed_args.boot_time_limit if parsed_args.at_boot else None
+    one_audit = partial(Setting.parse, interval=parsed_args.interval, resume=parsed_args.resume)
+    parse = pools.setting if pools else one_audit
+    placements = _labelled("placement", parsed_args.placement or [SPREAD])
+    settings = {
+        " ".join(["no preemption", *label]): Setting(placement=placement)
+        for label, placement in placements
+    }
+    for combination in itertools.product(*map(_variations, parsed_args.vary or ())):
+        values = {**given, **parse_parameters(combination)}
+        setting = parse(values, boot_time_limit=limit, headroom_filter=parsed_args.headroom_filter)
+        for (placed, placement), (moved, moves) in itertools.product(
+            placements, _labelled("moves", parsed_args.moves or [BY_FLAVOR])
+        ):
+            label = " ".join([*combination, *placed, *moved]) or "as given"
+            settings[label] = replace(setting, placement=placement, moves=moves)
     return settings
+
+
+def _labelled(option: str, values: list[str]) -> list[tuple[list[str], str]]:
+    """An option shows in the labels only if it tells rows apart."""
+    return [([f"{option}={value}"] if len(set(values)) > 1 else [], value) for value in values]
 
 
 def _variations(text: str) -> list[str]:

@@ -1,56 +1,118 @@
-"""Finds the audits and plans that matter now, without reading Watcher's whole history.
+"""The audits that matter now, and what an operator should know about each."""
 
-The API cannot filter by state, and a continuous audit adds a plan in every cycle. So audits are
-sorted to bring the few wanted ones first, and only their latest plans are read.
-"""
+from dataclasses import dataclass
+from itertools import islice, takewhile
 
-import time
-from collections.abc import Callable
-from itertools import takewhile
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import Json, reading
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.records.audits import (
+    BOOT_PREFIX,
+    GOAL,
+    PREEMPTION_STRATEGY,
+    REQUEST_STRATEGY,
+    RESUMPTION_STRATEGY,
+    AuditRecord,
+)
 
-from watcher_preemptible.clients import Clients, Json, reading
-from watcher_preemptible.engine.times import to_seconds
-from watcher_preemptible.records.model import PREEMPTION_STRATEGY
-
-# Watcher supersedes a plan after a day, unless it is told otherwise.
-_LONGEST_WAIT = 7 * 24 * 3600
-_PLANS_OF_AN_AUDIT = 10
-
-
-def standing_audits(clients: Clients) -> list[Json]:
-    """Return the continuous and event-driven audits that are in force."""
-    audits = _first(clients, "audit_type", lambda audit: audit["audit_type"] != "ONESHOT")
-    return [audit for audit in audits if _is_standing(audit)]
+_NEWEST = 200
 
 
-def waiting_plans(clients: Clients) -> list[tuple[Json, Json]]:
-    """Return each plan that awaits approval, with its audit, newest first."""
-    since = time.time() - _LONGEST_WAIT
-    found = [
-        (plan, audit)
-        for audit in _first(clients, "auto_trigger", lambda audit: not audit["auto_trigger"])
-        if _is_standing(audit) or to_seconds(audit["updated_at"] or audit["created_at"]) > since
-        for plan in _latest_plans(clients, audit)
-        if plan["state"] == "RECOMMENDED"
-    ]
-    return sorted(found, key=lambda pair: pair[0]["created_at"], reverse=True)
+@dataclass(frozen=True)
+class AuditView:
+    row: Json
+    record: AuditRecord
+
+    @classmethod
+    def of(cls, row: Json) -> "AuditView":
+        return cls(row, AuditRecord.parse(row))
+
+    @property
+    def is_pool(self) -> bool:
+        return self.record.continuous and self.row["strategy_name"] == PREEMPTION_STRATEGY
+
+    @property
+    def kind(self) -> str:
+        if self.row["strategy_name"] == RESUMPTION_STRATEGY:
+            return "resumption"
+        if self.is_pool:
+            acts = self.record.auto_trigger and self.record.state != "SUSPENDED"
+            return "pool, acts" if acts else "pool, watches"
+        return "event" if self.row["audit_type"] == "EVENT" else "one-shot"
+
+    @property
+    def scope(self) -> str:
+        try:
+            return str(Scope.parse(self.record.scope))
+        except PreemptibleError as error:
+            return str(error)
+
+    @property
+    def targets(self) -> str:
+        if self.row["strategy_name"] == RESUMPTION_STRATEGY:
+            return "resume shelved servers"
+        try:
+            return ", ".join(_targets(self.record.preemption())) or "terms only"
+        except PreemptibleError as error:
+            return str(error)
+
+    def remark(self, running: list[Json]) -> str:
+        """Watcher keeps no record of holding an audit back, or of why it cancelled one."""
+        row, unforced = self.row, not self.row["force"]
+        if (
+            unforced
+            and self.record.continuous
+            and running
+            and row["state"] in ("PENDING", "ONGOING")
+        ):
+            return f"Watcher holds it while plan {running[0]['uuid']} runs, since it is not forced."
+        # One that ran has the name of its decision engine.
+        if (
+            unforced
+            and row["audit_type"] == "ONESHOT"
+            and row["state"] == "CANCELLED"
+            and not row["hostname"]
+        ):
+            return (
+                "Cancelled before it ran. Watcher does that to an audit that is not forced "
+                "while another plan runs."
+            )
+        failed = "It has failed, and will not run again." if row["state"] == "FAILED" else ""
+        return " ".join(filter(None, (failed, row.get("status_message"))))
 
 
-def _is_standing(audit: Json) -> bool:
-    in_force = audit["state"] in ("PENDING", "ONGOING")
-    return audit["audit_type"] == "EVENT" or (audit["audit_type"] == "CONTINUOUS" and in_force)
-
-
-def _first(clients: Clients, sort_key: str, wanted: Callable[[Json], bool]) -> list[Json]:
+def current_audits(clients: Clients, now: float, since: float) -> list[AuditView]:
+    """Return the standing audits, and then the one-shot ones since then, but for those of boots."""
+    watcher = clients.watcher
     with reading("Watcher"):
-        audits = clients.watcher.each("audits", strategy=PREEMPTION_STRATEGY, sort_key=sort_key)
-        return list(takewhile(wanted, audits))
-
-
-def _latest_plans(clients: Clients, audit: Json) -> list[Json]:
-    query = {"audit_uuid": audit["uuid"], "sort_key": "id", "sort_dir": "desc"}
-    with reading("Watcher"):
-        page = clients.watcher.call(
-            "GET", "/action_plans/detail", limit=_PLANS_OF_AN_AUDIT, **query
+        standing = watcher.standing_audits(goal=GOAL)
+        newest = islice(
+            watcher.each("audits", 50, goal=GOAL, sort_key="id", sort_dir="desc"), _NEWEST
         )
-    return page["action_plans"]
+        lately = list(takewhile(lambda row: AuditRecord.parse(row).created >= since, newest))
+    views = [AuditView.of(row) for row in standing if row["strategy_name"] != REQUEST_STRATEGY]
+    return [
+        *(
+            v
+            for v in views
+            if v.record.in_force(now) or not (v.record.continuous or v.record.called_off)
+        ),
+        *(
+            AuditView.of(row)
+            for row in lately
+            if row["audit_type"] == "ONESHOT" and not row["name"].startswith(BOOT_PREFIX)
+        ),
+    ]
+
+
+def _targets(parameters: Parameters) -> list[str]:
+    targets = [f"{float(n):g}% of {name} free" for name, n in parameters.percentages.items() if n]
+    if parameters.has_request:
+        targets.append(f"room for {parameters.request_flavor or 'a request'}")
+    if parameters.max_instance_age:
+        targets.append(f"a lifetime of {parameters.max_instance_age} s")
+    if parameters.drain_hosts:
+        targets.append(f"drain {', '.join(parameters.drain_hosts)}")
+    return targets

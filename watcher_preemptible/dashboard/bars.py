@@ -1,22 +1,22 @@
 """Headroom and reclaimable capacity, as shares of what each audit can see."""
 
-import functools
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from watcher_preemptible.clients import Clients, Json
-from watcher_preemptible.engine.capacity import Capacity, Usage
-from watcher_preemptible.engine.cloud import Cloud
-from watcher_preemptible.engine.cpu_time import CPU_TIME
-from watcher_preemptible.engine.errors import PreemptibleError
+from cachetools import cached
+
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.dashboard.audits import AuditView
+from watcher_preemptible.engine.capacity import Capacity, CapacityRow
 from watcher_preemptible.engine.explanation import number
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.engine.stock import Amount
+from watcher_preemptible.engine.targets.usage import Amount
+from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.cpu_time import CPU_TIME
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.readers.boot_policy import read_as_for_a_boot
 from watcher_preemptible.readers.live import LiveReader
-from watcher_preemptible.readers.scope import Scope
-from watcher_preemptible.records.api import ApiRecords
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class Part:
 
 @dataclass(frozen=True)
 class Bar:
-    usage: Usage
+    row: CapacityRow
     target: Fraction | None
 
     @property
     def parts(self) -> list[Part]:
         """From left to right, so that whatever can meet the target starts at the left."""
-        usage = self.usage
+        row = self.row
         parts = (
-            ("free", "#2e7d32", usage.free),
-            ("leaving", "#81c784", usage.leaving),
-            ("reclaimable now", "#1565c0", usage.reclaimable_now),
-            ("reclaimable later", "#90caf9", usage.reclaimable_later),
-            ("shielded spot", "#f9a825", usage.shielded),
-            ("on-demand", "#bdbdbd", usage.on_demand),
+            ("free", "#2e7d32", row.free),
+            ("leaving", "#81c784", row.leaving),
+            ("reclaimable now", "#1565c0", row.reclaimable_now),
+            ("reclaimable later", "#90caf9", row.reclaimable_later),
+            ("shielded spot", "#f9a825", row.shielded),
+            ("on-demand", "#bdbdbd", row.on_demand),
         )
         return [
             Part(label, colour, number(amount), self._share(amount))
@@ -52,7 +52,7 @@ class Bar:
 
     @property
     def free_percentage(self) -> float:
-        return self._share(self.usage.free)
+        return self._share(self.row.free)
 
     @property
     def target_percentage(self) -> float | None:
@@ -61,52 +61,48 @@ class Bar:
     @property
     def verdict(self) -> tuple[str, str]:
         """Bootstrap's name for the colour, and the words."""
-        usage = self.usage
-        missing = (self.target or 0) * usage.capacity / Fraction(100) - usage.free - usage.leaving
+        row = self.row
+        missing = (self.target or 0) * row.capacity / Fraction(100) - row.free - row.leaving
         if missing <= 0:
             return "success", "met"
-        if missing <= usage.reclaimable_now:
+        if missing <= row.reclaimable_now:
             return "warning", "within reach"
         return "danger", "out of reach"
 
     def _share(self, amount: Amount) -> float:
-        return float(100 * amount / self.usage.capacity)
+        return float(100 * amount / self.row.capacity)
 
 
 @dataclass(frozen=True)
-class Chart:
-    audit: Json | None
+class HeadroomChart:
+    audit: AuditView | None
     """``None`` stands for the whole cloud."""
     bars: Sequence[Bar] = ()
     error: str | None = None
 
 
-def charts(clients: Clients, audits: Sequence[Json]) -> list[Chart]:
+def charts(reader: LiveReader, audits: Sequence[AuditView]) -> list[HeadroomChart]:
     """Return a chart for each audit that has percentages, or else one of the whole cloud."""
-    reader = LiveReader(clients, ApiRecords(clients))
-
-    @functools.cache
-    def read(scope: str) -> Cloud:
-        return reader.read(Scope.parse(json.loads(scope)))
-
+    read = cached({}, key=lambda *asked: repr(asked))(reader.report)
     found = [chart for audit in audits if (chart := _chart(audit, read))]
-    return found or [Chart(None, _bars(read("[]"), Parameters()))]
+    return found or [HeadroomChart(None, _bars(*read_as_for_a_boot(reader)))]
 
 
-def _chart(audit: Json, read: Callable[[str], Cloud]) -> Chart | None:
+def _chart(audit: AuditView, read: Callable[[Scope, str], Cloud]) -> HeadroomChart | None:
     try:
-        parameters = Parameters.parse(audit["parameters"] or {})
+        parameters = audit.record.preemption()
         if not parameters.percentages:
             return None
-        return Chart(audit, _bars(read(json.dumps(audit["scope"] or [])), parameters))
+        cloud = read(Scope.parse(audit.record.scope), parameters.preemption_mode)
+        return HeadroomChart(audit, _bars(cloud, parameters))
     except PreemptibleError as error:
-        return Chart(audit, error=str(error))
+        return HeadroomChart(audit, error=str(error))
 
 
 def _bars(cloud: Cloud, parameters: Parameters) -> list[Bar]:
     targets = parameters.percentages
     return [
-        Bar(usage, targets.get(usage.resource_class))
-        for usage in Capacity(cloud, parameters).usage(cpu_time=CPU_TIME in targets)
-        if usage.capacity and (usage.resource_class in targets or not targets)
+        Bar(row, targets.get(row.resource_class))
+        for row in Capacity(cloud, parameters).usage(cpu_time=CPU_TIME in targets)
+        if row.capacity and (row.resource_class in targets or not targets)
     ]

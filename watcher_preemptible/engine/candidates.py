@@ -2,12 +2,13 @@
 
 import enum
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from watcher_preemptible.engine.cloud import Cloud, Instance
-from watcher_preemptible.engine.flavor import SHELVE
-from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
+from watcher_preemptible.model.flavor import SHELVE
+from watcher_preemptible.model.terms import Stance, Terms
+from watcher_preemptible.policy.parameters import Parameters
 
 _MOVING_STATUSES = frozenset({"BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE"})
 _MOVING_TASKS = (
@@ -18,6 +19,7 @@ _MOVING_TASKS = (
     "unshelving",
     "migrating",
     "resize_",
+    "restoring",
 )
 _SHELVABLE_STATUSES = frozenset({"ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED"})
 
@@ -37,7 +39,12 @@ class Reason(str, enum.Enum):
     TOO_YOUNG = "younger than its minimum age"
     LOCKED = "locked"
     CANNOT_SHELVE = "Nova cannot shelve it now"
+    SOFT_DELETED = "soft-deleted, and its policy is shelve"
     NOTICE_TOO_LONG = "its notice outlasts the request's time limit"
+    POOL_WATCHES = "its pool only watches"
+    HOST_EXCLUDED = "a pool excludes its host"
+    POOL_UNRESOLVED = "a pool that it may be in cannot be resolved"
+    MOVED_LATELY = "moved lately, and to be moved again after its wait"
     HELD_FOR_ANOTHER = "needed for an earlier request"
     OVER_THE_CAP = "over the limit on preemptions"
     NOT_NEEDED = "not needed"
@@ -48,20 +55,28 @@ class Reason(str, enum.Enum):
             return f"protected: {instance.protected}"
         if self is Reason.INVALID_FLAVOR:
             return f"its flavor has an invalid {instance.flavor.terms.invalid[0]}"
-        return self.value
+        return str(self.value)
 
 
-@dataclass(frozen=True)
-class Screening:
+_WITHOUT_TERMS = {
+    Stance.EXCLUDED: Reason.HOST_EXCLUDED,
+    Stance.UNRESOLVED: Reason.POOL_UNRESOLVED,
+}
+
+
+class Filtered(NamedTuple):
     candidates: list[Instance]
     dropped: dict[Reason, list[Instance]]
 
 
-def screen(instances: Iterable[Instance], cloud: Cloud, parameters: Parameters) -> Screening:
+def filter_candidates(
+    instances: Iterable[Instance], cloud: Cloud, parameters: Parameters
+) -> Filtered:
     """Split instances into candidates and the rest, keeping their order."""
     drained = set(parameters.drain_hosts)
     hosts = {h.name for h in cloud.hosts if h.up and (h.enabled or h.name in drained)}
-    candidates = []
+    candidates, pooled = [], cloud.terms
+    now, expiry = cloud.taken_at, parameters.request_expires_at
     dropped: dict[Reason, list[Instance]] = defaultdict(list)
     on_demand = dropped[Reason.ON_DEMAND]
     for instance in instances:
@@ -73,11 +88,19 @@ def screen(instances: Iterable[Instance], cloud: Cloud, parameters: Parameters) 
             on_demand.append(instance)
         elif instance.host not in hosts:
             dropped[Reason.HOST_NOT_COUNTED].append(instance)
-        elif reason := _objection(instance, cloud.taken_at, parameters):
+        elif reason := _objection(
+            instance, pooled.get(instance.host, parameters) if pooled else parameters, now, expiry
+        ):
             dropped[reason].append(instance)
         else:
             candidates.append(instance)
-    return Screening(candidates, {reason: some for reason, some in dropped.items() if some})
+    return Filtered(candidates, {reason: some for reason, some in dropped.items() if some})
+
+
+def without(instances: list[Instance], unwanted: Sequence[Instance]) -> list[Instance]:
+    # By identity, which is quicker than fetching each instance's id from memory.
+    gone = set(map(id, unwanted))
+    return [each for each in instances if id(each) not in gone] if gone else instances
 
 
 def age(instance: Instance, now: float) -> float:
@@ -85,23 +108,24 @@ def age(instance: Instance, now: float) -> float:
     return now - (instance.resumed or instance.created)
 
 
+def notice_owed(instance: Instance, terms: Terms) -> int:
+    """A soft-deleted server has no guest to warn."""
+    return 0 if instance.status == SOFT_DELETED else terms.notice_for(instance.flavor)
+
+
 def _departure(instance: Instance, cloud: Cloud, parameters: Parameters) -> Reason | None:
     task = instance.task_state or ""
-    expiry = parameters.request_expires_at
     if task == "deleting" or task.startswith("shelving"):
-        elapsed = cloud.taken_at - instance.updated
-        if elapsed > (cloud.delete_timeout if task == "deleting" else cloud.shelve_timeout):
-            return Reason.STUCK
-        # Nova gives no estimate, so expect a task to need as long again as it has taken.
-        due = cloud.taken_at + elapsed
-    elif instance.leaves_at:
-        due = instance.leaves_at
-    else:
+        # However slow it is: otherwise each retry of a boot would take one more victim.
+        timeout = cloud.delete_timeout if task == "deleting" else cloud.shelve_timeout
+        return Reason.STUCK if cloud.taken_at - instance.updated > timeout else Reason.LEAVING
+    if not instance.leaves_at:
         return None
-    return Reason.LEAVING if expiry is None or due <= expiry else Reason.LEAVING_LATE
+    expiry = parameters.request_expires_at
+    return Reason.LEAVING if expiry is None or instance.leaves_at <= expiry else Reason.LEAVING_LATE
 
 
-def _objection(instance: Instance, now: float, parameters: Parameters) -> Reason | None:
+def _objection(instance: Instance, terms: Terms, now: float, expiry: float | None) -> Reason | None:
     flavor, task = instance.flavor, instance.task_state
     if not instance.allocation:
         return Reason.NO_ALLOCATION
@@ -111,14 +135,19 @@ def _objection(instance: Instance, now: float, parameters: Parameters) -> Reason
         return Reason.INVALID_FLAVOR
     if instance.status in _MOVING_STATUSES or (task and task.startswith(_MOVING_TASKS)):
         return Reason.MOVING
-    if age(instance, now) < parameters.min_age_for(flavor):
+    if terms.pool and terms.stance in _WITHOUT_TERMS:
+        return _WITHOUT_TERMS[terms.stance]
+    if instance.status == SOFT_DELETED:
+        if terms.action_for(flavor) == SHELVE:
+            return Reason.SOFT_DELETED
+    elif age(instance, now) < terms.min_age_for(flavor):
         return Reason.TOO_YOUNG
-    if instance.locked and parameters.skip_locked:
+    if instance.locked and terms.skip_locked:
         return Reason.LOCKED
     busy = task or instance.status not in _SHELVABLE_STATUSES
-    if busy and parameters.action_for(flavor) == SHELVE:
+    if busy and terms.action_for(flavor) == SHELVE:
         return Reason.CANNOT_SHELVE
-    expiry = parameters.request_expires_at
-    if expiry is not None and now + parameters.notice_for(flavor) >= expiry:
+    if expiry is not None and now + notice_owed(instance, terms) >= expiry:
         return Reason.NOTICE_TOO_LONG
-    return None
+    # Last, so that a pool is blamed only for servers that could go otherwise.
+    return Reason.POOL_WATCHES if terms.pool and terms.stance is Stance.WATCHES else None

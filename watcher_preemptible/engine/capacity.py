@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from watcher_preemptible.engine.candidates import Reason, screen
-from watcher_preemptible.engine.cloud import Cloud, Host, Instance, Provider
-from watcher_preemptible.engine.cpu_time import CPU_TIME
-from watcher_preemptible.engine.demand import Demand, Request
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.engine.room import Room
-from watcher_preemptible.engine.stock import Amount, Stock
+from watcher_preemptible.engine.candidates import Reason, filter_candidates
+from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.engine.targets.usage import Amount, Usage
+from watcher_preemptible.model.cloud import Cloud, Host, Instance, Provider
+from watcher_preemptible.model.cpu_time import CPU_TIME
+from watcher_preemptible.model.request import Demand, Request
+from watcher_preemptible.policy.parameters import Parameters
 
 GROUPINGS: Mapping[str, Callable[[Host], Iterable[str]]] = {
     "cloud": lambda host: [""],
@@ -25,7 +25,7 @@ _ANY_NUMBER = 10**9
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class CapacityRow:
     """One class in one group of hosts. The other amounts add up to ``capacity``."""
 
     group: str
@@ -62,15 +62,13 @@ class Capacity:
 
     def __init__(self, cloud: Cloud, parameters: Parameters | None = None) -> None:
         self._cloud = cloud
-        self._stock = Stock(cloud)
-        screening = screen(cloud.instances, cloud, parameters or Parameters())
-        dropped = screening.dropped
+        self._usage = Usage(cloud)
+        self._now, dropped = filter_candidates(cloud.instances, cloud, parameters or Parameters())
         self._leaving = dropped.pop(Reason.LEAVING, []) + dropped.pop(Reason.LEAVING_LATE, [])
-        self._now = screening.candidates
         self._later = [each for reason in _PASSING for each in dropped.pop(reason, ())]
         self._shielded = [i for some in dropped.values() for i in some if i.flavor.preemptible]
 
-    def usage(self, by: str = "cloud", cpu_time: bool = False) -> list[Usage]:
+    def usage(self, by: str = "cloud", cpu_time: bool = False) -> list[CapacityRow]:
         """Return a row for each group and class. CPU time is one if asked for, or if in use."""
         cloud = self._cloud
         flavors = {*cloud.flavors.values(), *(instance.flavor for instance in cloud.instances)}
@@ -82,31 +80,32 @@ class Capacity:
         for group, providers in self._providers_by(by).items():
             sums: dict[str, list[Amount]] = defaultdict(lambda: [0] * 6)
             for provider in providers:
-                stocked: dict[str, tuple[Amount, Amount]] = {
+                amounts: dict[str, tuple[Amount, Amount]] = {
                     name: (each.capacity, each.used) for name, each in provider.inventories.items()
                 }
                 if cpu_time and isinstance(provider, Host):
-                    stocked[CPU_TIME] = provider.cpu_time, in_use.get((provider.name, CPU_TIME), 0)
-                for name, (capacity, used) in stocked.items():
+                    amounts[CPU_TIME] = provider.cpu_time, in_use.get((provider.name, CPU_TIME), 0)
+                for name, (capacity, used) in amounts.items():
                     shares = (kind.get((provider.name, name), 0) for kind in held)
                     for column, amount in enumerate((capacity, capacity - used, *shares)):
                         sums[name][column] += amount
-            rows += [Usage(group, name, *sums[name]) for name in sorted(sums)]
+            rows += [CapacityRow(group, name, *sums[name]) for name in sorted(sums)]
         return rows
 
     def fits(self, demand: Demand, by: str = "cloud") -> list[Fit]:
         """Return a row for each group. Each is counted as if it had shared pools to itself."""
-        emptied = Stock(self._cloud)
-        emptied.release([*self._leaving, *self._now])
+        emptied = self._usage.after([*self._leaving, *self._now])
         rows = []
         for group, hosts in self._hosts_by(by).items():
             request = Request(demand, _ANY_NUMBER, frozenset(host.name for host in hosts))
-            rows.append(Fit(group, Room(self._stock, request).fits, Room(emptied, request).fits))
+            rows.append(
+                Fit(group, RequestFit(self._usage, request).fits, RequestFit(emptied, request).fits)
+            )
         return rows
 
     def _hosts_by(self, by: str) -> dict[str, list[Host]]:
         groups = defaultdict(list)
-        for host in self._stock.hosts.values():
+        for host in self._usage.hosts.values():
             for group in dict.fromkeys(GROUPINGS[by](host)):
                 groups[group].append(host)
         return dict(sorted(groups.items()))
@@ -117,7 +116,7 @@ class Capacity:
         for group, hosts in self._hosts_by(by).items():
             for host in hosts:
                 groups[group][host.name] = host
-                for provider in self._stock.providers_of.get(host.name, ()):
+                for provider in self._usage.providers_of.get(host.name, ()):
                     apart = by == "host" and len(provider.hosts) > 1
                     groups[provider.name if apart else group][provider.name] = provider
         return {group: list(groups[group].values()) for group in sorted(groups)}

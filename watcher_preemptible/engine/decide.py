@@ -1,121 +1,103 @@
 """The one function that decides."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
 
-from watcher_preemptible.engine import explanation
-from watcher_preemptible.engine.candidates import Reason, screen
-from watcher_preemptible.engine.choice import Choice, left_over, without
-from watcher_preemptible.engine.cloud import Cloud, Instance
-from watcher_preemptible.engine.decision import Decision, Victim
-from watcher_preemptible.engine.demand import Request
-from watcher_preemptible.engine.errors import InvalidParameters
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
+from watcher_preemptible.engine.decision import Decision
+from watcher_preemptible.engine.explanation import explain, silent_hosts
+from watcher_preemptible.engine.moving.movers import any_movable
+from watcher_preemptible.engine.moving.plan import MOVING_SHARE, with_moves
 from watcher_preemptible.engine.order import in_order
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.engine.room import Room
-from watcher_preemptible.engine.selection import select
-from watcher_preemptible.engine.stock import Stock
-from watcher_preemptible.engine.targets import Targets
-from watcher_preemptible.engine.text import counted, plain
+from watcher_preemptible.engine.selection.budget import Budget
+from watcher_preemptible.engine.selection.problem import Problem
+from watcher_preemptible.engine.selection.reserve import reserve
+from watcher_preemptible.engine.selection.select import Method
+from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.cloud import Cloud, Summary
+from watcher_preemptible.policy.parameters import Parameters
 
 
 def decide(
-    cloud: Cloud, parameters: Parameters, *, only: Collection[str] | None = None
+    cloud: Cloud,
+    parameters: Parameters,
+    *,
+    only: Collection[str] | None = None,
+    routes: Mapping[str, str] | None = None,
 ) -> Decision:
-    """Choose whom to preempt. With ``only``, choose among the instances with those ids."""
-    _check_hosts(cloud, parameters)
-    request = parameters.request(cloud.flavors)
-    screening = screen(cloud.instances, cloud, parameters)
-    dropped = screening.dropped
-    candidates = in_order(screening.candidates, parameters.preference, cloud)
-    stock = Stock(cloud)
-    stock.release(dropped.get(Reason.LEAVING, ()))
+    """Choose whom to preempt, and whom to move.
 
-    others = candidates
+    With ``only``, victims are chosen among those ids, and moves among ``routes``, which has a
+    destination for each id.
+    """
+    if unknown := set(parameters.drain_hosts).difference(host.name for host in cloud.hosts):
+        raise InvalidParameters(f"drain_hosts: no host in scope is named {plain(min(unknown), 80)}")
+    silent = [host.name for host in cloud.hosts if host.silent]
+    # Answers that are compared get equal parts of the budget, or the later would seem worse.
+    among = 2 + (only is not None) if silent else 1
+    answer = partial(_decide, cloud, parameters, routes=routes or {}, among=among)
+    if_down = decision = answer(only)
+    if not silent:
+        return decision
+
+    # A silent host may be back in a moment, or never. Take the case that needs fewer victims.
+    if only is not None and decision.request and not decision.request.met:
+        # These may be the part of a request's victims that is needed in either case.
+        among_all = answer(None)
+        if among_all.request and among_all.request.met:
+            if_down = among_all
+    if not if_down.victims:
+        return decision
+    if_up = answer(only, count_silent=True)
+    if len(if_up.victims) > len(if_down.victims) or if_up.victims == decision.victims:
+        return decision
+    return replace(if_up, warnings=[silent_hosts(silent), *if_up.warnings])
+
+
+def decide_if_idle(summary: Summary, parameters: Parameters) -> Decision | None:
+    """Return the decision if a summary shows every target met. See ``Parameters.by_summary``."""
+    decision = decide(
+        Cloud(summary.taken_at, summary.hosts, providers=summary.providers), parameters
+    )
+    return decision if decision.satisfied else None
+
+
+def _decide(
+    cloud: Cloud,
+    parameters: Parameters,
+    only: Collection[str] | None,
+    routes: Mapping[str, str],
+    among: int,
+    count_silent: bool = False,
+) -> Decision:
+    method = Method(parameters.victim_selection, Budget(among))
+
+    # 1. Filter. What is leaving already counts as free.
+    candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
+    usage = Usage(cloud, count_silent).after(dropped.get(Reason.LEAVING, ()))
+
+    # 2. Order.
+    others = candidates = in_order(candidates, parameters.preference, cloud)
     if only is not None:
-        others = [instance for instance in candidates if instance.id not in only]
-        candidates = [instance for instance in candidates if instance.id in only]
-    dropped[Reason.HELD_FOR_ANOTHER] = held = _serve_earlier(
-        cloud.waiting, others, stock, parameters
-    )
-    candidates = without(candidates, held)
+        candidates = [each for each in others if each.id in only or each.id in routes]
+        others = without(others, candidates)
 
-    choice = Choice(cloud, parameters, stock, request, candidates)
-    fits_before = choice.room.by_host() if choice.room else {}
-    victims = choice.choose(_cap(cloud, parameters))
-    outcome = choice.request_outcome(fits_before)
-    going = [victim.instance for victim in victims]
-    shares = choice.headroom.shares(stock.counted_parts(going) if parameters.drain_hosts else going)
+    # 3. Reserve for earlier requests.
+    held, usage = reserve(cloud.waiting, others, usage, method)
+    candidates, dropped = without(candidates, held), {**dropped, Reason.HELD_FOR_ANOTHER: held}
 
-    dropped[Reason.OVER_THE_CAP] = choice.over_the_cap
-    dropped[Reason.NOT_NEEDED] = without(left_over(candidates, going), choice.over_the_cap)
-    shortfalls = [*explanation.shortfalls(shares, outcome)]
-    if not stock.hosts:
-        shortfalls.insert(0, "No host in scope is enabled and up.")
-    if choice.over_the_cap:
-        shortfalls.append(f"The limit holds back {counted(len(choice.over_the_cap), 'victim')}.")
-    warnings = [*explanation.warnings(cloud, shares, dropped)]
-    if not choice.proven:
-        warnings.append("This set of victims is not proven to be the smallest.")
-    if staying := _staying_on_drained(cloud, parameters, victims):
-        warnings.append(f"The drained hosts keep {counted(staying, 'instance')}.")
-    return Decision(
-        victims=victims,
-        passed_over=_preemptible_among(dropped),
-        headroom=shares,
-        request=outcome,
-        shortfalls=shortfalls,
-        warnings=warnings,
-        proven=choice.proven,
-    )
+    # 4. Select and cap.
+    problem = Problem(cloud, parameters, usage, candidates, dropped, method)
+    choice = problem.solve(spared=routes if only is not None else ())
 
+    # 5. Move servers instead, where that saves victims.
+    if parameters.seeks_moves and (only is None or routes) and any_movable(cloud.instances):
+        # Its own budget, so that the choice that it has to beat is the one without moves.
+        budget = Budget(MOVING_SHARE * among)
+        choice = with_moves(problem, choice, budget, None if only is None else routes)
 
-def _check_hosts(cloud: Cloud, parameters: Parameters) -> None:
-    if parameters.drain_hosts:
-        unknown = set(parameters.drain_hosts).difference(host.name for host in cloud.hosts)
-        if unknown:
-            raise InvalidParameters(
-                f"drain_hosts: no host in scope is named {plain(min(unknown), 80)}"
-            )
-
-
-def _serve_earlier(
-    waiting: Sequence[Request], candidates: list[Instance], stock: Stock, parameters: Parameters
-) -> list[Instance]:
-    """Give each earlier request its room, and return the candidates that they still need."""
-    held: list[Instance] = []
-    if waiting:
-        candidates = [instance for instance in candidates if instance.host in stock.hosts]
-    for request in waiting:
-        room = Room(stock, request)
-        need = room.need
-        victims = select(candidates, Targets(None, room), parameters.victim_selection).victims
-        if room.fits < need:
-            continue
-        stock.release(victims)
-        held += victims
-        candidates = without(candidates, victims)
-        fits = room.by_host()
-        planned_first = sorted(fits, key=lambda name: name not in request.planned_hosts)
-        for host in [name for name in planned_first for _ in range(fits[name])][:need]:
-            room.place(host, stock)
-    return held
-
-
-def _cap(cloud: Cloud, parameters: Parameters) -> int | None:
-    caps = [] if parameters.max_preemptions is None else [parameters.max_preemptions]
-    if parameters.max_preemptions_per_hour is not None:
-        caps.append(max(0, parameters.max_preemptions_per_hour - cloud.preemptions_last_hour))
-    return min(caps, default=None)
-
-
-def _staying_on_drained(cloud: Cloud, parameters: Parameters, victims: Sequence[Victim]) -> int:
-    if not (drained := set(parameters.drain_hosts)):
-        return 0
-    going = sum(victim.instance.host in drained for victim in victims)
-    return sum(instance.host in drained for instance in cloud.instances) - going
-
-
-def _preemptible_among(dropped: dict[Reason, list[Instance]]) -> dict[Reason, list[Instance]]:
-    for reason in (Reason.LEAVING, Reason.LEAVING_LATE, Reason.STUCK):
-        dropped[reason] = [each for each in dropped.get(reason, ()) if each.flavor.preemptible]
-    return {why: dropped[why] for why in Reason if why is not Reason.ON_DEMAND and dropped.get(why)}
+    # 6. Explain.
+    return explain(cloud, parameters, choice)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from watcher_preemptible.common.text import counted
 from watcher_preemptible.engine.candidates import Reason
-from watcher_preemptible.engine.cloud import Instance
-from watcher_preemptible.engine.headroom import Share
-from watcher_preemptible.engine.text import counted
+from watcher_preemptible.engine.targets.headroom import Share
+from watcher_preemptible.model.cloud import Instance
 
 # What a victim goes for.
 HEADROOM = "headroom"
@@ -24,6 +24,13 @@ class Victim(NamedTuple):
     reason: str
 
 
+class Move(NamedTuple):
+    instance: Instance
+    destination: str
+    cause: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class RequestOutcome:
     count: int
@@ -32,22 +39,31 @@ class RequestOutcome:
     hosts: tuple[str, ...]
     """The hosts that gain room."""
 
+    @property
+    def met(self) -> bool:
+        return self.fits_after >= self.count
+
 
 @dataclass(frozen=True)
 class Decision:
     victims: Sequence[Victim]
     passed_over: Mapping[Reason, Sequence[Instance]]
-    """Every other preemptible instance, by the reason that it is no victim."""
+    """Every preemptible instance that stays, by the reason that it is no victim."""
     headroom: Sequence[Share]
     request: RequestOutcome | None
     shortfalls: Sequence[str]
     warnings: Sequence[str]
     proven: bool
     """False when the search for the fewest victims ran out of work."""
+    moves: Sequence[Move] = ()
 
     @property
     def satisfied(self) -> bool:
         return not self.shortfalls
+
+    @property
+    def displaced_ids(self) -> set[str]:
+        return {each.instance.id for each in self.victims} | {m.instance.id for m in self.moves}
 
     @property
     def indicators(self) -> dict[str, int]:
@@ -63,6 +79,8 @@ class Decision:
         """Sum the decision up in a few sentences, the most important first."""
         count = len(self.victims)
         parts = [f"Preempt {counted(count, 'instance')}." if count else "Nothing to preempt."]
+        if self.moves:
+            parts.insert(0, f"Move {counted(len(self.moves), 'instance')}.")
         parts += self.shortfalls
         for share in self.headroom:
             if share.capacity:

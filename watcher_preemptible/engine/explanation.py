@@ -1,53 +1,188 @@
-"""Puts a decision's reasons, shortfalls and warnings into words."""
+"""Makes a decision of a selection: a reason for every server, shortfalls and warnings."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 
-from watcher_preemptible.engine.candidates import Reason
-from watcher_preemptible.engine.cloud import Cloud, Instance
-from watcher_preemptible.engine.decision import RequestOutcome
-from watcher_preemptible.engine.flavor import FLAG, MISSPELT_FLAG
-from watcher_preemptible.engine.headroom import Share
-from watcher_preemptible.engine.stock import Amount
-from watcher_preemptible.engine.text import counted, plain
+from watcher_preemptible.common.text import counted, plain
+from watcher_preemptible.engine.candidates import Reason, without
+from watcher_preemptible.engine.decision import (
+    HEADROOM,
+    REQUEST,
+    Decision,
+    RequestOutcome,
+    Victim,
+)
+from watcher_preemptible.engine.due import outlived
+from watcher_preemptible.engine.selection.problem import Choice, Dropped
+from watcher_preemptible.engine.targets.headroom import Headroom, Share
+from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.engine.targets.usage import Amount
+from watcher_preemptible.model.cloud import Cloud, Instance
+from watcher_preemptible.model.flavor import FLAG, MISSPELT_FLAG
+from watcher_preemptible.model.flavor_demand import left_to_filters
+from watcher_preemptible.policy.parameters import Parameters, find_flavor
+
+# A verdict looks for these.
+WATCHES = "only watches"
+UNRESOLVED = "cannot be resolved"
+
+
+def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
+    targets, chosen, due, candidates, dropped, moves, unmoved = choice
+    (headroom, fit), (going, proven, over_the_cap, fit_after) = targets, chosen
+    if due:  # They were taken first, but victims are listed in the candidates' order.
+        going = without(candidates, without(candidates, going))
+    spared = without(_left_over(candidates, going), over_the_cap)
+    if fit and not fit.met:  # A request that fits already gains nothing, whoever goes.
+        fit_after = fit_after or fit.after(going)
+    outcome = _outcome(unmoved or fit, fit_after or fit) if fit else None
+    shares = headroom.shares(headroom.usage.counted_parts(going) if due else going)
+    dropped = {**dropped, Reason.OVER_THE_CAP: over_the_cap, Reason.NOT_NEEDED: spared}
+    warnings = [*_warnings(cloud, shares, dropped)]
+    if not proven:
+        warnings.append("This set of victims is not proven to be the smallest.")
+    if going and (name := parameters.request_flavor):
+        for key in left_to_filters(find_flavor(cloud.flavors, name))[:1]:
+            warnings.append(f"Only Placement is checked; Nova may refuse for {plain(key, 80)}.")
+    if drained := set(parameters.drain_hosts):
+        leaving = [*going, *(each.instance for each in moves)]
+        staying = without([each for each in cloud.instances if each.host in drained], leaving)
+        if staying:
+            warnings.append(f"The drained hosts keep {counted(len(staying), 'instance')}.")
+    passed_over = _preemptible_among(dropped)
+    if max_age := parameters.max_instance_age:
+        warnings += _overdue(passed_over, cloud.taken_at, max_age)
+    victims = [*_victims(going, due, parameters, headroom, fit_after)]
+    if cloud.terms:
+        victims = [_on_its_pools_terms(victim, cloud, parameters) for victim in victims]
+    shortfalls = [*_shortfalls(headroom, shares, outcome, len(over_the_cap))]
+    if shortfalls:
+        shortfalls += _closed_pools(cloud, dropped)
+    return Decision(
+        victims=victims,
+        passed_over=passed_over,
+        headroom=shares,
+        request=outcome,
+        shortfalls=shortfalls,
+        warnings=warnings,
+        proven=proven,
+        moves=moves,
+    )
 
 
 def number(amount: Amount) -> int | float:
     return int(amount) if amount == int(amount) else round(float(amount), 3)
 
 
-def headroom_reason(held: Mapping[str, Amount], percentages: Mapping[str, Fraction]) -> str:
-    return "frees " + ", ".join(
-        f"{number(amount)} {name} towards {float(percentages[name]):g}% free"
-        for name, amount in held.items()
-        if amount
-    )
+def silent_hosts(names: Sequence[str]) -> str:
+    some = ", ".join(map(plain, names[:5]))
+    return f"Counting on {counted(len(names), 'host')} down but lately up, such as {some}."
 
 
-def shortfalls(shares: Sequence[Share], request: RequestOutcome | None) -> Iterator[str]:
-    if request and request.fits_after < request.count:
+def _left_over(candidates: list[Instance], going: list[Instance]) -> list[Instance]:
+    """Do what :func:`without` does several times faster, for victims that keep the order."""
+    rest, upcoming = [], iter(going)
+    next_going = next(upcoming, None)
+    for instance in candidates:
+        if instance is next_going:
+            next_going = next(upcoming, None)
+        else:
+            rest.append(instance)
+    return rest
+
+
+def _victims(
+    going: Sequence[Instance],
+    due: Mapping[str, tuple[str, str]],
+    parameters: Parameters,
+    headroom: Headroom,
+    fit: RequestFit | None,
+) -> Iterator[Victim]:
+    for_request = REQUEST, f"makes room for {parameters.request_flavor or 'the request'}"
+    served = fit if fit and fit.met else None
+    action_for = cache(parameters.action_for)
+    for_headroom: dict[Hashable, tuple[str, str]] = {}
+    why: tuple[str, str] | None
+    for instance in going:
+        if due and instance.id in due:
+            why = due[instance.id]
+        elif served and served.needs(instance):
+            why = for_request
+        elif not (why := for_headroom.get(kind := headroom.kind(instance))):
+            freed = ", ".join(
+                f"{number(amount)} {name} towards {float(parameters.percentages[name]):g}% free"
+                for name, amount in zip(headroom.classes, headroom.vector(instance), strict=True)
+                if amount
+            )
+            why = for_headroom[kind] = HEADROOM, f"frees {freed}"
+        yield Victim(instance, action_for(instance.flavor), *why)
+
+
+def _on_its_pools_terms(victim: Victim, cloud: Cloud, parameters: Parameters) -> Victim:
+    terms = cloud.terms.get(victim.instance.host, parameters)
+    return victim._replace(action=terms.action_for(victim.instance.flavor))
+
+
+def _outcome(before: RequestFit, after: RequestFit) -> RequestOutcome:
+    count, had = before.need * before.unit, before.by_host()
+    gaining = tuple(name for name, fits in after.by_host().items() if fits > had.get(name, 0))
+    fits_before, fits_after = (min(count, each.fits * each.unit) for each in (before, after))
+    return RequestOutcome(count, fits_before, fits_after, gaining if after.met else ())
+
+
+def _shortfalls(
+    headroom: Headroom, shares: Sequence[Share], request: RequestOutcome | None, held_back: int
+) -> Iterator[str]:
+    # Released schedulers look for the first words of these sentences.
+    if not headroom.usage.hosts:
+        yield "No host in scope is enabled and up."
+    if request and not request.met:
         wanted = counted(request.count, "server")
         yield f"No room can be made for {wanted} ({request.fits_after} would fit)."
     for share in shares:
-        if share.shortfall:
-            yield f"Short by {number(share.shortfall)} {share.resource_class}."
+        if shortfall := share.shortfall:
+            yield f"Short by {number(shortfall)} {share.resource_class}."
+    if held_back:
+        yield f"The limit holds back {counted(held_back, 'victim')}."
 
 
-def warnings(
-    cloud: Cloud, shares: Sequence[Share], dropped: Mapping[Reason, Sequence[Instance]]
-) -> Iterator[str]:
+def _closed_pools(cloud: Cloud, dropped: Dropped) -> Iterator[str]:
+    for reason, words in (Reason.POOL_UNRESOLVED, UNRESOLVED), (Reason.POOL_WATCHES, WATCHES):
+        for instance in dropped.get(reason, ())[:1]:
+            yield f"Pool {plain(cloud.terms[instance.host].pool, 63)} {words}."
+
+
+def _overdue(passed_over: Dropped, now: float, max_age: int) -> Iterator[str]:
+    on_their_way = (Reason.LEAVING, Reason.LEAVING_LATE, Reason.STUCK, Reason.OVER_THE_CAP)
+    staying = [
+        (instance, why)
+        for why, some in passed_over.items()
+        for instance in some
+        if why not in on_their_way and outlived(instance, now, max_age)
+    ]
+    for instance, why in staying[:1]:
+        yield (
+            f"Cannot preempt {counted(len(staying), 'instance')} past the maximum age, "
+            f"such as {plain(instance.id)}: {why.about(instance)}."
+        )
+
+
+def _warnings(cloud: Cloud, shares: Sequence[Share], dropped: Dropped) -> Iterator[str]:
     for share in shares:
         if not share.capacity:
             yield f"No counted host has any {share.resource_class}."
     if stuck := dropped.get(Reason.STUCK):
         some = ", ".join(plain(instance.id) for instance in stuck[:3])
         yield f"{counted(len(stuck), 'instance')} stuck while leaving, such as {some}."
-    flavors = {
-        *cloud.flavors.values(),
-        *map(attrgetter("flavor"), dropped.get(Reason.ON_DEMAND, ())),
-    }
-    for name in sorted(
-        {f.name for f in flavors if MISSPELT_FLAG in f.extra_specs and not f.preemptible}
-    ):
+    in_use = map(attrgetter("flavor"), dropped.get(Reason.ON_DEMAND, ()))
+    unflagged = (each for each in {*cloud.flavors.values(), *in_use} if not each.preemptible)
+    for name in sorted({each.name for each in unflagged if MISSPELT_FLAG in each.extra_specs}):
         yield f"Flavor {plain(name)} has {MISSPELT_FLAG}, which does not count; use {FLAG}."
+
+
+def _preemptible_among(dropped: Dropped) -> Dropped:
+    spot = {**dropped, Reason.ON_DEMAND: ()}
+    for reason in dropped.keys() & (Reason.LEAVING, Reason.LEAVING_LATE, Reason.STUCK):
+        spot[reason] = [each for each in dropped[reason] if each.flavor.preemptible]
+    return {reason: spot[reason] for reason in Reason if spot.get(reason)}

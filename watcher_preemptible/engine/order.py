@@ -1,19 +1,50 @@
 """The order in which candidates are offered."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from watcher_preemptible.engine.cloud import Cloud, Instance, amount_of
-from watcher_preemptible.engine.parameters import SortKey
+from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, amount_of
+from watcher_preemptible.model.terms import SortKey, Stance
+
+_Shares = Mapping[Any, Fraction | float]
 
 
 def in_order(
-    candidates: Iterable[Instance], preference: Sequence[SortKey], cloud: Cloud
+    candidates: Sequence[Instance], preference: Sequence[SortKey], cloud: Cloud
 ) -> list[Instance]:
-    """Sort by priority, then by the preference keys. Ties keep the cloud's order, by id."""
+    """Sort by priority, then by the preference keys. Ties keep the cloud's order, by id.
+
+    Each pool then fills the places of its own servers in its own order.
+    """
+    if not cloud.terms:
+        return _sorted(candidates, preference, partial(shares_in, cloud, None))
+    ordered = _sorted(candidates, preference, partial(project_shares, cloud.instances))
+    pool_of = {host: terms.pool for host, terms in cloud.terms.items()}
+    preferences = {t.pool: t.preference for t in cloud.terms.values() if t.stance is Stance.ACTS}
+    members = defaultdict(list)
+    for instance in candidates:
+        members[pool_of.get(instance.host)].append(instance)
+    queues = {
+        pool: iter(_sorted(own, preferences.get(pool, preference), partial(shares_in, cloud, pool)))
+        for pool, own in members.items()
+    }
+    return [next(queues[pool_of.get(each.host)]) for each in ordered]
+
+
+def shares_in(cloud: Cloud, pool: str | None) -> _Shares:
+    if (given := cloud.project_shares.get(pool or "")) is not None:
+        return given
+    pool_of = {host: terms.pool for host, terms in cloud.terms.items()}
+    return project_shares(each for each in cloud.instances if pool_of.get(each.host) == pool)
+
+
+def _sorted(
+    candidates: Sequence[Instance], preference: Sequence[SortKey], shares: Callable[[], _Shares]
+) -> list[Instance]:
     ordered = list(candidates)
     prioritised = any(flavor.terms.priority for flavor in set(map(attrgetter("flavor"), ordered)))
     # Sorts are stable, so sorting by the last key first gives the left-to-right order.
@@ -21,32 +52,34 @@ def in_order(
         if sort_key.key == "age":
             ordered.sort(key=attrgetter("created"), reverse=not sort_key.descending)
         else:
-            ordered.sort(key=_measure(sort_key.key, ordered, cloud), reverse=sort_key.descending)
+            ordered.sort(key=_measure(sort_key.key, ordered, shares), reverse=sort_key.descending)
     if prioritised:
         ordered.sort(key=attrgetter("flavor.terms.priority"))
+    if SOFT_DELETED in map(attrgetter("status"), candidates):
+        ordered.sort(key=attrgetter("level"))
     return ordered
 
 
-def _measure(key: str, candidates: list[Instance], cloud: Cloud) -> Callable[[Instance], Any]:
+def _measure(
+    key: str, candidates: list[Instance], shares: Callable[[], _Shares]
+) -> Callable[[Instance], Any]:
     if key == "cpu_time":
         return attrgetter("flavor.cpu_time")
     if key == "project_usage":
-        shares = project_shares(cloud)
-        rank = {share: place for place, share in enumerate(sorted(set(shares.values())))}
-        ranks = {project: rank[share] for project, share in shares.items()}
-        return lambda instance: ranks[instance.project_id]
+        share_of = shares()
+        rank = {share: place for place, share in enumerate(sorted(set(share_of.values())))}
+        ranks = {project: rank[share] for project, share in share_of.items()}
+        return lambda instance: ranks.get(instance.project_id, -1)
     amounts = {held: amount_of(held, key) for held in {each.allocation for each in candidates}}
     return lambda instance: amounts[instance.allocation]
 
 
-def project_shares(cloud: Cloud) -> dict[str | None, Fraction]:
+def project_shares(instances: Iterable[Instance]) -> dict[str | None, Fraction]:
     """Return each project's share of what spot instances hold, in the class where it has most."""
-    holdings = Counter(
-        (i.project_id, i.allocation) for i in cloud.instances if i.flavor.preemptible
-    )
+    alike = Counter((i.project_id, i.allocation) for i in instances if i.flavor.preemptible)
     held: dict[tuple[str | None, str], int] = defaultdict(int)
     total: dict[str, int] = defaultdict(int)
-    for (project, allocation), count in holdings.items():
+    for (project, allocation), count in alike.items():
         for _provider, resource_class, amount in allocation:
             held[project, resource_class] += amount * count
             total[resource_class] += amount * count

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from watcher_preemptible.engine import schema, validation
-from watcher_preemptible.engine.cloud import Cloud
-from watcher_preemptible.engine.cpu_time import CPU_TIME
-from watcher_preemptible.engine.demand import Demand, Request
-from watcher_preemptible.engine.flavor import Flavor
-from watcher_preemptible.engine.room import Room
-from watcher_preemptible.engine.stock import Amount, Stock
-from watcher_preemptible.engine.text import counted
+from watcher_preemptible.common.text import counted
+from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.engine.targets.usage import Amount, Usage
+from watcher_preemptible.model.cloud import Cloud, Summary
+from watcher_preemptible.model.cpu_time import CPU_TIME
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.request import Demand, Request
+from watcher_preemptible.policy import schema, validation
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Shelved:
 
 @dataclass(frozen=True)
 class Resumption:
-    resumed: list[tuple[Shelved, str]]
-    """Each with a host that has room for it."""
+    resumed: list[tuple[Shelved, list[str]]]
+    """Each with the hosts that have room for it. It is counted on the first."""
     passed_over: list[tuple[Shelved, str]]
     """Each with the reason."""
 
@@ -64,13 +64,13 @@ class Resumption:
 
 
 def decide_resumption(
-    cloud: Cloud, shelved: Iterable[Shelved], parameters: ResumptionParameters
+    cloud: Cloud | Summary, shelved: Iterable[Shelved], parameters: ResumptionParameters
 ) -> Resumption:
     """Resume the longest waiting first, each only if it fits and the headroom still holds."""
-    stock = Stock(cloud)
+    usage = Usage(cloud)
     spare: dict[str, Amount] = {}
     for name, share in parameters.percentages.items():
-        capacity, free = stock.totals(name)
+        capacity, free = usage.totals(name)
         if capacity:
             spare[name] = free - share * capacity / 100
 
@@ -78,9 +78,9 @@ def decide_resumption(
     for each in sorted(shelved, key=lambda each: (not each.returning, each.shelved_at, each.id)):
         asked: dict[str, Amount] = {need.resource_class: need.amount for need in each.demand.needs}
         asked[CPU_TIME] = each.flavor.cpu_time
-        host = None
+        hosts: list[str] = []
         if each.returning:
-            _place(each, stock)
+            _place(each, usage)
             reason = "already returning"
         elif cloud.taken_at - each.shelved_at < parameters.min_shelved_seconds:
             reason = "shelved too recently"
@@ -89,20 +89,22 @@ def decide_resumption(
         elif any(asked.get(name, 0) > amount for name, amount in spare.items()):
             reason = "would eat the headroom"
         else:
-            host, reason = _place(each, stock), "fits on no host"
-        if host or each.returning:
+            hosts, reason = _place(each, usage), "fits on no host"
+        if hosts or each.returning:
             spare = {name: amount - asked.get(name, 0) for name, amount in spare.items()}
-        (result.resumed if host else result.passed_over).append((each, host or reason))
+        if hosts:
+            result.resumed.append((each, hosts))
+        else:
+            result.passed_over.append((each, reason))
     return result
 
 
-def _place(shelved: Shelved, stock: Stock) -> str | None:
+def _place(shelved: Shelved, usage: Usage) -> list[str]:
     hosts = frozenset(
-        name for name, host in stock.hosts.items() if shelved.zone in (None, host.zone)
+        name for name, host in usage.hosts.items() if shelved.zone in (None, host.zone)
     )
-    room = Room(stock, Request(shelved.demand, hosts=hosts))
-    if not (fitting := room.by_host()):
-        return None
-    host = shelved.former_host if shelved.former_host in fitting else min(fitting)
-    room.place(host, stock)
-    return host
+    fit = RequestFit(usage, Request(shelved.demand, hosts=hosts))
+    fitting = sorted(fit.by_host(), key=lambda name: (name != shelved.former_host, name))
+    if fitting:
+        fit.place(fitting[0], usage)
+    return fitting

@@ -1,20 +1,25 @@
 """Replaces the names and ids in a snapshot, and keeps every decision the same."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE
 
 Json = dict[str, Any]
 
 # The extra specs that a decision reads. The rest can name customers and hardware.
 _READ = re.compile(
-    r"lifecycle:(preempt[ai]ble|preempt_(policy|notice|priority)|(min|max)_age)$"
+    r"lifecycle:(preempt[ai]ble|preempt_(policy|notice|priority|migrate)|(min|max)_age)$"
     r"|quota:cpu_(quota|period)$|hw:(cpu_(policy|thread_policy|\w+_mask)|emulator_threads_policy)$"
+    r"|hw:(mem_|pmem$|numa_|tpm_|ephemeral_encryption|maxphysaddr_mode$|virtio_packed_ring$)"
+    r"|(hw:(pci_numa_affinity_policy|sound_model)|os:secure_boot|group_policy)$"
     r"|(resources|trait)[\w-]*:"
 )
+_LISTS = ("hosts", "providers", "waiting", "accepted")
 
 
-class _Aliases(dict[str | None, str | None]):
+class _Aliases(dict[str, str]):
     """Numbers names in sorted order, since ties are broken by name and id."""
 
     def __init__(self, prefix: str, names: Iterable[str | None]) -> None:
@@ -22,11 +27,11 @@ class _Aliases(dict[str | None, str | None]):
         width = len(str(len(ordered)))
         super().__init__({name: f"{prefix}{n:0{width}}" for n, name in enumerate(ordered, 1)})
 
-    def __missing__(self, name: str | None) -> None:
-        return None
-
     def all(self, names: Iterable[str]) -> list[str]:
-        return [alias for name in names if (alias := self[name])]
+        return [alias for name in names if (alias := self.get(name))]
+
+    def rekeyed(self, values: Json) -> Json:
+        return {self[name]: value for name, value in values.items()}
 
 
 def anonymized(snapshot: Json) -> Json:
@@ -34,11 +39,14 @@ def anonymized(snapshot: Json) -> Json:
     hosts, instances, flavors = snapshot["hosts"], snapshot["instances"], snapshot["flavors"]
     places = _Aliases("host-", (host["name"] for host in hosts))
     places.update(_Aliases("provider-", (each["name"] for each in snapshot["providers"])))
-    zones = _Aliases("zone-", (host["zone"] for host in hosts))
+    limits = snapshot.get("mobility", {})
+    zones = _Aliases("zone-", (each["zone"] for each in (*hosts, *limits.values())))
+    groups = _Aliases("group-", (host.get("move_group") for host in hosts))
     aggregates = _Aliases("aggregate-", (name for host in hosts for name in host["aggregates"]))
     ids = _Aliases("server-", (instance["id"] for instance in instances))
     projects = _Aliases("project-", (instance["project_id"] for instance in instances))
     flavor_keys = _Aliases("flavor-", flavors)
+    pools = _Aliases("pool-", (host["pool"]["name"] for host in hosts if "pool" in host))
     seen_traits: dict[str, str] = {}
 
     def without_custom(trait: str) -> str:
@@ -47,47 +55,41 @@ def anonymized(snapshot: Json) -> Json:
 
         return re.sub(r"CUSTOM_\w+", alias, trait)
 
-    def placed(each: Json) -> Json:
-        changed = {"traits": list(map(without_custom, each["traits"]))}
-        changed.update(
-            {key: places.all(each[key]) for key in ("hosts", "planned_hosts") if key in each}
-        )
-        return {**each, **changed, **({"name": places[each["name"]]} if "name" in each else {})}
-
     def flavor(key: str, fields: Json) -> Json:
         specs = {
             without_custom(name) if name.startswith("trait") else name: value
             for name, value in fields["extra_specs"].items()
             if _READ.match(name)
         }
+        specs |= dict.fromkeys(fields["extra_specs"].keys() & DEFINED_ELSEWHERE, "device")
         return {**fields, "name": flavor_keys[key], "id": None, "extra_specs": specs}
 
-    def instance(fields: Json) -> Json:
-        return {
-            **fields,
-            "id": ids[fields["id"]],
-            "name": ids[fields["id"]],
-            "project_id": projects[fields["project_id"]],
-            "host": places[fields["host"]],
-            "flavor": flavor_keys[fields["flavor"]],
-            "allocations": {places[name]: held for name, held in fields["allocations"].items()},
-        }
+    renamers: dict[str, Callable[[Any], Any]] = {
+        "id": ids.get,
+        "project_id": projects.get,
+        "flavor": flavor_keys.get,
+        "zone": zones.get,
+        "move_group": groups.get,
+        "immovable": lambda why: why and "Nova cannot move it",
+        "pool": lambda pool: {**pool, "name": pools[pool["name"]]},
+        "protected": lambda why: why and re.sub(r"^pool .* excludes", "a pool excludes", why),
+        "aggregates": aggregates.all,
+        "traits": lambda traits: list(map(without_custom, traits)),
+        "allocations": places.rekeyed,
+        "victims": lambda on: {ids[key]: places.get(on[key], "") for key in on if key in ids},
+        "groups": lambda groups: {str(n): renamed(each) for n, each in enumerate(groups.values())},
+        **dict.fromkeys(("name", "host"), places.get),
+        **dict.fromkeys(("hosts", "planned_hosts", "refused_by"), places.all),
+    }
+
+    def renamed(fields: Json) -> Json:
+        return {key: renamers[key](v) if key in renamers else v for key, v in fields.items()}
 
     return {
         **snapshot,
         "flavors": {flavor_keys[key]: flavor(key, fields) for key, fields in flavors.items()},
-        "hosts": [
-            {
-                **placed(host),
-                "zone": zones[host["zone"]],
-                "aggregates": aggregates.all(host["aggregates"]),
-            }
-            for host in hosts
-        ],
-        "providers": list(map(placed, snapshot["providers"])),
-        "instances": list(map(instance, instances)),
-        "other_allocations": {
-            places[name]: held for name, held in snapshot["other_allocations"].items()
-        },
-        "waiting": list(map(placed, snapshot["waiting"])),
+        **{key: list(map(renamed, snapshot[key])) for key in _LISTS if key in snapshot},
+        "instances": [{**renamed(each), "name": ids[each["id"]]} for each in instances],
+        **({"mobility": {ids[k]: renamed(each) for k, each in limits.items()}} if limits else {}),
+        "other_allocations": places.rekeyed(snapshot["other_allocations"]),
     }

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from itertools import repeat
 from typing import Any
 
-from watcher_preemptible.engine.errors import InvalidFile
-from watcher_preemptible.engine.text import plain
-from watcher_preemptible.engine.times import to_seconds
+from watcher_preemptible.common.errors import InvalidFile
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.common.times import to_seconds
 
 _REQUIRED: Any = object()
 _LARGEST = 2**53
@@ -18,18 +18,14 @@ class Fields:
 
     __slots__ = ("_values", "place")
 
-    def __init__(self, values: object, place: str, known: Collection[str] | None = None) -> None:
+    def __init__(self, values: object, place: str, known: Collection[str] = ()) -> None:
         if not isinstance(values, dict):
             raise InvalidFile(f"{place or 'the file'}: must be an object")
         self._values = values
         self.place = place
-        if known is not None:
-            for key in values:
-                if key not in known:
-                    raise self.error(key, "unknown key")
-
-    def __contains__(self, key: str) -> bool:
-        return self._values.get(key) is not None
+        for key in values if known else ():
+            if key not in known:
+                raise self.error(key, "unknown key")
 
     def names(self) -> list[str]:
         return list(self._values)
@@ -46,20 +42,20 @@ class Fields:
         raise self._wrong(key, _KINDS[kind])
 
     def number(self, key: str, default: Any = _REQUIRED) -> Any:
-        value = self._values.get(key)
+        value: Any = self._values.get(key)
         if value is None and default is not _REQUIRED:
             return default
-        if type(value) not in (int, float) or not 0 <= value <= _LARGEST:  # type: ignore[operator]
+        if type(value) not in (int, float) or not 0 <= value <= _LARGEST:
             raise self._wrong(key, "a number from 0 to 2^53")
         return value
 
     def count(self, key: str, default: Any = _REQUIRED) -> Any:
-        if (value := self._values.get(key)) is None and default is not _REQUIRED:
-            return default
-        value = self.number(key)
-        if value != int(value):
+        if (value := self.number(key, default)) and value % 1:
             raise self._wrong(key, "a whole number")
-        return int(value)
+        return None if value is None else int(value)
+
+    def counts(self) -> dict[str, int]:
+        return {key: self.count(key) for key in self._values}
 
     def time(self, key: str, default: Any = _REQUIRED) -> Any:
         text = self.get(key, str, _REQUIRED if default is _REQUIRED else None)
@@ -68,18 +64,15 @@ class Fields:
         except (ValueError, OverflowError):
             raise self._wrong(key, "an ISO 8601 time") from None
 
-    def strings(self, key: str, default: Any = ()) -> tuple[str, ...]:
-        values = self.get(key, list, default)
+    def strings(self, key: str, optional: bool = True) -> tuple[str, ...]:
+        values = self.get(key, list, () if optional else _REQUIRED)
         if not all(isinstance(value, str) for value in values):
             raise self._wrong(key, "a list of strings")
         return tuple(values)
 
-    def child(
-        self, key: str, known: Collection[str] | None = None, optional: bool = False
-    ) -> "Fields":
-        return Fields(
-            self.get(key, dict, {} if optional else _REQUIRED), self._place_of(key), known
-        )
+    def child(self, key: str, known: Collection[str] = (), optional: bool = False) -> "Fields":
+        values = self.get(key, dict, {} if optional else _REQUIRED)
+        return Fields(values, self._place_of(key), known)
 
     def children(self, key: str, known: Collection[str], optional: bool = False) -> list["Fields"]:
         place = self._place_of(key)

@@ -1,88 +1,98 @@
 """Builds a cloud from Nova, Placement and Watcher's records."""
 
 import contextlib
-import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from watcher_preemptible.clients import Clients, Json, together
-from watcher_preemptible.engine.cloud import (
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.common.clock import REAL_CLOCK, Clock
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.model.cloud import (
     DEFAULT_DELETE_TIMEOUT,
     DEFAULT_SHELVE_TIMEOUT,
+    SOFT_DELETED,
     Cloud,
     Provider,
+    Summary,
 )
-from watcher_preemptible.engine.cpu_time import CPU_TIME
-from watcher_preemptible.engine.decide import decide
-from watcher_preemptible.engine.errors import CloudUnreadable
-from watcher_preemptible.engine.flavor import MAX_NOTICE_SECONDS, Flavor
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.readers import narrowing
-from watcher_preemptible.readers.placement import PlacementReader, Supply
-from watcher_preemptible.readers.queue import ahead_of, unserved
+from watcher_preemptible.model.flavor import DELETE, MAX_NOTICE_SECONDS, Flavor
+from watcher_preemptible.model.request import Request
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.pools import Policy, Pool, pooled_terms
+from watcher_preemptible.policy.scope import Places, Scope
+from watcher_preemptible.readers import observation, relevance
+from watcher_preemptible.readers.cache import CloudCache, Remembered
+from watcher_preemptible.readers.mobility import (
+    excluded_by_pools,
+    pinned_zones,
+    with_mobility,
+    with_moves_under_way,
+)
+from watcher_preemptible.readers.observation import Observation
+from watcher_preemptible.readers.obstacles import is_frozen, screened
+from watcher_preemptible.readers.placement import PlacementReader, Summaries
+from watcher_preemptible.readers.queue import ahead_of, still_waiting, unserved
 from watcher_preemptible.readers.recorded import less_vanished, reaching_back, with_history
-from watcher_preemptible.readers.scope import Scope
-from watcher_preemptible.readers.servers import (
-    HOST,
-    InstanceBuilder,
-    is_waiting,
-    read_flavors,
-    read_servers,
-)
-from watcher_preemptible.readers.topology import Topology, TopologyReader, host_of_service
-from watcher_preemptible.records.activity import Activity
+from watcher_preemptible.readers.servers import InstanceBuilder
+from watcher_preemptible.readers.shortlisted import ShortlistReader
+from watcher_preemptible.readers.topology import Topology, TopologyReader, state_of_host
+from watcher_preemptible.records.activity import DEFAULT_MOVE_TIMEOUT, Activity
 from watcher_preemptible.records.model import Records
-from watcher_preemptible.records.requests import QueuedRequest, queued_requests
+from watcher_preemptible.records.requests import QueuedRequest, RequestQueue
 
 EVERYTHING = Scope()
+_REPORT = Parameters()
 
 
 @dataclass(frozen=True)
-class Settings:
+class ReadSettings:
     delete_timeout: int = DEFAULT_DELETE_TIMEOUT
     shelve_timeout: int = DEFAULT_SHELVE_TIMEOUT
     cpu_used_ratio: float = 1.0
+    host_grace_period: int = 300
+    move_timeout: int = DEFAULT_MOVE_TIMEOUT
+    max_moves_per_host: int = 2
+
+
+@dataclass(frozen=True)
+class _Question:
+    """What a read is for, and what is known before Nova's servers are read."""
+
+    scope: Scope
+    parameters: Parameters
+    pools: Sequence[Pool]
+    flavors: Mapping[str, Flavor]
+    requests: Sequence[Request]
+    """Its own, and those that are ahead of it."""
 
 
 class LiveReader:
-    """Raises :class:`CloudUnreadable` rather than return a part. Keep one: it remembers things."""
+    """Raises :class:`CloudUnreadable` rather than return a part. Keep it, or else its cache."""
 
     def __init__(
-        self, clients: Clients, records: Records, settings: Settings | None = None
+        self,
+        clients: Clients,
+        records: Records,
+        settings: ReadSettings | None = None,
+        clock: Clock = REAL_CLOCK,
+        cache: CloudCache | None = None,
     ) -> None:
         self.clients = clients
         self.records = records
-        self.settings = settings or Settings()
-        self._topology = TopologyReader(clients)
-        self._placement = PlacementReader(clients)
+        self.settings = settings or ReadSettings()
+        self.queue = RequestQueue(records)
+        self._clock = clock
+        self._cache = cache or CloudCache()
 
-    def read_if_idle(self, scope: Scope, parameters: Parameters) -> Cloud | None:
-        """Return a cloud without instances if that alone shows every target met."""
-        # A server that waits for room has only just found none.
-        needs_servers = (
-            parameters.max_instance_age or parameters.drain_hosts or parameters.request_servers
-        )
-        if needs_servers or CPU_TIME in parameters.percentages or self._ahead_of(parameters):
-            return None
-        with self._whole():
-            flavors = read_flavors(self.clients) if parameters.request_flavor else {}
-            topology, supplies = self._survey(scope)
-            surveyed = self._cloud(topology, supplies, flavors)
-            topology = narrowing.serving(topology, surveyed, parameters)
-            cloud = self._cloud(topology, supplies, flavors)
-            if not decide(cloud, parameters).satisfied:
-                return None
-            if parameters.has_request:  # A survey does not know max_unit.
-                cloud = self._cloud(
-                    topology, self._placement.exactly(topology.sources, supplies), flavors
-                )
-        return cloud if not parameters.has_request or decide(cloud, parameters).satisfied else None
+    def summary(self, scope: Scope = EVERYTHING, exact: bool = False) -> tuple[Summary, Places]:
+        """Read capacity and use, and no server. Unless ``exact``, ``max_unit`` is overstated."""
+        topology = self._read_topology(scope)
+        summaries = PlacementReader(self.clients, self._memory).survey(topology.providers, exact)
+        return self._summary(topology, summaries), topology.places
 
-    def read_capacity(self, scope: Scope = EVERYTHING) -> Cloud:
-        """Return a cloud without instances, whose use may be overstated on a full host."""
-        with self._whole():
-            topology, supplies = self._survey(scope)
-            return self._cloud(topology, self._placement.exactly(topology.sources, supplies), {})
+    def policy(self, base: Parameters) -> Policy:
+        return Policy(self.records.pools(self._clock.now()), self._topology.places(), base)
 
     def read(
         self,
@@ -96,126 +106,223 @@ class LiveReader:
         With ``plan_id``, it is the cloud as that running plan must see it. With its ``victims``,
         it may lack the instances that are neither among those nor leaving.
         """
-        with self._whole():
-            now = time.time()
-            request_only = parameters and narrowing.is_request_only(parameters)
-            _, topology = together(
-                self.clients.check_keystone,
-                lambda: self._topology.read(scope, self.settings.cpu_used_ratio, not request_only),
-            )
-            flavors, supplies = together(
-                lambda: read_flavors(self.clients),
-                lambda: self._placement.survey(topology.sources, tight=False),
-            )
-            ahead = self._ahead_of(parameters) if parameters else []
-            if parameters and not ahead:
-                surveyed = self._cloud(topology, supplies, flavors)
-                topology = narrowing.serving(topology, surveyed, parameters)
-            if not parameters or narrowing.needs_whole_inventories(parameters):
-                supplies = self._placement.exactly(topology.sources, supplies)
-            # Whatever leaves shows in the records, then in Nova, and last in Placement. Read in
-            # that order, it cannot be missed as leaving and still be counted as use.
-            activity = self.activity()
-            if ahead:  # They need victims of their own, and their servers have no host.
-                servers = read_servers(self.clients)
-            elif victims and parameters and not narrowing.weighs_every_instance(parameters):
-                servers = narrowing.victims_and_leaving(
-                    self.clients, topology, victims, activity, plan_id
-                )
-            else:
-                servers = narrowing.servers_on(self.clients, topology)
-            (held, supplies), _ = together(
-                lambda: self._placement.allocations(topology.sources, supplies),
-                self._topology.services,  # Nova's lists leave out a down cell silently.
-            )
+        clients, now, parameters = self.clients, self._clock.now(), parameters or _REPORT
+        _, flavors = clients.together(clients.keystone.check, clients.nova.flavors)
+        ahead = ahead_of(parameters, self.queue.read(now)) if parameters.has_request else []
+        if parameters.request_nodes:
+            ahead, nodes = relevance.rivals(parameters, ahead)
+        waiting_ids = self.waiting([each for q in ahead for each in q.parameters.request_servers])
+        requests = _requests(parameters, ahead, flavors)
+        question = _Question(scope, parameters, self.pools_for(parameters), flavors, requests)
+        activity = self.activity()
+        claims = activity.claims(plan_id)
+        if parameters.request_nodes:
+            seen = self._see_shortlist(question, nodes)
+        else:
+            named = victims and {*victims, *(claim.server_id for claim in claims)}
+            seen = self._see(question, named, rivalled=bool(waiting_ids))
 
-        up = {name for name, host in topology.hosts.items() if host.up}
-        waiting_ids = {
-            s["id"] for s in servers if is_waiting(s) and up.isdisjoint(held.get(s["id"], ()))
-        }
+        hosts = seen.topology.hosts
+        up = {name for name, host in hosts.items() if host.up}
+        # By the allocations that count as use, so that a request is either in those or waits.
+        waiting_ids = {each for each in waiting_ids if up.isdisjoint(seen.held.get(each, ()))}
         waiting, planned = unserved(ahead, waiting_ids, flavors)
-        claims = activity.claims(plan_id) + planned
-        builder = InstanceBuilder(flavors, scope, activity.failed())
-        instances = [
-            builder.build(server, held.get(server["id"], {}))
-            for server in servers
-            if server[HOST] in topology.hosts
-        ]
-        activity = reaching_back(activity, self.records, parameters, instances)
-        return replace(
-            self._cloud(topology, less_vanished(supplies, held, claims, servers), flavors),
-            taken_at=now,
-            instances=with_history(instances, activity, claims),
-            waiting=waiting,
-            unplaced_ids=frozenset(waiting_ids),
-            preemptions_last_hour=activity.count_last_hour(claims),
+        claims += planned
+        policy = _policy(question.pools, seen.topology.places, parameters)
+        terms = pooled_terms(policy, hosts)
+        builder = InstanceBuilder(flavors, scope, activity.shunned(), policy)
+        servers = {
+            server.id: server
+            for server in seen.servers
+            if server.host in hosts and (server.status != SOFT_DELETED or server.id in seen.held)
+        }
+        instances = screened(
+            clients,
+            (builder.build(server, seen.held.get(key, {})) for key, server in servers.items()),
+            servers,
+            lambda host: terms.get(host, parameters),
+            self.frozen(servers.values(), activity),
+            victims or None,
         )
+        activity = reaching_back(activity, self.records, parameters, instances, set(terms.values()))
+        summary = self._summary(
+            seen.topology, less_vanished(seen.summaries, seen.held, claims, seen.servers)
+        )
+        cloud = Cloud(
+            *(now, summary.hosts, with_history(instances, activity, claims), summary.providers),
+            *(flavors, waiting, activity.count_last_hour(claims)),
+            *(self.settings.delete_timeout, self.settings.shelve_timeout),
+            terms=terms,
+            project_shares=parameters.project_shares,
+            accepted=parameters.accepted,
+        )
+        if any(claim.is_move for claim in claims):
+            cloud = with_moves_under_way(cloud, claims, seen.held)
+        if movers := [servers[i.id] for i in cloud.instances if i.flavor.terms.movable]:
+            cloud = self._with_mobility(cloud, parameters, movers, seen.topology.places, activity)
+        return cloud
 
-    def read_one(
-        self, server: Json, scope: Scope, parameters: Parameters, just_read: Cloud | None = None
+    def report(self, scope: Scope, mode: str = DELETE) -> Cloud:
+        """Return all that is in scope, as an audit with that ``preemption_mode`` would see it."""
+        return self.read(scope, Parameters(preemption_mode=mode))
+
+    def read_server(
+        self, server: Server, scope: Scope, parameters: Parameters, just_read: Cloud | None = None
     ) -> Cloud:
         """Return a cloud of one server and its host, enough for the candidate filter.
 
-        Hosts and flavors are taken from ``just_read``, if it is given.
+        Hosts and flavors are taken from ``just_read``, if it is given, and so is the word that the
+        services answer.
         """
+        name = str(server.host)
         if just_read:
             hosts, flavors = just_read.hosts, just_read.flavors
         else:
-            hosts = list(map(host_of_service, self._topology.services(host=server[HOST]).values()))
-            flavors = read_flavors(self.clients)
-        held = self.clients.allocations_of(server["id"])
+            host = state_of_host(self.clients, name, server, self._lately())
+            hosts, flavors = [host] if host else [], self.clients.nova.flavors()
+        policy = None
+        if pools := self.pools_for(parameters):
+            own = Places({name: str(server.zone)}, [], {name: server.node or name})
+            policy = Policy(pools, self._topology.places_around(own, pools), parameters)
+        terms = pooled_terms(policy, [name])
+        held = self.clients.placement.allocations_of(server.id)
         activity = self.activity()
-        builder = InstanceBuilder(flavors, scope, activity.failed())
-        instances = [builder.build(server, held)]
-        activity = reaching_back(activity, self.records, parameters, instances)
-        return replace(
-            self._cloud(Topology({}, []), {}, {}),
-            hosts=hosts,
-            instances=with_history(instances, activity),
+        instances = screened(
+            self.clients,
+            [InstanceBuilder(flavors, scope, activity.shunned(), policy).build(server, held)],
+            {server.id: server},
+            lambda host: terms.get(host, parameters),
+            self.frozen([server], activity),
+            () if just_read else None,
         )
+        activity = reaching_back(activity, self.records, parameters, instances, terms.values())
+        return Cloud(
+            self._clock.now(),
+            hosts,
+            with_history(instances, activity),
+            delete_timeout=self.settings.delete_timeout,
+            shelve_timeout=self.settings.shelve_timeout,
+            terms=terms,
+        )
+
+    def frozen(self, servers: Iterable[Server], activity: Activity) -> set[str]:
+        """Return those that seem to be leaving, though their shelve never reached their host."""
+        refused, now = activity.refused(), activity.now
+        return {s.id for s in servers if is_frozen(self.clients, s, now, s.id in refused)}
+
+    def pools_for(self, parameters: Parameters) -> list[Pool]:
+        """An audit with terms of its own has none."""
+        return [] if parameters.overrides is None else self.records.pools(self._clock.now())
+
+    def waiting(self, server_ids: Collection[str]) -> set[str]:
+        """Return those of these servers that still wait for room."""
+        return still_waiting(self.clients, server_ids)
 
     def activity(self) -> Activity:
         """Return the actions that are recent enough to bear on a decision."""
         settings = self.settings
         longest = MAX_NOTICE_SECONDS + max(settings.delete_timeout, settings.shelve_timeout)
-        now = time.time()
+        now = self._clock.now()
         records = self.records.actions_since(now - longest)
-        return Activity(records, now, settings.delete_timeout, settings.shelve_timeout)
+        timeouts = settings.delete_timeout, settings.shelve_timeout, settings.move_timeout
+        return Activity(records, now, *timeouts)
 
-    def _ahead_of(self, parameters: Parameters) -> list[QueuedRequest]:
-        if not parameters.has_request:
-            return []
-        return ahead_of(parameters, queued_requests(self.records, time.time()))
-
-    def _survey(self, scope: Scope) -> tuple[Topology, dict[str, Supply]]:
-        topology = self._topology.read(scope, self.settings.cpu_used_ratio)
-        return topology, self._placement.survey(topology.sources)
-
-    def _cloud(
-        self, topology: Topology, supplies: Mapping[str, Supply], flavors: Mapping[str, Flavor]
+    def _with_mobility(
+        self,
+        cloud: Cloud,
+        parameters: Parameters,
+        movers: Collection[Server],
+        places: Places,
+        activity: Activity,
     ) -> Cloud:
+        groups, excluded = parameters.request_cells, {}
+        # An audit with terms of its own still moves nobody out of a pool, or against one.
+        if parameters.overrides is None and (pools := self.records.pools(cloud.taken_at)):
+            policy = Policy(pools, places, parameters)
+            groups = {h.name: pool for h in cloud.hosts if (pool := policy.terms_on(h.name).pool)}
+            excluded = excluded_by_pools(policy, movers)
+        pinned = pinned_zones(self.clients, cloud, movers, parameters.seeks_moves)
+        return with_mobility(cloud, activity, pinned, excluded, groups)
+
+    def _see_shortlist(self, question: _Question, nodes: Mapping[str, str]) -> Observation:
+        demands = [request.demand for request in question.requests]
+        reader = ShortlistReader(self.clients, self._memory, demands, question.parameters.may_move)
+        seen = reader.read(nodes, self._lately())
+        places = self._topology.places_around(seen.topology.places, question.pools, question.scope)
+        topology = replace(seen.topology, places=places).of(question.scope.hosts(*places))
+        return replace(seen, topology=topology)
+
+    def _see(self, question: _Question, named: Collection[str], rivalled: bool) -> Observation:
+        """``named`` are a running plan's victims, and those of the plans that it yields to."""
+        clients, memory, parameters = self.clients, self._memory, question.parameters
+        whole = topology = self._read_topology(question.scope)
+        policy = _policy(question.pools, topology.places, parameters)
+        pooled = set(pooled_terms(policy, topology.hosts).values())
+        weighs_all = relevance.weighs_every_instance(parameters, pooled)
+        if not (weighs_all or parameters.percentages or parameters.max_instance_age):
+            hosts = set(parameters.drain_hosts)
+            if question.requests:
+                summaries = PlacementReader(clients, memory).survey(topology.providers)
+                summary = self._summary(topology, summaries)
+                hosts |= relevance.serving(topology, summary, question.requests)
+            topology = topology.of(hosts) if hosts else topology
+        now, exact = self._clock.now(), relevance.needs_whole_inventories(parameters)
+        if named and not (weighs_all or rivalled):  # Rivals need victims of their own.
+            # One that began to leave before then is stuck, and counts as use like any other.
+            since = now - max(self.settings.delete_timeout, self.settings.shelve_timeout)
+            seen = observation.of_victims(clients, memory, topology, named, since, exact)
+        else:
+            seen = observation.by_changes(clients, memory, topology, now, exact, named)
+        servers = [each for each in seen.servers if each.host in topology.hosts]
+        if parameters.seeks_moves and _any_movable(servers, question.flavors):
+            # Of a destination, Placement's summary is enough.
+            summaries = PlacementReader(clients, memory).survey(whole.providers, exact=True)
+            return Observation(whole, servers, seen.held, {**summaries, **seen.summaries})
+        return seen
+
+    @property
+    def _memory(self) -> Remembered:
+        return self._cache.at(self._clock.now())
+
+    @property
+    def _topology(self) -> TopologyReader:
+        return TopologyReader(self.clients, self._memory)
+
+    def _lately(self) -> float:
+        return self._clock.now() - self.settings.host_grace_period
+
+    def _read_topology(self, scope: Scope) -> Topology:
+        return self._topology.read(scope, self.settings.cpu_used_ratio, self._lately())
+
+    def _summary(self, topology: Topology, summaries: Summaries) -> Summary:
         hosts, providers = [], []
-        for source in topology.sources:
-            supply = supplies[source.name]
-            if host := topology.hosts.get(source.name):
-                hosts.append(replace(host, inventories=supply.inventories, traits=supply.traits))
+        for provider in topology.providers:
+            summary = summaries[provider.name]
+            if host := topology.hosts.get(provider.name):
+                hosts.append(replace(host, inventories=summary.inventories, traits=summary.traits))
             else:
                 providers.append(
-                    Provider(source.name, source.hosts, supply.inventories, supply.traits)
+                    Provider(provider.name, provider.hosts, summary.inventories, summary.traits)
                 )
-        return Cloud(
-            taken_at=time.time(),
-            hosts=hosts,
-            providers=providers,
-            flavors=flavors,
-            delete_timeout=self.settings.delete_timeout,
-            shelve_timeout=self.settings.shelve_timeout,
-        )
+        return Summary(self._clock.now(), hosts, providers)
 
-    @contextlib.contextmanager
-    def _whole(self) -> Iterator[None]:
-        try:
-            yield
-        except CloudUnreadable:
-            self._topology.forget()
-            raise
+
+def _any_movable(servers: Iterable[Server], flavors: Mapping[str, Flavor]) -> bool:
+    embedded = {server.flavor for server in servers}
+    return any(
+        each.terms.movable or flavors.get(each.name, each).terms.movable for each in embedded
+    )
+
+
+def _policy(pools: Sequence[Pool], places: Places, base: Parameters) -> Policy | None:
+    return Policy(pools, places, base) if pools else None
+
+
+def _requests(
+    own: Parameters, ahead: Iterable[QueuedRequest], flavors: Mapping[str, Flavor]
+) -> list[Request]:
+    requests = [own.request(flavors)]
+    for queued in ahead:
+        with contextlib.suppress(InvalidParameters):  # Its own audit says what is wrong.
+            requests.append(queued.parameters.request(flavors))
+    return list(filter(None, requests))

@@ -1,145 +1,128 @@
 """Reads capacity, use and allocations from Placement, in few calls."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
-from watcher_preemptible.clients import Clients, Json, concurrently
-from watcher_preemptible.engine.cloud import Inventory
-from watcher_preemptible.readers.topology import Source
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.clients.placement import Amounts
+from watcher_preemptible.model.cloud import Inventory
+from watcher_preemptible.readers.cache import ProviderSummary, Remembered
+from watcher_preemptible.readers.topology import ProviderRef
 
-Allocations = dict[str, dict[str, dict[str, int]]]
+Allocations = dict[str, dict[str, Amounts]]
 """Amounts by consumer id, provider name and resource class."""
+Summaries = dict[str, ProviderSummary]
+"""By provider name."""
 
-
-@dataclass(frozen=True)
-class Supply:
-    """One provider's inventories, with their use, and its traits."""
-
-    generation: int
-    inventories: Mapping[str, Inventory]
-    traits: frozenset[str]
-    exact: bool
-    """False while the inventories know only their capacity, and so overstate ``max_unit``."""
-
-    def with_use(self, used: Mapping[str, int]) -> "Supply":
-        inventories = {
-            name: replace(i, used=used.get(name, 0)) for name, i in self.inventories.items()
-        }
-        return replace(self, inventories=inventories)
+# Allocation candidates omit a host that has none of the class left, so these are asked in turn.
+USUAL_CLASSES = ("MEMORY_MB", "DISK_GB", "VCPU")
 
 
 class PlacementReader:
     """Remembers each provider until its generation changes.
 
-    Deleting an allocation leaves the generation as it is, so remembered use can be too high,
-    never too low. It may show that a target is met, but only :meth:`allocations` chooses victims.
+    Deleting an allocation leaves the generation as it is, so use is never taken from memory alone.
     """
 
-    def __init__(self, clients: Clients) -> None:
-        self._clients = clients
-        self._known: dict[str, Supply] = {}
+    def __init__(self, clients: Clients, memory: Remembered) -> None:
+        self._api = clients.placement
+        self._concurrently = clients.concurrently
+        self._memory = memory
 
-    def survey(self, sources: Sequence[Source], tight: bool = True) -> dict[str, Supply]:
-        """Return capacity and an upper bound on use, by provider name.
-
-        Unless the bound must be ``tight``, what is remembered will do.
-        """
-        summaries: dict[str, Json] = {}
-        # Allocation candidates omit a host that has none of the class left.
-        for resource_class in ("MEMORY_MB", "DISK_GB", "VCPU"):
-            missing = sum(s.uuid not in summaries and not self._remembered(s) for s in sources)
-            # For a loose bound, a single provider is cheaper to read by itself.
-            if missing > 1 or (tight and (missing or resource_class == "MEMORY_MB")):
-                summaries.update(self._summaries(resource_class))
-        supplies = {
-            source.name: self._summed_up(source, summaries[source.uuid])
-            if source.uuid in summaries
-            else self._remembered(source)
-            for source in sources
+    def survey(self, providers: Sequence[ProviderRef], exact: bool = False) -> Summaries:
+        """Return capacity and use. If ``exact``, the inventories are whole."""
+        listed: dict[str, Json] = {}
+        for resource_class in USUAL_CLASSES:
+            if any(provider.uuid not in listed for provider in providers):
+                listed.update(self._api.summaries(resource_class))
+        summaries = {
+            p.name: self._summed_up(p, listed[p.uuid]) for p in providers if p.uuid in listed
         }
-        unknown = [source for source in sources if not supplies[source.name]]
-        supplies.update(
-            zip((s.name for s in unknown), concurrently(self._read, unknown), strict=True)
+        full = [provider for provider in providers if provider.uuid not in listed]
+        summaries.update(
+            zip((p.name for p in full), self._concurrently(self._full, full), strict=True)
         )
-        return self._remember(sources, {name: each for name, each in supplies.items() if each})
-
-    def exactly(
-        self, sources: Sequence[Source], surveyed: Mapping[str, Supply]
-    ) -> dict[str, Supply]:
-        """Return the surveyed supplies with their whole inventories."""
-
-        def complete(source: Source) -> Supply:
-            supply = surveyed[source.name]
-            if supply.exact:
-                return supply
-            used = {name: inventory.used for name, inventory in supply.inventories.items()}
-            return replace(supply, inventories=self._inventories(source), exact=True).with_use(used)
-
-        names = [source.name for source in sources]
-        return self._remember(
-            sources, dict(zip(names, concurrently(complete, sources), strict=True))
-        )
+        rough = [provider for provider in providers if exact and not summaries[provider.name].exact]
+        for provider, whole in zip(
+            rough, self._concurrently(self._api.inventories, [p.uuid for p in rough]), strict=True
+        ):
+            summary = summaries[provider.name]
+            summaries[provider.name] = replace(summary, inventories=whole, exact=True).with_use(
+                summary.used
+            )
+        self._memory.summaries.update({p.uuid: summaries[p.name] for p in providers})
+        return summaries
 
     def allocations(
-        self, sources: Sequence[Source], supplies: Mapping[str, Supply]
-    ) -> tuple[Allocations, dict[str, Supply]]:
-        """Return the consumers' allocations, and the supplies with the use that they add up to."""
-        held: Allocations = defaultdict(dict)
-        fresh = {}
+        self, providers: Sequence[ProviderRef], summaries: Summaries, anew: Collection[str]
+    ) -> tuple[Allocations, Summaries]:
+        """Return those providers' allocations, and all summaries with the use that they add up to.
 
-        def consumers_of(source: Source) -> Json:
-            """An upper bound of nothing is exact."""
-            in_use = any(each.used for each in supplies[source.name].inventories.values())
-            return self._get(source, "allocations") if in_use else {}
+        Those of the hosts in ``anew`` are read in any case, and the others if they have changed.
+        """
+        consumers, stale = {}, []
+        for provider in providers:
+            generation, known = self._memory.consumers.get(provider.uuid, (None, {}))
+            used = summaries[provider.name].used
+            same = generation == provider.generation and total_of(known) == used
+            if used and (not same or any(host in anew for host in provider.hosts)):
+                stale.append(provider)
+            else:
+                consumers[provider.name] = known if used else {}
+        summaries = dict(summaries)
+        for provider, found in zip(
+            stale,
+            self._concurrently(self._api.allocations_on, [p.uuid for p in stale]),
+            strict=True,
+        ):
+            consumers[provider.name] = found
+            summaries[provider.name] = summaries[provider.name].with_use(total_of(found))
+            self._memory.consumers[provider.uuid] = provider.generation, found
+        return by_consumer(consumers), summaries
 
-        for source, consumers in zip(sources, concurrently(consumers_of, sources), strict=True):
-            used: Counter[str] = Counter()
-            for consumer, entry in consumers.items():
-                held[consumer][source.name] = entry["resources"]
-                used.update(entry["resources"])
-            fresh[source.name] = supplies[source.name].with_use(used)
-        return dict(held), self._remember(sources, fresh)
-
-    def _summaries(self, resource_class: str) -> dict[str, Json]:
-        found = self._clients.placement_get(
-            "/allocation_candidates", resources=f"{resource_class}:1"
-        )
-        return found["provider_summaries"]
-
-    def _summed_up(self, source: Source, summary: Json) -> Supply:
-        resources = summary["resources"]
-        known = self._remembered(source)
+    def _summed_up(self, provider: ProviderRef, listed: Json) -> ProviderSummary:
+        resources = listed["resources"]
+        known = self._remembered(provider)
         if not known:
             sizes = {name: each["capacity"] for name, each in resources.items()}
             inventories = {name: Inventory(size, max_unit=size) for name, size in sizes.items()}
-            known = Supply(
-                source.generation, inventories, frozenset(summary["traits"]), exact=False
+            known = ProviderSummary(
+                provider.generation, inventories, frozenset(listed["traits"]), exact=False
             )
-        return known.with_use({name: each["used"] for name, each in resources.items()})
+        used = {name: each["used"] for name, each in resources.items() if each["used"]}
+        return known if known.used == used else known.with_use(used)
 
-    def _read(self, source: Source) -> Supply:
-        traits = frozenset(self._get(source, "traits"))
-        supply = Supply(source.generation, self._inventories(source), traits, exact=True)
-        return supply.with_use(self._get(source, "usages"))
+    def _full(self, provider: ProviderRef) -> ProviderSummary:
+        """Read one that Placement's summary leaves out."""
+        if known := self._remembered(provider):
+            usual = [each for name, each in known.inventories.items() if name in USUAL_CLASSES]
+            # If it was just full, any delete would have brought it into the summary.
+            if usual and all(each.used == each.capacity for each in usual):
+                return known
+        else:
+            traits = frozenset(self._api.part_of(provider.uuid, "traits"))
+            inventories = self._api.inventories(provider.uuid)
+            known = ProviderSummary(provider.generation, inventories, traits, exact=True)
+        return known.with_use(self._api.part_of(provider.uuid, "usages"))
 
-    def _inventories(self, source: Source) -> dict[str, Inventory]:
-        return {
-            name: Inventory(
-                each["total"], each["max_unit"], each["reserved"], each["allocation_ratio"]
-            )
-            for name, each in self._get(source, "inventories").items()
-        }
+    def _remembered(self, provider: ProviderRef) -> ProviderSummary | None:
+        known = self._memory.summaries.get(provider.uuid)
+        return known if known and known.generation == provider.generation else None
 
-    def _get(self, source: Source, part: str) -> Json:
-        return self._clients.placement_get(f"/resource_providers/{source.uuid}/{part}")[part]
 
-    def _remembered(self, source: Source) -> Supply | None:
-        known = self._known.get(source.uuid)
-        return known if known and known.generation == source.generation else None
+def total_of(consumers: Mapping[str, Amounts]) -> Amounts:
+    used: dict[str, int] = defaultdict(int)
+    for amounts in consumers.values():
+        for name, amount in amounts.items():
+            used[name] += amount
+    return dict(used)
 
-    def _remember(
-        self, sources: Sequence[Source], supplies: dict[str, Supply]
-    ) -> dict[str, Supply]:
-        self._known.update({source.uuid: supplies[source.name] for source in sources})
-        return supplies
+
+def by_consumer(by_provider: Mapping[str, Mapping[str, Amounts]]) -> Allocations:
+    held: Allocations = defaultdict(dict)
+    for name, consumers in by_provider.items():
+        for consumer, amounts in consumers.items():
+            held[consumer][name] = amounts
+    return dict(held)

@@ -1,41 +1,41 @@
 """The requests that come before an audit's own, and the victims that are theirs."""
 
 import contextlib
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from watcher_preemptible.clients import Clients, concurrently
-from watcher_preemptible.engine.cloud import Cloud
-from watcher_preemptible.engine.demand import Request
-from watcher_preemptible.engine.errors import InvalidParameters, PreemptibleError
-from watcher_preemptible.engine.flavor import Flavor
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.readers.servers import is_waiting
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.request import Operation, Request
+from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.requests import QueuedRequest
 
 
-class RequestOver(PreemptibleError):
-    """Nothing more may be preempted for a request."""
+def is_waiting(server: Server, providers: Collection[str], up: Collection[str]) -> bool:
+    """Return whether Nova still lacks a host for a server that holds room on those providers.
+
+    The scheduler's claim comes well before the task state changes, and is the end of the wait.
+    """
+    operation = Operation.of(server.task_state)
+    if operation is Operation.EVACUATION:  # It keeps what it holds on its dead host.
+        return not any(provider in up for provider in providers)
+    return operation not in (None, Operation.MIGRATION) and not providers
 
 
-def check_expiry(parameters: Parameters) -> None:
-    if parameters.request_expires_at is not None and time.time() >= parameters.request_expires_at:
-        raise RequestOver("the request has expired")
+def still_waiting(clients: Clients, server_ids: Collection[str]) -> set[str]:
+    def waits(server_id: str) -> bool:
+        if not (server := clients.nova.server(server_id)):
+            return False
+        held = clients.placement.allocations_of(server_id)
+        evacuating = Operation.of(server.task_state) is Operation.EVACUATION
+        hypervisors = filter(None, map(clients.nova.hypervisor, held if evacuating else ()))
+        return is_waiting(server, held, [h["id"] for h in hypervisors if h["state"] == "up"])
 
-
-def still_wanted(clients: Clients, parameters: Parameters, just_read: Cloud | None) -> Parameters:
-    """Return the parameters for the servers that still wait, or raise :class:`RequestOver`."""
-    check_expiry(parameters)
-    if not parameters.request_servers:
-        return parameters
-    seen = just_read.unplaced_ids if just_read else ()
-    unseen = [server for server in parameters.request_servers if server not in seen]
-    gone = sum(not is_waiting(server) for server in concurrently(clients.server, unseen))
-    if gone == len(parameters.request_servers):
-        raise RequestOver("the requesting server no longer waits for room")
-    return replace(parameters, request_count=max(1, parameters.request_count - gone))
+    answers = clients.concurrently(waits, server_ids)
+    return {server_id for server_id, yes in zip(server_ids, answers, strict=True) if yes}
 
 
 def ahead_of(own: Parameters, queue: Sequence[QueuedRequest]) -> list[QueuedRequest]:
@@ -53,7 +53,8 @@ def ahead_of(own: Parameters, queue: Sequence[QueuedRequest]) -> list[QueuedRequ
         ahead.append(queued)
         # One whose victims were all spared does not count, or two could wait for each other.
         if end is not None and any(
-            action.started_at and (action.unfinished or action.done_at) for action in queued.actions
+            action.inputs.started_at and (action.unfinished or action.done_at)
+            for action in queued.actions
         ):
             end = len(ahead)
     return ahead[:end]
@@ -68,7 +69,7 @@ def unserved(
         count = sum(server in waiting_ids for server in queued.parameters.request_servers)
         with contextlib.suppress(InvalidParameters):  # Its own audit says what is wrong.
             if count and (request := queued.parameters.request(flavors)):
-                hosts = frozenset(action.inputs["host"] for action in queued.actions)
+                hosts = frozenset(str(action.inputs.host) for action in queued.actions)
                 requests.append(replace(request, count=count, planned_hosts=hosts))
-                planned += [a for a in queued.actions if a.unfinished and not a.started_at]
+                planned += [a for a in queued.actions if a.unfinished and not a.inputs.started_at]
     return requests, planned

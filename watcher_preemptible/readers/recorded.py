@@ -1,18 +1,14 @@
 """Adds to a fresh read what only our own records know."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from watcher_preemptible.clients import Json
-from watcher_preemptible.engine.cloud import (
-    Instance,
-)
-from watcher_preemptible.engine.flavor import MAX_NOTICE_SECONDS
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.readers.placement import Allocations, Supply
-from watcher_preemptible.readers.servers import (
-    HOST,
-)
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.model.cloud import Instance
+from watcher_preemptible.model.flavor import MAX_NOTICE_SECONDS
+from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.readers.placement import Allocations, Summaries
 from watcher_preemptible.records.activity import Activity
 from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord, Records
 
@@ -25,8 +21,10 @@ def with_history(
     """Return the instances with what the records say of them."""
     resumed = activity.resumed()
     due = {
-        claim.server_id: claim.preempt_at or activity.now + claim.inputs.get("notice_seconds", 0)
+        claim.server_id: claim.inputs.preempt_at
+        or activity.now + (claim.inputs.notice_seconds or 0)
         for claim in claims
+        if claim.action
     }
     return [
         replace(each, resumed=resumed.get(each.id), leaves_at=due.get(each.id))
@@ -39,14 +37,15 @@ def with_history(
 def reaching_back(
     activity: Activity,
     records: Records,
-    parameters: Parameters | None,
+    parameters: Parameters,
     instances: Sequence[Instance],
+    pooled: Iterable[Terms] = (),
 ) -> Activity:
     """Add the older records that ages are counted from: resumptions start them anew."""
     terms = [flavor.terms for flavor in {i.flavor for i in instances} if flavor.preemptible]
     ages = [age or 0 for each in terms for age in (each.min_age, each.max_age)]
-    if parameters:
-        ages += [parameters.min_instance_age, parameters.max_instance_age or 0]
+    ages += [each.min_instance_age for each in pooled]
+    ages += [parameters.min_instance_age, parameters.max_instance_age or 0]
     if (longest := max(ages, default=0)) <= MAX_NOTICE_SECONDS:
         return activity
     older = [r for r in records.actions_since(activity.now - longest) if r.type == RESUME_TYPE]
@@ -54,17 +53,20 @@ def reaching_back(
 
 
 def less_vanished(
-    supplies: dict[str, Supply],
+    summaries: Summaries,
     held: Allocations,
     claims: Sequence[ActionRecord],
-    servers: Sequence[Json],
-) -> dict[str, Supply]:
+    servers: Sequence[Server],
+) -> Summaries:
     """Count as free what a victim still holds although Nova no longer lists it on a host."""
-    listed = {server["id"] for server in servers if server[HOST]}
-    for server_id in {claim.server_id for claim in claims if claim.done_at} - listed:
+    listed = {server.id for server in servers if server.host}
+    for server_id in {
+        claim.server_id for claim in claims if claim.action and claim.done_at
+    } - listed:
         for name, resources in held.get(server_id, {}).items():
             used = {
-                key: i.used - resources.get(key, 0) for key, i in supplies[name].inventories.items()
+                key: i.used - resources.get(key, 0)
+                for key, i in summaries[name].inventories.items()
             }
-            supplies = {**supplies, name: supplies[name].with_use(used)}
-    return supplies
+            summaries = {**summaries, name: summaries[name].with_use(used)}
+    return summaries

@@ -3,14 +3,17 @@
 import gc
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
 
-from watcher_preemptible.engine.cloud import (
+from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.model.cloud import (
     DEFAULT_DELETE_TIMEOUT,
     DEFAULT_SHELVE_TIMEOUT,
     OWN_HOST,
@@ -19,13 +22,15 @@ from watcher_preemptible.engine.cloud import (
     Host,
     Instance,
     Inventory,
+    Mobility,
     Provider,
     allocation_of,
 )
-from watcher_preemptible.engine.demand import Demand, Request, flavor_resources
-from watcher_preemptible.engine.errors import InvalidFile
-from watcher_preemptible.engine.flavor import Flavor
-from watcher_preemptible.engine.text import plain
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.request import AcceptedSet, Demand, Request, flavor_resources
+from watcher_preemptible.model.terms import Stance, Terms
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.pools import TERM_NAMES
 from watcher_preemptible.readers.fields import Fields, Table, by_key
 
 FORMAT = 1
@@ -38,17 +43,23 @@ def _keys(names: str) -> frozenset[str]:
 
 _TOP = _keys(
     "format taken_at flavors hosts providers instances other_allocations waiting "
-    "preemptions_last_hour delete_timeout shelve_timeout"
+    "preemptions_last_hour delete_timeout shelve_timeout accepted mobility"
 )
 _FLAVOR = _keys("vcpus ram disk ephemeral swap extra_specs id name")
-_HOST = _keys("name zone aggregates enabled up traits inventories cpu_used_ratio")
+_HOST = _keys(
+    "name zone aggregates enabled up lately_up traits inventories cpu_used_ratio pool move_group"
+)
+_POOL = _keys("name stance terms")
 _PROVIDER = _keys("name hosts traits inventories")
 _INVENTORY = _keys("total reserved allocation_ratio max_unit")
 _INSTANCE = _keys(
     "id name project_id host flavor created updated status task_state locked protected "
     "allocations resumed leaves_at"
 )
-_WAITING = _keys("resources traits count hosts max_per_host same_host planned_hosts")
+_WAITING = _keys("resources traits count hosts max_per_host same_host planned_hosts groups isolate")
+_GROUP = _keys("resources traits")
+_MOBILITY = _keys("zone moved_at refused_by immovable")
+_ACCEPTED = _keys("victims count")
 
 _Use = dict[str | None, dict[str, int]]
 
@@ -86,6 +97,7 @@ def parse_snapshot(document: object) -> Cloud:
         for resource_class, amount in resources.items():
             used[provider][resource_class] += amount
 
+    limits = top.child("mobility", optional=True)
     return Cloud(
         taken_at=top.time("taken_at"),
         hosts=[_host(name, fields, used) for name, fields in hosts.items()],
@@ -96,6 +108,13 @@ def parse_snapshot(document: object) -> Cloud:
         preemptions_last_hour=top.count("preemptions_last_hour", 0),
         delete_timeout=top.count("delete_timeout", DEFAULT_DELETE_TIMEOUT),
         shelve_timeout=top.count("shelve_timeout", DEFAULT_SHELVE_TIMEOUT),
+        terms={
+            name: _terms(fields.child("pool", _POOL))
+            for name, fields in hosts.items()
+            if fields.get("pool", dict, None) is not None
+        },
+        accepted=_accepted(top),
+        mobility={key: _mobility(limits.child(key, _MOBILITY)) for key in limits.names()},
     )
 
 
@@ -124,11 +143,8 @@ def _read_json(path: str | os.PathLike[str]) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
-        seen: set[str] = set()
-        for key, _value in pairs:
-            if key in seen:
-                raise InvalidFile(f"the key {plain(key, 60)} is repeated in one object")
-            seen.add(key)
+        repeated = Counter(key for key, _value in pairs).most_common(1)[0][0]
+        raise InvalidFile(f"the key {plain(repeated, 60)} is repeated in one object")
     return values
 
 
@@ -181,14 +197,26 @@ def _host(name: str, fields: Fields, used: _Use) -> Host:
         aggregates=fields.strings("aggregates"),
         enabled=fields.get("enabled", bool, True),
         up=fields.get("up", bool, True),
+        lately_up=fields.get("lately_up", bool, False),
         cpu_used_ratio=_ratio(fields.number("cpu_used_ratio", 1)),
+        move_group=fields.get("move_group", str, None),
     )
+
+
+def _terms(pool: Fields) -> Terms:
+    if (stance := pool.get("stance", str, "acts")) not in [each.value for each in Stance]:
+        raise pool.error("stance", f"must be one of {', '.join(Stance)}")
+    pool.child("terms", TERM_NAMES, optional=True)
+    try:
+        terms = Parameters.parse({**pool.get("terms", dict, {}), "cpu_free_percentage": 0})
+    except InvalidParameters as error:
+        raise pool.error("terms", str(error)) from None
+    return replace(terms, stance=Stance(stance), pool=pool.get("name", str) or "unnamed")
 
 
 def _provider(fields: Fields, hosts: Mapping[str, object], used: _Use) -> Provider:
     name = fields.get("name", str)
-    fields.get("hosts", list)
-    members = sorted(set(fields.strings("hosts")))
+    members = sorted(set(fields.strings("hosts", optional=False)))
     for member in members:
         if member not in hosts:
             raise fields.error("hosts", f"unknown host {plain(member, 60)}")
@@ -197,13 +225,10 @@ def _provider(fields: Fields, hosts: Mapping[str, object], used: _Use) -> Provid
 
 
 def _amounts(fields: Fields, providers: Mapping[str, object]) -> dict[str, dict[str, int]]:
-    amounts = {}
     for provider in fields.names():
         if provider not in providers:
             raise fields.error(provider, "unknown host or provider")
-        held = fields.child(provider)
-        amounts[provider] = {name: held.count(name) for name in held.names()}
-    return amounts
+    return {provider: fields.child(provider).counts() for provider in fields.names()}
 
 
 def _instances(
@@ -264,15 +289,40 @@ def _use(instances: list[Instance]) -> _Use:
     return used
 
 
+def _mobility(fields: Fields) -> Mobility:
+    return Mobility(
+        zone=fields.get("zone", str, None),
+        moved_at=fields.time("moved_at") if fields.get("moved_at", str, None) else None,
+        refused_by=frozenset(fields.strings("refused_by")),
+        immovable=fields.get("immovable", str, None),
+    )
+
+
+def _accepted(top: Fields) -> tuple[AcceptedSet, ...] | None:
+    if top.get("accepted", list, None) is None:
+        return None
+    return tuple(
+        AcceptedSet({key: on.get(key, str) for key in on.names()}, each.count("count", 1))
+        for each in top.children("accepted", _ACCEPTED)
+        for on in [each.child("victims")]
+    )
+
+
 def _request(fields: Fields) -> Request:
-    asked = fields.child("resources")
-    resources = {name: asked.count(name) for name in asked.names()}
+    resources = fields.child("resources").counts()
     if not any(resources.values()):
         raise fields.error("resources", "must ask for something")
     if not (count := fields.count("count", 1)):
         raise fields.error("count", "must be at least 1")
+    listed = fields.child("groups", optional=True)
+    groups = {
+        name: {"resources": group.child("resources").counts(), "traits": group.strings("traits")}
+        for name in listed.names()
+        for group in [listed.child(name, _GROUP)]
+    }
+    numbered = {"groups": groups, "isolate": fields.get("isolate", bool, False)}
     return Request(
-        Demand.of_resources(resources, fields.strings("traits")),
+        Demand.of_resources(resources, fields.strings("traits")).split(numbered),
         count=count,
         hosts=frozenset(fields.strings("hosts")) or None,
         max_per_host=fields.count("max_per_host", None),

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from watcher_preemptible.engine.cloud import Cloud, Host, Instance, Provider
-from watcher_preemptible.engine.demand import Request
-from watcher_preemptible.engine.flavor import Flavor
-from watcher_preemptible.engine.times import to_text
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.cloud import Cloud, Host, Instance, Mobility, Provider
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.policy.pools import TERM_NAMES
 from watcher_preemptible.readers.snapshot import FORMAT
 
 Json = dict[str, Any]
@@ -16,27 +18,31 @@ Json = dict[str, Any]
 def snapshot_of(cloud: Cloud) -> Json:
     """Return the snapshot, ready for ``json.dump``."""
     flavors = {key: _flavor(flavor) for key, flavor in cloud.flavors.items()}
-    keys = {
-        flavor: _key(flavor, flavors) for flavor in dict.fromkeys(i.flavor for i in cloud.instances)
-    }
+    embedded = dict.fromkeys(instance.flavor for instance in cloud.instances)
+    keys = {flavor: _key(flavor, flavors) for flavor in embedded}
+    limits = {key: _mobility(each) for key, each in cloud.mobility.items()}
     return {
         "format": FORMAT,
         "taken_at": to_text(cloud.taken_at),
-        "delete_timeout": cloud.delete_timeout,
-        "shelve_timeout": cloud.shelve_timeout,
-        "preemptions_last_hour": cloud.preemptions_last_hour,
+        **_fields(cloud, "delete_timeout", "shelve_timeout", "preemptions_last_hour"),
         "flavors": flavors,
-        "hosts": [_host(host) for host in cloud.hosts],
+        "hosts": [_host(host, cloud.terms.get(host.name)) for host in cloud.hosts],
         "providers": [{**_provider(each), "hosts": list(each.hosts)} for each in cloud.providers],
         "instances": [_instance(each, keys[each.flavor]) for each in cloud.instances],
         "other_allocations": _other_allocations(cloud),
         "waiting": [_request(request) for request in cloud.waiting],
+        **({} if cloud.accepted is None else {"accepted": [s.stored() for s in cloud.accepted]}),
+        **({"mobility": limits} if limits else {}),
     }
 
 
+def _fields(source: object, *names: str) -> Json:
+    return {name: getattr(source, name) for name in names}
+
+
 def _flavor(flavor: Flavor) -> Json:
-    sizes = {name: getattr(flavor, name) for name in ("vcpus", "ram", "disk", "ephemeral", "swap")}
-    return {"name": flavor.name, "id": flavor.id, **sizes, "extra_specs": dict(flavor.extra_specs)}
+    fields = _fields(flavor, "name", "id", "vcpus", "ram", "disk", "ephemeral", "swap")
+    return {**fields, "extra_specs": dict(flavor.extra_specs)}
 
 
 def _key(embedded: Flavor, flavors: Json) -> str:
@@ -49,38 +55,50 @@ def _key(embedded: Flavor, flavors: Json) -> str:
 
 
 def _provider(provider: Host | Provider) -> Json:
-    fields = ("total", "reserved", "allocation_ratio", "max_unit")
     return {
         "name": provider.name,
         "traits": sorted(provider.traits),
         "inventories": {
-            name: {field: getattr(inventory, field) for field in fields}
+            name: _fields(inventory, "total", "reserved", "allocation_ratio", "max_unit")
             for name, inventory in sorted(provider.inventories.items())
         },
     }
 
 
-def _host(host: Host) -> Json:
+def _host(host: Host, terms: Terms | None) -> Json:
     return {
         **_provider(host),
-        "zone": host.zone,
+        **_fields(host, "zone", "enabled", "up"),
         "aggregates": list(host.aggregates),
-        "enabled": host.enabled,
-        "up": host.up,
+        # Left out where it can be, since a release that does not know a key refuses the file.
+        **({"lately_up": True} if host.lately_up else {}),
+        **({"move_group": host.move_group} if host.move_group else {}),
+        **({"pool": _pool(terms)} if terms else {}),
         "cpu_used_ratio": float(host.cpu_used_ratio),
     }
 
 
+def _pool(terms: Terms) -> Json:
+    values = {name: value for name in TERM_NAMES if (value := terms.value_of(name)) is not None}
+    return {"name": terms.pool, "stance": terms.stance.value, "terms": values}
+
+
 def _instance(instance: Instance, flavor_key: str) -> Json:
     plain = ("id", "name", "project_id", "host", "status", "task_state", "locked", "protected")
-    times = {
-        name: getattr(instance, name) for name in ("created", "updated", "resumed", "leaves_at")
-    }
+    times = _fields(instance, "created", "updated", "resumed", "leaves_at")
     return {
-        **{name: getattr(instance, name) for name in plain},
+        **_fields(instance, *plain),
         **{name: to_text(moment) for name, moment in times.items() if moment is not None},
         "flavor": flavor_key,
         "allocations": instance.allocations(),
+    }
+
+
+def _mobility(mobility: Mobility) -> Json:
+    return {
+        **_fields(mobility, "zone", "immovable"),
+        "moved_at": mobility.moved_at and to_text(mobility.moved_at),
+        "refused_by": sorted(mobility.refused_by),
     }
 
 
@@ -95,11 +113,10 @@ def _other_allocations(cloud: Cloud) -> Mapping[str, Mapping[str, int]]:
 
 def _request(request: Request) -> Json:
     return {
-        "resources": {need.resource_class: need.amount for need in request.demand.needs},
+        "resources": request.demand.resources,
+        **request.demand.numbered(),
         "traits": request.demand.traits.names(),
-        "count": request.count,
+        **_fields(request, "count", "max_per_host", "same_host"),
         "hosts": sorted(request.hosts or ()),
-        "max_per_host": request.max_per_host,
-        "same_host": request.same_host,
         "planned_hosts": sorted(request.planned_hosts),
     }

@@ -1,21 +1,29 @@
 """Which hosts are in scope, and which of Placement's providers belong to them."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from oslo_log import log
 
-from watcher_preemptible.clients import Clients, Json, together
-from watcher_preemptible.engine.cloud import Host
-from watcher_preemptible.engine.cpu_time import RATIO_KEY, used_ratio
-from watcher_preemptible.engine.errors import CloudUnreadable
-from watcher_preemptible.readers.scope import Scope
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.clients.nova_types import Aggregate, ComputeService, Server
+from watcher_preemptible.clients.placement import ResourceProvider
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.model.cloud import Host
+from watcher_preemptible.model.cpu_time import RATIO_KEY, used_ratio
+from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.scope import Places, Scope
+from watcher_preemptible.readers.cache import Remembered
 
 LOG = log.getLogger(__name__)
 
+SHARES = "MISC_SHARES_VIA_AGGREGATE"
+
 
 @dataclass(frozen=True)
-class Source:
+class ProviderRef:
     """A resource provider. A host's own provider takes the host's name."""
 
     uuid: str
@@ -28,64 +36,44 @@ class Source:
 class Topology:
     hosts: dict[str, Host]
     """Without inventories or traits."""
-    sources: list[Source]
-    hosts_in_cloud: int = 0
+    providers: list[ProviderRef]
+    places: Places
 
     def of(self, names: set[str]) -> "Topology":
         """Return the part that those hosts use."""
         return Topology(
             {name: host for name, host in self.hosts.items() if name in names},
             [
-                replace(source, hosts=used_by)
-                for source in self.sources
-                if (used_by := tuple(name for name in source.hosts if name in names))
+                replace(provider, hosts=used_by)
+                for provider in self.providers
+                if (used_by := tuple(name for name in provider.hosts if name in names))
             ],
-            self.hosts_in_cloud,
+            self.places,
         )
 
 
 class TopologyReader:
-    def __init__(self, clients: Clients) -> None:
+    def __init__(self, clients: Clients, memory: Remembered) -> None:
         self._clients = clients
-        self._known: tuple[object, dict[str, Json]] = (None, {})
+        self._memory = memory
 
-    def forget(self) -> None:
-        self._known = (None, {})
-
-    def services(self, **query: str) -> dict[str, Json]:
-        """Return the compute services by host, provided that every cell answers."""
-        services = self._clients.nova_list(
-            "/os-services", "services", binary="nova-compute", **query
-        )
-        if silent := [service["host"] for service in services if service["status"] == "UNKNOWN"]:
-            raise CloudUnreadable(f"the cell of host {min(silent)} is down")
-        return {service["host"]: service for service in services}
-
-    def read(
-        self, scope: Scope, default_cpu_ratio: float, with_aggregates: bool = True
-    ) -> Topology:
-        def from_nova() -> tuple[dict[str, Json], list[Json]]:
-            if with_aggregates or scope.limits_hosts:
-                return self.services(), self._clients.nova_list("/os-aggregates", "aggregates")
-            return self.services(), []
-
-        (services, aggregates), providers = together(from_nova, self._providers)
+    def read(self, scope: Scope, default_cpu_ratio: float, lately: float) -> Topology:
+        """A host that is down, but sent a heartbeat after ``lately``, is marked as lately up."""
+        services, aggregates, providers = self._listed()
         hypervisors = self._hypervisors(services, providers)
         host_of = _virtual_hosts(hypervisors, providers)
-        zones = {name: service["zone"] for name, service in services.items()}
-        nodes = {host: hypervisors[uuid]["hypervisor_hostname"] for uuid, host in host_of.items()}
-        in_scope = scope.hosts(zones, aggregates, nodes).intersection(nodes)
+        places = _places(services, aggregates, hypervisors, host_of)
+        in_scope = scope.hosts(*places).intersection(places.nodes)
 
-        member_of: dict[str, list[Json]] = {name: [] for name in in_scope}
+        member_of: dict[str, list[Aggregate]] = {name: [] for name in in_scope}
         for aggregate in aggregates:
             for name in in_scope.intersection(aggregate["hosts"]):
                 member_of[name].append(aggregate)
         hosts = {
-            name: _host(services[name], member_of[name], default_cpu_ratio) for name in in_scope
+            name: _host(services[name], member_of[name], default_cpu_ratio, lately)
+            for name in sorted(in_scope)
         }
-        enabled = [host for host in hosts.values() if host.enabled]
-        if 2 * (down := sum(not host.up for host in enabled)) > len(enabled):
-            raise CloudUnreadable(f"{down} of the {len(enabled)} enabled hosts in scope are down")
+        check_mostly_up(list(hosts.values()))
 
         users: dict[str, tuple[str, ...]] = {
             uuid: (host_of[root],)
@@ -96,45 +84,116 @@ class TopologyReader:
             provider["root_provider_uuid"] not in hypervisors for provider in providers.values()
         ):
             users.update(self._shared(host_of))
-        sources = []
-        for uuid in users.keys() & providers.keys():
+        refs = []
+        for uuid in sorted(users.keys() & providers.keys()):
             name = providers[uuid]["name"]
             name = host_of.get(uuid) or (uuid if name in services else name)
-            sources.append(Source(uuid, providers[uuid]["generation"], name, users[uuid]))
-        return Topology(hosts, sources, len(nodes)).of(in_scope)
+            refs.append(ProviderRef(uuid, providers[uuid]["generation"], name, users[uuid]))
+        return Topology(hosts, refs, places).of(in_scope)
 
-    def _providers(self, **query: str) -> dict[str, Json]:
-        listed = self._clients.placement_get("/resource_providers", **query)["resource_providers"]
-        return {provider["uuid"]: provider for provider in listed}
+    def places(self) -> Places:
+        services, aggregates, providers = self._listed()
+        hypervisors = self._hypervisors(services, providers)
+        return _places(services, aggregates, hypervisors, _virtual_hosts(hypervisors, providers))
+
+    def places_around(
+        self, own: Places, pools: Sequence[Pool], scope: Scope | None = None
+    ) -> Places:
+        """Add to a few hosts' places what it takes to resolve those scopes for them."""
+        if not (depends_on_places(pools) or (scope and scope.limits_hosts)):
+            return own
+        aggregates = self._clients.nova.aggregates()
+        # A host changes its zone only with these, so the list of all services can be kept.
+        key = {
+            (a["availability_zone"], h)
+            for a in aggregates
+            if a["availability_zone"]
+            for h in a["hosts"]
+        }
+        known_key, zones = self._memory.zones or (None, {})
+        if key != known_key or own.nodes.keys() - zones.keys():
+            zones = {name: each.zone for name, each in self._clients.nova.services().items()}
+            self._memory.zones = key, zones
+        return Places(zones, aggregates, own.nodes)
+
+    def _listed(
+        self,
+    ) -> tuple[dict[str, ComputeService], list[Aggregate], dict[str, ResourceProvider]]:
+        nova = self._clients.nova
+        from_nova, providers = self._clients.together(
+            lambda: (nova.services(), nova.aggregates()), self._clients.placement.providers
+        )
+        return *from_nova, providers
 
     def _hypervisors(
-        self, services: dict[str, Json], providers: dict[str, Json]
-    ) -> dict[str, Json]:
+        self, services: dict[str, ComputeService], providers: dict[str, ResourceProvider]
+    ) -> Mapping[str, Json]:
         """Return the hypervisors by provider id. They are slow to list, and seldom change."""
-        key = (frozenset(service["id"] for service in services.values()), frozenset(providers))
-        known_key, hypervisors = self._known
-        if key != known_key:
-            listed = self._clients.nova_list("/os-hypervisors/detail", "hypervisors")
-            self.services()  # A cell that went down meanwhile was left out silently.
-            hypervisors = {hypervisor["id"]: hypervisor for hypervisor in listed}
-            self._known = (key, hypervisors)
+        nova = self._clients.nova
+        key = (frozenset(service.id for service in services.values()), frozenset(providers))
+        known_key, known = self._memory.hypervisors or (None, {})
+        hypervisors = known if key == known_key else nova.hypervisors()
+        # Nova hides a host until it is mapped, and a whole page of those ends its list early.
+        listed = {each["service"]["host"] for each in hypervisors.values()}
+        if any(each.enabled and each.up for name, each in services.items() if name not in listed):
+            roots = {each["root_provider_uuid"] for each in providers.values()}
+            found = self._clients.concurrently(nova.hypervisor, sorted(roots - hypervisors.keys()))
+            hypervisors = {**hypervisors, **{each["id"]: each for each in found if each}}
+        if hypervisors is not known:
+            nova.services()  # A cell that went down meanwhile was left out silently.
+            self._memory.hypervisors = key, hypervisors
         return hypervisors
 
     def _shared(self, host_of: dict[str, str]) -> dict[str, tuple[str, ...]]:
         """Return the hosts that each sharing provider serves."""
-        users = {}
-        for uuid in self._providers(required="MISC_SHARES_VIA_AGGREGATE"):
-            groups = self._clients.placement_get(f"/resource_providers/{uuid}/aggregates")[
-                "aggregates"
-            ]
-            members = self._providers(member_of=f"in:{','.join(groups)}") if groups else {}
+        placement, users = self._clients.placement, {}
+        for uuid in placement.providers(required=SHARES):
+            groups = placement.part_of(uuid, "aggregates")
+            members = placement.providers(member_of=f"in:{','.join(groups)}") if groups else {}
             roots = {member["root_provider_uuid"] for member in members.values()}
             if uuid not in host_of:
                 users[uuid] = tuple(sorted(host_of[root] for root in roots if root in host_of))
         return users
 
 
-def _virtual_hosts(hypervisors: dict[str, Json], providers: dict[str, Json]) -> dict[str, str]:
+def check_mostly_up(hosts: Sequence[Host]) -> None:
+    enabled = [host for host in hosts if host.enabled]
+    if 2 * (down := sum(not host.up for host in enabled)) > len(enabled):
+        raise CloudUnreadable(f"{down} of the {len(enabled)} enabled hosts in scope are down")
+
+
+def depends_on_places(pools: Sequence[Pool]) -> bool:
+    """Whether it takes aggregates and zones to tell which of those pools a host is in."""
+    try:
+        return any(Scope.parse(pool.scope).limits_hosts for pool in pools)
+    except CloudUnreadable:
+        return True
+
+
+def state_of_host(
+    clients: Clients, name: str, witness: Server | None, lately: float
+) -> Host | None:
+    """Ask a server on it first. To show one service, Nova loads them all."""
+    if witness and witness.host_status == "UP":
+        return Host(name, {}, zone=witness.zone)
+    service = clients.nova.services(host=name).get(name)
+    return _host(service, [], 1.0, lately) if service else None
+
+
+def _places(
+    services: dict[str, ComputeService],
+    aggregates: list[Aggregate],
+    hypervisors: Mapping[str, Json],
+    host_of: dict[str, str],
+) -> Places:
+    zones = {name: service.zone for name, service in services.items()}
+    nodes = {host: hypervisors[uuid]["hypervisor_hostname"] for uuid, host in host_of.items()}
+    return Places(zones, aggregates, nodes)
+
+
+def _virtual_hosts(
+    hypervisors: Mapping[str, Json], providers: dict[str, ResourceProvider]
+) -> dict[str, str]:
     """Return the host of each root provider. Bare metal, and hosts of many nodes, have none."""
     host_of = {
         uuid: hypervisor["service"]["host"]
@@ -145,20 +204,23 @@ def _virtual_hosts(hypervisors: dict[str, Json], providers: dict[str, Json]) -> 
     return {uuid: host for uuid, host in host_of.items() if nodes[host] == 1}
 
 
-def _host(service: Json, aggregates: list[Json], default_cpu_ratio: float) -> Host:
+def _host(
+    service: ComputeService, aggregates: list[Aggregate], default_cpu_ratio: float, lately: float
+) -> Host:
     ratios = [each["metadata"][RATIO_KEY] for each in aggregates if RATIO_KEY in each["metadata"]]
     ratio, bad = used_ratio(ratios, default_cpu_ratio)
     if bad:
-        LOG.warning("Host %s has the %s %r; using %s", service["host"], RATIO_KEY, bad, ratio)
+        LOG.warning("Host %s has the %s %r; using %s", service.host, RATIO_KEY, bad, ratio)
     names = tuple(sorted(aggregate["name"] for aggregate in aggregates))
-    return replace(host_of_service(service), aggregates=names, cpu_used_ratio=ratio)
-
-
-def host_of_service(service: Json) -> Host:
+    lately_up = not service.up and (service.last_heartbeat or 0) > lately
     return Host(
-        name=service["host"],
-        inventories={},
-        zone=service["zone"],
-        enabled=service["status"] == "enabled",
-        up=service["state"] == "up",
+        service.host,
+        {},
+        frozenset(),
+        service.zone,
+        names,
+        service.enabled,
+        service.up,
+        ratio,
+        lately_up,
     )

@@ -1,12 +1,24 @@
 """What recent actions mean for the next decision."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from watcher_preemptible.engine.flavor import DELETE
+from watcher_preemptible.model.cloud import Mobility
+from watcher_preemptible.model.flavor import DELETE
+from watcher_preemptible.records.inputs import Phase
 from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
 
 HOUR = 3600
+DEFAULT_MOVE_TIMEOUT = 600
+SHUNNED = _MISSING, _FAILED, _UNSETTLED = (
+    "Nova could not find it in the last hour",
+    "its preemption failed in the last hour",
+    "Nova did not end its move in the last hour",
+)
+#: A server is not tried again for an hour once its moves have failed this often.
+MOST_FAILED_MOVES = 3
+_BEGUN = (Phase.UNDER_NOTICE, Phase.STOPPED, Phase.COMMITTED)
 
 
 @dataclass(frozen=True)
@@ -15,47 +27,63 @@ class Activity:
     now: float
     delete_timeout: int
     shelve_timeout: int
+    move_timeout: int = DEFAULT_MOVE_TIMEOUT
 
     def claims(self, plan_id: str | None = None) -> list[ActionRecord]:
-        """Return the actions whose victims count as leaving, to a running plan or to a new one.
+        """Return the actions whose servers count as leaving, to a running plan or to a new one.
 
         A running plan yields to those that started before it, and to whatever cannot be
-        taken back: a notice that another plan gave, and an action that is under way.
+        taken back: another plan's notice or shutdown, and an action that is under way.
         """
         last_sign: dict[str, float] = {}
         for record in self.records:
-            sign = max(record.updated, record.preempt_at or 0)
+            sign = max(record.updated, record.inputs.preempt_at or 0)
             last_sign[record.plan_id] = max(sign, last_sign.get(record.plan_id, 0))
         # The actions of an applier that died and never came back stay unfinished for ever.
         live = [
             record
-            for record in self._preemptions()
-            if record.unfinished
-            and (record.started_at or record.state == "ONGOING")
+            for record in self.records
+            if record.displaces
+            and record.unfinished
+            and (record.inputs.started_at or record.state == "ONGOING")
             and self.now <= last_sign[record.plan_id] + self._timeout(record)
         ]
         if plan_id is None:
             return live
         own_start = max(
-            (r.started_at or 0 for r in self.records if r.plan_id == plan_id), default=0
+            (r.inputs.started_at or 0 for r in self.records if r.plan_id == plan_id), default=0
         )
         return [
             record
             for record in live
             if record.state == "ONGOING"
-            or (record.plan_id != plan_id and record.preempt_at)
-            or (record.started_at, record.plan_id) < (own_start, plan_id)
+            or (record.plan_id != plan_id and record.inputs.phase in _BEGUN)
+            or (record.inputs.started_at, record.plan_id) < (own_start, plan_id)
         ]
 
-    def failed(self, action_type: str | None = None) -> set[str]:
-        """Return the servers whose preemption, or action of that type, failed in the last hour."""
+    def failed(self, action_type: str | None = None) -> dict[str, str | None]:
+        """Return why each server's preemption, or action of that type, failed in the last hour."""
         return {
-            record.server_id
+            record.server_id: record.inputs.message
             for record in self.records
             if (record.type == action_type if action_type else record.action)
             and record.state == "FAILED"
             and record.updated >= self.now - HOUR
         }
+
+    def shunned(self) -> dict[str, str]:
+        """Return the servers that would only be chosen in vain again, each with the reason."""
+        lately = [record for record in self.records if record.updated >= self.now - HOUR]
+        return {
+            **{r.server_id: r.inputs.unshelvable for r in lately if r.inputs.unshelvable},
+            **{r.server_id: _MISSING for r in lately if r.inputs.missing},
+            **{r.server_id: _UNSETTLED for r in lately if r.inputs.unsettled},
+            **dict.fromkeys(self.failed(), _FAILED),
+        }
+
+    def refused(self) -> set[str]:
+        """Return the servers whose preemption failed lately, with no order left on its way."""
+        return self.failed().keys() - {r.server_id for r in self._preemptions() if r.done_at}
 
     def resumed(self) -> dict[str, float]:
         """Return when we last unshelved each server."""
@@ -64,13 +92,42 @@ class Activity:
         ]
         return {server_id: moment for moment, server_id in sorted(done)}
 
+    def mobility(self) -> dict[str, Mobility]:
+        """Return what the last hour's moves have shown of each server."""
+        moves = defaultdict(list)
+        for record in self.records:
+            if record.is_move and record.updated >= self.now - HOUR:
+                moves[record.server_id].append(record)
+
+        def shown_by(records: list[ActionRecord]) -> Mobility:
+            failed = [each.inputs for each in records if each.state == "FAILED"]
+            why = next(filter(None, (each.immovable for each in failed)), None)
+            often = len(failed) >= MOST_FAILED_MOVES
+            return Mobility(
+                moved_at=max((r.updated for r in records if r.state == "SUCCEEDED"), default=None),
+                refused_by=frozenset(str(each.destination) for each in failed),
+                immovable=why or (f"{len(failed)} moves have failed" if often else None),
+            )
+
+        return {server_id: shown_by(records) for server_id, records in moves.items()}
+
     def count_last_hour(self, claims: Iterable[ActionRecord]) -> int:
         """Count the last hour's preemptions, and those that are about to happen."""
         done = {r.id for r in self._preemptions() if (r.done_at or 0) >= self.now - HOUR}
-        return len(done.union(record.id for record in claims))
+        return len(done.union(record.id for record in claims if record.action))
 
     def _preemptions(self) -> list[ActionRecord]:
         return [record for record in self.records if record.action]
 
     def _timeout(self, record: ActionRecord) -> int:
+        if record.is_move:  # Its last wait is for an allocation to go.
+            return self.move_timeout + self.delete_timeout
         return self.delete_timeout if record.action == DELETE else self.shelve_timeout
+
+
+def applier_fault(records: Iterable[ActionRecord]) -> str | None:
+    """Return why the applier could not check the latest plan that it ran, if it could not."""
+    ran = [r for r in records if r.inputs.fault or r.inputs.done_at or r.state == "SKIPPED"]
+    latest = max(ran, key=lambda record: (record.updated, record.created), default=None)
+    faults = (r.inputs.fault for r in ran if latest and r.plan_id == latest.plan_id)
+    return next(filter(None, faults), None)

@@ -1,13 +1,25 @@
 """Reads the records through Watcher's API."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
 from keystoneauth1.exceptions import EndpointNotFound
 
-from watcher_preemptible.clients import Clients, Json, reading
-from watcher_preemptible.engine.times import to_seconds
-from watcher_preemptible.records.model import PREEMPTION_STRATEGY, ActionRecord, AuditRecord, Stamp
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import Json, reading
+from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.records.audits import (
+    PREEMPTION_STRATEGY,
+    REQUEST_STRATEGY,
+    AuditRecord,
+    pools_among,
+)
+from watcher_preemptible.records.model import ActionRecord, Stamp
+from watcher_preemptible.records.pause import Pause, read_marker
+
+_PREEMPTING = (PREEMPTION_STRATEGY, REQUEST_STRATEGY)
 
 
 class ApiRecords:
@@ -17,47 +29,41 @@ class ApiRecords:
         self._watcher = clients.watcher
 
     def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
-        return [action_record(action) for action in self._since("actions", stamp, moment)]
+        return [ActionRecord.parse(action) for action in self._since("actions", stamp, moment)]
 
     def audits_since(self, moment: float) -> list[AuditRecord]:
         audits = self._since("audits", "created_at", moment)
-        ours = [audit for audit in audits if audit.get("strategy_name") == PREEMPTION_STRATEGY]
-        return [audit_record(audit) for audit in reversed(ours)]
+        ours = [audit for audit in audits if audit.get("strategy_name") in _PREEMPTING]
+        return [AuditRecord.parse(audit) for audit in reversed(ours)]
 
     def actions_of(self, plan_id: str) -> list[ActionRecord]:
+        actions = self._watcher.each("actions", archived=True, action_plan_uuid=plan_id)
         with reading("Watcher"):
-            return list(map(action_record, self._watcher.each("actions", action_plan_uuid=plan_id)))
+            return list(map(ActionRecord.parse, actions))
+
+    def continuous(self, strategy: str = PREEMPTION_STRATEGY) -> list[AuditRecord]:
+        with reading("Watcher"), contextlib.suppress(EndpointNotFound):
+            rows = self._watcher.standing_audits(strategy=strategy)
+            return [AuditRecord.parse(row) for row in rows if row["audit_type"] == "CONTINUOUS"]
+        return []
+
+    def pools(self, now: float) -> list[Pool]:
+        return pools_among(self.continuous(), now)
+
+    def pause(self) -> Pause | None:
+        with reading("Watcher"), contextlib.suppress(EndpointNotFound):
+            return read_marker(self._watcher)
+        return None
 
     def _since(self, kind: str, stamp: Stamp, moment: float) -> list[Json]:
         # Ids grow with the time of creation, and have an index.
         order = "id" if stamp == "created_at" else stamp
-        newest: Iterator[Json] = self._watcher.each(kind, 50, sort_key=order, sort_dir="desc")
-        with reading("Watcher"):
-            try:
-                return list(
-                    takewhile(lambda row: row[stamp] and to_seconds(row[stamp]) >= moment, newest)
-                )
-            except EndpointNotFound:
-                return []  # A cloud without Watcher can still be previewed.
+        newest = self._watcher.each(kind, 50, kind == "actions", sort_key=order, sort_dir="desc")
+        return _first(newest, lambda row: row[stamp] and to_seconds(row[stamp]) >= moment)
 
 
-def action_record(action: Json) -> ActionRecord:
-    return ActionRecord(
-        id=action["uuid"],
-        type=action["action_type"],
-        state=action["state"],
-        inputs=action["input_parameters"] or {},
-        created=to_seconds(action["created_at"]),
-        updated=to_seconds(action["updated_at"] or action["created_at"]),
-        message=action.get("status_message"),
-    )
-
-
-def audit_record(audit: Json) -> AuditRecord:
-    return AuditRecord(
-        id=audit["uuid"],
-        state=audit["state"],
-        parameters=audit["parameters"] or {},
-        scope=audit["scope"] or [],
-        created=to_seconds(audit["created_at"]),
-    )
+def _first(rows: Iterator[Json], wanted: Callable[[Json], object]) -> list[Json]:
+    # A cloud without Watcher can still be previewed.
+    with reading("Watcher"), contextlib.suppress(EndpointNotFound):
+        return list(takewhile(wanted, rows))
+    return []

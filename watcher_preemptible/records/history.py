@@ -1,19 +1,23 @@
 """Who was preempted. It reads actions, never plans, so empty plans cost it nothing."""
 
 import math
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from watcher_preemptible.engine.times import to_seconds
+from watcher_preemptible.records.inputs import Phase
 from watcher_preemptible.records.model import ActionRecord, Records
 
 # Covers clocks that differ, and records that are saved while a list is being read.
 _OVERLAP = 300
 
+PREEMPTED = "preempted"
+MOVED = "moved"
+
 
 @dataclass(frozen=True)
-class Preemption:
-    """One victim. An action that was written by hand may name nothing but its server."""
+class PreemptionRow:
+    """A victim or a move. An action that was written by hand may name nothing but its server."""
 
     action_id: str
     outcome: str
@@ -34,69 +38,94 @@ class Preemption:
     plan_id: str | None
     audit_id: str | None
     message: str | None
+    preempt_at: float | None = None
+    destination: str | None = None
 
     @classmethod
-    def of(cls, record: ActionRecord) -> "Preemption":
-        given, at = record.inputs.get, record.done_at
-        created = given("instance_created_at")
+    def of(cls, record: ActionRecord) -> "PreemptionRow":
+        inputs, at = record.inputs, record.done_at
+        created = inputs.instance_created_at
         return cls(
             action_id=record.id,
             outcome=_outcome(record),
             at=at,
-            ran_seconds=max(0, int(at - to_seconds(created))) if at and created else None,
-            action=str(record.action),
+            ran_seconds=max(0, int(at - created)) if at and created else None,
+            action=str(record.displaces),
             server_id=record.server_id,
-            name=given("resource_name"),
-            project_id=given("project_id"),
-            flavor=given("flavor"),
-            host=given("host"),
-            zone=given("zone"),
-            cause=given("cause"),
-            reason=given("reason"),
-            request_servers=tuple(given("request_servers") or ()),
-            request_flavor=given("request_flavor"),
-            plan_id=given("plan_id"),
-            audit_id=given("audit_id"),
+            name=inputs.resource_name,
+            project_id=inputs.project_id,
+            flavor=inputs.flavor,
+            host=inputs.host,
+            zone=inputs.zone,
+            cause=inputs.cause,
+            reason=inputs.reason,
+            request_servers=tuple(inputs.request_servers or ()),
+            request_flavor=inputs.request_flavor,
+            plan_id=inputs.plan_id or None,
+            audit_id=inputs.audit_id or None,
             message=record.message,
+            preempt_at=inputs.preempt_at,
+            destination=inputs.destination,
         )
 
 
-def victims(records: Iterable[ActionRecord]) -> list[Preemption]:
-    """Return the victims that the actions name, whatever became of them, earliest first."""
-    found = {record.id: Preemption.of(record) for record in records if record.action}
+def displaced(records: Iterable[ActionRecord]) -> list[PreemptionRow]:
+    """Return the victims and moves of some actions, whatever became of them, earliest first."""
+    found = {record.id: PreemptionRow.of(record) for record in records if record.displaces}
     return sorted(found.values(), key=lambda each: each.at or math.inf)
 
 
-def preempted(records: Iterable[ActionRecord], since: float = 0) -> list[Preemption]:
-    """Return the preemptions that really happened, earliest first."""
+def victims(records: Iterable[ActionRecord]) -> list[PreemptionRow]:
+    return displaced(record for record in records if record.action)
+
+
+def moves(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
+    """Return the moves whose order Nova took, earliest first. It may have failed at some."""
+    tried = (r for r in records if r.is_move and r.done_at and r.done_at >= since)
+    return displaced(tried)
+
+
+def preempted(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
+    """Return the victims whose order Nova took, earliest first. It may have failed at some."""
     return [each for each in victims(records) if each.at and each.at >= since]
 
 
 class RecentActions:
-    """The preemption actions of a sliding window. Each read asks only for what has changed."""
+    """Our actions of a sliding window. Each read asks only for what has changed."""
 
     def __init__(self, records: Records, seconds: float) -> None:
         self._records = records
         self._seconds = seconds
         self._known: dict[str, ActionRecord] = {}
         self._read_at = 0.0
+        self._lock = threading.Lock()
 
     def read(self, now: float) -> list[ActionRecord]:
         start = now - self._seconds
         changed = self._records.actions_since(max(start, self._read_at - _OVERLAP))
-        latest = self._known | {record.id: record for record in changed if record.action}
-        self._known = {key: record for key, record in latest.items() if record.updated >= start}
-        self._read_at = now
-        return list(self._known.values())
+        with self._lock:  # Audits run side by side.
+            latest = self._known | {
+                record.id: record for record in changed if record.plan_id or record.displaces
+            }
+            self._known = {key: each for key, each in latest.items() if each.updated >= start}
+            self._read_at = now
+            return list(self._known.values())
 
 
 def _outcome(record: ActionRecord) -> str:
-    if record.done_at:
-        return "preempted"
-    if record.state == "SKIPPED" or "spared" in record.inputs:
+    if record.is_move and record.state == "SUCCEEDED":
+        return MOVED
+    # Its owner may have undone a shelve at once, which fails the action all the same.
+    if (
+        record.action
+        and record.done_at
+        and (record.state != "FAILED" or record.inputs.outcome == "SUCCEEDED")
+    ):
+        return PREEMPTED
+    if record.state == "SKIPPED" or record.inputs.phase is Phase.SPARED:
         return "spared"
     if not record.unfinished:
         return record.state.lower()
-    if record.state == "ONGOING":
+    if record.state == "ONGOING" or record.inputs.phase in (Phase.STOPPED, Phase.COMMITTED):
         return "under way"
-    return "under notice" if record.preempt_at else "planned"
+    return "under notice" if record.inputs.phase is Phase.UNDER_NOTICE else "planned"

@@ -1,43 +1,60 @@
-"""Watcher's records of actions and audits, as far as preemption reads them."""
+"""Watcher's records of actions, as far as preemption reads them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from watcher_preemptible.engine.flavor import DELETE, SHELVE
-from watcher_preemptible.engine.times import to_seconds
-
-GOAL = "workload_optimization"
-PREEMPTION_STRATEGY = "workload_preemption"
-RESUMPTION_STRATEGY = "workload_resumption"
+from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible.model.flavor import DELETE, SHELVE
+from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.records.inputs import ActionInputs, Phase
+from watcher_preemptible.records.pause import Pause
 
 ACTION_TYPES = {DELETE: "preempt_delete", SHELVE: "preempt_shelve"}
+MOVE_TYPE = "preempt_migrate"
 NOTICE_TYPE = "preempt_notice"
 RESUME_TYPE = "preempt_resume"
 _ACTION_OF_TYPE = {action_type: action for action, action_type in ACTION_TYPES.items()}
+OUR_TYPES = {*_ACTION_OF_TYPE, MOVE_TYPE, NOTICE_TYPE, RESUME_TYPE}
+
+MIGRATE = "migrate"
+
+SAME_ORDER_SECONDS = 120
+"""How far apart our record of an order and Nova's can be: a slow call, and two clocks."""
 
 Stamp = Literal["created_at", "updated_at"]
 
 
 @dataclass(frozen=True)
 class ActionRecord:
-    """One action. ``inputs`` holds what was planned, and what the applier noted as it went."""
-
     id: str
     type: str
     state: str
-    inputs: Mapping[str, Any]
+    inputs: ActionInputs
     created: float
     updated: float
     message: str | None = None
 
+    @classmethod
+    def parse(cls, row: Mapping[str, Any]) -> "ActionRecord":
+        """Read an action from Watcher's API or database. Others' inputs could be anything."""
+        stored = row["input_parameters"] if row["action_type"] in OUR_TYPES else None
+        inputs, created = ActionInputs.parse(stored or {}), to_seconds(row["created_at"])
+        state, updated = row["state"], to_seconds(row["updated_at"] or row["created_at"])
+        if state == "DELETED":  # Archiving overwrites both. The first release noted no outcome.
+            state = inputs.outcome or ("SUCCEEDED" if inputs.done_at else "CANCELLED")
+            updated = inputs.ended_at or inputs.done_at or created
+        message = row.get("status_message") or inputs.message
+        return cls(row["uuid"], row["action_type"], state, inputs, created, updated, message)
+
     @property
     def server_id(self) -> str:
-        return str(self.inputs.get("resource_id", ""))
+        return self.inputs.resource_id
 
     @property
     def plan_id(self) -> str:
-        return str(self.inputs.get("plan_id", ""))
+        return self.inputs.plan_id
 
     @property
     def action(self) -> str | None:
@@ -45,43 +62,43 @@ class ActionRecord:
         return _ACTION_OF_TYPE.get(self.type)
 
     @property
+    def is_move(self) -> bool:
+        return self.type == MOVE_TYPE
+
+    @property
+    def displaces(self) -> str | None:
+        """How it takes a server off its host, if it does: its action, or ``migrate``."""
+        return MIGRATE if self.is_move else self.action
+
+    @property
     def unfinished(self) -> bool:
         """Whether it is under way, or may yet begin."""
-        return self.state == "ONGOING" or (self.state == "PENDING" and "spared" not in self.inputs)
-
-    @property
-    def started_at(self) -> float | None:
-        """When its plan started. This orders running plans."""
-        return self._time("started_at")
-
-    @property
-    def preempt_at(self) -> float | None:
-        """The time that its notice named."""
-        return self._time("preempt_at")
+        return self.state == "ONGOING" or (
+            self.state == "PENDING" and self.inputs.phase is not Phase.SPARED
+        )
 
     @property
     def done_at(self) -> float | None:
-        """When Nova took the order to delete, shelve or unshelve, if it did."""
-        return self._time("done_at") or (self.updated if self.state == "SUCCEEDED" else None)
-
-    def _time(self, key: str) -> float | None:
-        return to_seconds(text) if (text := self.inputs.get(key)) else None
+        """When Nova took the order to delete, shelve, move or unshelve, if it did."""
+        return self.inputs.done_at or (self.updated if self.state == "SUCCEEDED" else None)
 
 
-@dataclass(frozen=True)
-class AuditRecord:
-    id: str
-    state: str
-    parameters: Mapping[str, Any]
-    scope: Sequence[Any]
-    created: float
+def routes_of(records: Iterable[ActionRecord]) -> dict[str, str]:
+    """Return the destination of each move among them, by server."""
+    return {each.server_id: str(each.inputs.destination) for each in records if each.is_move}
 
 
 class Records(Protocol):
-    """Watcher's database inside Watcher, and its API anywhere else."""
+    """Watcher's database inside Watcher, and its API anywhere else. Archived actions count."""
 
     def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
         """Return the actions, of any strategy, that were updated or created since then."""
 
+    def actions_of(self, plan_id: str) -> list[ActionRecord]: ...
+
     def audits_since(self, moment: float) -> list[AuditRecord]:
-        """Return the preemption audits that were created since then, oldest first."""
+        """Return the audits that preempt and were created since then, oldest first."""
+
+    def pools(self, now: float) -> list[Pool]: ...
+
+    def pause(self) -> Pause | None: ...

@@ -22,6 +22,7 @@ def new_clients() -> Clients:
         endpoints={"placement": {"endpoint_override": CONF.placement.endpoint_override}},
         interface=CONF.placement.valid_interfaces,
         region_name=CONF.placement.region_name,
+        region_option="[placement] region_name in nova.conf",
     )
 
 

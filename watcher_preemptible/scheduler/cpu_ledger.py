@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from watcher_preemptible.clients import Clients, concurrently
-from watcher_preemptible.engine.demand import flavor_resources
-from watcher_preemptible.engine.flavor import Flavor
-from watcher_preemptible.scheduler import database
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.request import flavor_resources
+from watcher_preemptible.scheduler.nova_compat import database
 
 # Nova's records show neither a changed inventory nor a consumer that is no server.
 PLACEMENT_SECONDS = 60
@@ -59,8 +59,9 @@ class CpuLedger:
     def _from_placement(
         self, states: Sequence[Any], known: Mapping[str, Account]
     ) -> dict[str, Account]:
-        providers = self._clients.placement_get("/resource_providers")["resource_providers"]
-        generations = {provider["uuid"]: provider["generation"] for provider in providers}
+        generations = {
+            k: each["generation"] for k, each in self._clients.placement.providers().items()
+        }
 
         def is_stale(state: Any) -> bool:
             # Deleting an allocation leaves the generation as it is, but changes the mark.
@@ -71,7 +72,7 @@ class CpuLedger:
         stale = [state for state in states if state.uuid in generations and is_stale(state)]
         if not stale:
             return {}
-        claims = concurrently(self._claims, [state.uuid for state in stale])
+        claims = self._clients.concurrently(self._claims, [state.uuid for state in stale])
         residents = database.flavors_on([state.host for state in stale])
         away = [
             vcpus.keys() - residents[state.host].keys()
@@ -91,13 +92,10 @@ class CpuLedger:
 
     def _claims(self, uuid: str) -> tuple[int, dict[str, int]]:
         """Return a provider's cores, and the vCPUs of each of its consumers."""
-        path = f"/resource_providers/{uuid}"
-        cpus = self._clients.placement_get(f"{path}/inventories")["inventories"].get("VCPU")
-        held = self._clients.placement_get(f"{path}/allocations")["allocations"]
-        return (
-            cpus["total"] - cpus["reserved"] if cpus else 0,
-            {consumer: each["resources"].get("VCPU", 0) for consumer, each in held.items()},
-        )
+        cpus = self._clients.placement.inventories(uuid).get("VCPU")
+        held = self._clients.placement.allocations_on(uuid)
+        vcpus = {consumer: amounts.get("VCPU", 0) for consumer, amounts in held.items()}
+        return cpus.total - cpus.reserved if cpus else 0, vcpus
 
 
 def _from_nova(changed: Sequence[Any], known: Mapping[str, Account]) -> dict[str, Account] | None:

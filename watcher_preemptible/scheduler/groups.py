@@ -2,28 +2,33 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from nova import context as nova_context
 from nova import objects
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.scheduler.waiting.request import GroupRule
 
 _AFFINITY = "affinity"
 _ANTI_AFFINITY = "anti-affinity"
 
 
-@dataclass(frozen=True)
-class GroupRule:
-    closed_hosts: frozenset[str] = frozenset()
-    max_per_host: int | None = None
-    same_host: bool = False
-
-
 def strict_group_id(spec: Any) -> str | None:
     group = spec.instance_group
     return group.uuid if group and group.policy in (_AFFINITY, _ANTI_AFFINITY) else None
+
+
+def partners(spec: Any) -> set[str]:
+    """Return the servers by which a request is placed. Taking one would defeat its purpose."""
+    hints = ("scheduler_hints" in spec and spec.scheduler_hints) or {}
+    named = [*hints.get("same_host", ()), *hints.get("different_host", ())]
+    group = spec.instance_group
+    return {*named, *((group and "members" in group and group.members) or ())}
+
+
+def must_share_a_host(spec: Any) -> bool:
+    return bool(spec.instance_group and spec.instance_group.policy == _AFFINITY)
 
 
 def group_rule(
@@ -35,7 +40,7 @@ def group_rule(
     members = Counter(
         host_of_root[provider]
         for member in set(group.members).difference(servers)
-        for provider in clients.allocations_of(member)
+        for provider in clients.placement.allocations_of(member)
         if provider in host_of_root
     )
     if group.policy == _AFFINITY:

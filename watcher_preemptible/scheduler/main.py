@@ -5,7 +5,9 @@ MANAGER = "watcher_preemptible.scheduler.manager.PreemptibleSchedulerManager"
 
 def main() -> None:
     # This import chooses between threads and eventlet, so it comes before any other.
-    from nova.cmd import scheduler
+    from nova.cmd import scheduler  # isort: skip
 
-    scheduler.service.SERVICE_MANAGERS["nova-scheduler"] = MANAGER
+    from watcher_preemptible.scheduler.nova_compat import hooks
+
+    hooks.use_manager(MANAGER)
     scheduler.main()

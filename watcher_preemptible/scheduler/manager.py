@@ -1,78 +1,96 @@
 """Nova's scheduler, which makes room where it would have given up."""
 
 import functools
+import gc
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import oslo_messaging as messaging
 from nova import exception
-from nova.scheduler import manager, utils
+from nova.scheduler import utils
 from oslo_config import cfg
 from oslo_log import log
 
-from watcher_preemptible.clients import API_ERRORS, describe
-from watcher_preemptible.engine.errors import CloudUnreadable, InvalidParameters
-from watcher_preemptible.engine.flavor import is_preemptible
-from watcher_preemptible.scheduler import options, releases
+from watcher_preemptible.clients.calls import API_ERRORS, describe
+from watcher_preemptible.common.clock import REAL_CLOCK
+from watcher_preemptible.common.errors import CloudUnreadable, InvalidParameters
+from watcher_preemptible.model.flavor import is_preemptible
+from watcher_preemptible.model.request import Operation
+from watcher_preemptible.readers.cache import CloudCache
+from watcher_preemptible.scheduler import connection, options
+from watcher_preemptible.scheduler.census import keep_census_fresh
 from watcher_preemptible.scheduler.connection import CONF, SECTION
-from watcher_preemptible.scheduler.errors import NoRoom, Unanswered
-from watcher_preemptible.scheduler.holds import Standing
-from watcher_preemptible.scheduler.operation import Operation, operation_of
+from watcher_preemptible.scheduler.groups import must_share_a_host, strict_group_id
+from watcher_preemptible.scheduler.needs import needs_of, shortage
+from watcher_preemptible.scheduler.nova_compat import hooks
+from watcher_preemptible.scheduler.operation import operation_of
 from watcher_preemptible.scheduler.peers import Peers, keep_renewing
-from watcher_preemptible.scheduler.preemption import make_room
-from watcher_preemptible.scheduler.query import free_by_root
+from watcher_preemptible.scheduler.publishing import keep_publishing
+from watcher_preemptible.scheduler.query import drawn, fits, free_by_root
 from watcher_preemptible.scheduler.spare_wait import wait_for_spare
-from watcher_preemptible.scheduler.waiter import Request, Selections, Waiter
+from watcher_preemptible.scheduler.survey import Survey
+from watcher_preemptible.scheduler.waiting.errors import NoRoom, Unanswered
+from watcher_preemptible.scheduler.waiting.preemption import make_room
+from watcher_preemptible.scheduler.waiting.request import PendingRequest, Selections, WaitLimits
+from watcher_preemptible.scheduler.waiting.reservations import QueuePosition
+from watcher_preemptible.scheduler.waiting.waiter import Waiter
 
 LOG = log.getLogger(__name__)
 
 _MOVES = (Operation.MIGRATION, Operation.EVACUATION)
+_Schedule = Callable[[Sequence[str], QueuePosition | None], Selections | None]
 
 
 class _Try(threading.local):
     """What Nova's own methods cannot pass down, or back up, during one try."""
 
-    standing: Standing | None = None
+    position: QueuePosition | None = None
     count = 1
     passed_over = False
     reason = ""
+    summaries: Any = None
 
 
-class PreemptibleSchedulerManager(manager.SchedulerManager):
+class PreemptibleSchedulerManager(hooks.HookedManager):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if warning := releases.warning():
-            LOG.warning(warning)
+        hooks.check_scheduler_hooks()
         _check_options()
         super().__init__(*args, **kwargs)
         peers = Peers()
         self.additional_endpoints.append(peers)
-        self._holds = peers.holds
+        self._reservations = peers.reservations
         self._try = _Try()
+        self._cache = CloudCache()
 
     def post_start_hook(self) -> None:
         super().post_start_hook()
-        keep_renewing(self._holds)
+        # A census makes enough objects for a full collection, which would walk all Nova's modules.
+        gc.freeze()
+        keep_renewing(self._reservations)
+        keep_publishing()
+        keep_census_fresh(self.host_manager)
 
-    @messaging.expected_exceptions(exception.NoValidHost)
+    @messaging.expected_exceptions(exception.NoValidHost)  # type: ignore[untyped-decorator]
     def select_destinations(
         self, context: Any, spec_obj: Any = None, instance_uuids: Any = None, **more: Any
     ) -> Any:
         if not (spec_obj and instance_uuids) or utils.request_is_rebuild(spec_obj):
-            self._try.standing = None
+            self._try.position = None
             more.update({"spec_obj": spec_obj} if spec_obj else {})
             return super().select_destinations(context, instance_uuids=instance_uuids, **more)
 
         schedule = functools.partial(self._schedule_once, context, spec_obj, more)
-        if selections := schedule(instance_uuids, Standing()):
+        if selections := schedule(instance_uuids, QueuePosition()):
             return selections
         reason, passed_over = self._try.reason, self._try.passed_over
         operations = (operation_of(server, spec_obj) for server in instance_uuids)
         if (operation := next(filter(None, operations), None)) is None:
             raise exception.NoValidHost(reason=reason)
-        request = Request(context, spec_obj, instance_uuids, operation, schedule)
         try:
-            selections = self._second_chance(request, passed_over)
+            selections = self._second_chance(
+                context, spec_obj, instance_uuids, operation, schedule, passed_over
+            )
         except NoRoom as why:
             LOG.info("No room for server %s: %s", instance_uuids[0], why)
             reason = f"{reason} {why}".strip()
@@ -80,36 +98,56 @@ class PreemptibleSchedulerManager(manager.SchedulerManager):
             raise exception.NoValidHost(reason=reason)
         return selections
 
-    def _second_chance(self, request: Request, passed_over: bool) -> Selections | None:
-        spot = is_preemptible(request.spec.flavor.extra_specs)
-        moving = request.operation in _MOVES
-        preempts = SECTION.enabled and not spot and request.operation is not Operation.MIGRATION
+    def _second_chance(
+        self,
+        context: Any,
+        spec: Any,
+        servers: Sequence[str],
+        operation: Operation,
+        schedule: _Schedule,
+        passed_over: bool,
+    ) -> Selections | None:
+        spot, moving = is_preemptible(spec.flavor.extra_specs), operation in _MOVES
+        preempts = SECTION.enabled and not spot and operation is not Operation.MIGRATION
         if passed_over and not preempts:
             if spot and not moving:
                 raise NoRoom("The room that is left is kept for on-demand servers.")
-            if selections := request.schedule(request.servers, None):
+            if selections := schedule(servers, None):
                 return selections
         takes_spare = moving and SECTION.wait_for_spare
         if not (preempts or takes_spare):
             return None
+
+        clients = connection.new_clients()
+        survey = functools.partial(Survey, self.host_manager, clients, context, spec)
+        request = PendingRequest(
+            servers,
+            spec.project_id,
+            dict(needs_of(context, spec, servers, operation)) if preempts else {},
+            strict_group_id(spec),
+            still_waits=lambda server: operation_of(server, spec) is operation,
+            survey=lambda: survey().situation(servers),
+            schedule=schedule,
+            shortage=functools.partial(shortage, clients, context, spec),
+        )
         try:
-            return self._wait(request, preempts, takes_spare)
+            with Waiter(
+                request, _limits(), self._reservations, clients, REAL_CLOCK, self._cache
+            ) as waiter:
+                spare = functools.partial(
+                    _or_no_room, lambda w: wait_for_spare(w, survey(), operation), waiter
+                )
+                try:
+                    return _or_no_room(make_room, waiter) if preempts else spare()
+                except NoRoom:
+                    if preempts and takes_spare and (selections := spare()):
+                        return selections
+                    raise
         except Unanswered:
             # It may be that there is room for it and for those who were here first.
-            if passed_over and (selections := request.schedule(request.servers, None)):
+            if passed_over and (selections := schedule(servers, None)):
                 return selections
             raise
-
-    def _wait(self, request: Request, preempts: bool, takes_spare: bool) -> Selections | None:
-        with Waiter(request, self._holds, self.host_manager) as waiter:
-            if not preempts:
-                return _or_no_room(wait_for_spare, waiter)
-            try:
-                return _or_no_room(make_room, waiter)
-            except NoRoom:
-                if takes_spare and (selections := _or_no_room(wait_for_spare, waiter)):
-                    return selections
-                raise
 
     def _schedule_once(
         self,
@@ -117,34 +155,54 @@ class PreemptibleSchedulerManager(manager.SchedulerManager):
         spec: Any,
         more: dict[str, Any],
         servers: Sequence[str],
-        standing: Standing | None,
+        position: QueuePosition | None,
     ) -> Selections | None:
-        self._try.standing, self._try.count, self._try.passed_over = standing, len(servers), False
+        self._try.position, self._try.count, self._try.passed_over = position, len(servers), False
         try:
-            return super().select_destinations(
-                context, spec_obj=spec.obj_clone(), instance_uuids=servers, **more
+            # Scheduling changes a spec, so each try takes a copy.
+            return list(
+                super().select_destinations(
+                    context, spec_obj=spec.obj_clone(), instance_uuids=servers, **more
+                )
             )
         except messaging.ExpectedException as wrapper:
             self._try.reason = wrapper.exc_info[1].kwargs.get("reason", "")
             return None
 
-    def _get_all_host_states(self, context: Any, spec_obj: Any, summaries: Any) -> Iterable[Any]:
-        states = super()._get_all_host_states(context, spec_obj, summaries)
-        standing, holds = self._try.standing, self._holds.current()
-        if not (standing and holds):
+    def has_waited(self) -> bool:
+        return bool(self._try.position and self._try.position.own)
+
+    def claimed(self, state: Any) -> None:
+        """Nova would claim the same candidate for the next server, even on a GPU that is full."""
+        if self.has_waited() and self._try.count > 1:
+            summaries, candidates = self._try.summaries, state.allocation_candidates
+            for inventory, amount in drawn(candidates[0], summaries):
+                inventory["used"] += amount
+            state.allocation_candidates = [each for each in candidates if fits(each, summaries)]
+
+    def open_hosts(self, states: Iterable[Any], spec_obj: Any, summaries: Any) -> Iterable[Any]:
+        position, reservations = self._try.position, self._reservations.current()
+        self._try.summaries = summaries
+        if not (position and reservations):
             return states
         free = free_by_root(summaries)
         each = utils.ResourceRequest.from_request_spec(spec_obj).merged_resources()
         asked = {name: amount * self._try.count for name, amount in each.items()}
-        # A spot server has a hold only while it waits for a spare.
-        yields = is_preemptible(spec_obj.flavor.extra_specs) and not standing.own
+        # A spot server has a reservation only while it waits for a spare.
+        yields = is_preemptible(spec_obj.flavor.extra_specs) and not position.own
+        # Nova would put the first of them on a host that has no room for the others.
+        together = position.own and must_share_a_host(spec_obj)
 
         def is_open(state: Any) -> bool:
             host, left = state.host, free[state.uuid]
             if yields:
-                return not any(hold.keeps_from_spot(host, left) for hold in holds)
+                return not any(
+                    reservation.keeps_from_spot(host, left) for reservation in reservations
+                )
             return not (
-                host in standing.closed_hosts or standing.must_leave(host, left, asked, holds)
+                host in position.closed_hosts
+                or (together and any(left[name] < asked[name] for name in asked.keys() & left))
+                or position.must_leave(host, left, asked, reservations)
             )
 
         offered = list(states)
@@ -166,6 +224,15 @@ def _or_no_room(wait: Callable[[Waiter], Selections | None], waiter: Waiter) -> 
     except Exception:
         LOG.exception("Cannot make room for %s", waiter.request.servers[0])
     raise Unanswered("A service that is needed to make room failed.")
+
+
+def _limits() -> WaitLimits:
+    # A request that waits keeps one of the threads that serve all the others.
+    max_waiting = min(SECTION.max_waiting, CONF.executor_thread_pool_size // 2)
+    return WaitLimits(
+        *(SECTION.time_limit, SECTION.max_attempts, max_waiting, SECTION.audit_template),
+        *(options.conduct(SECTION), options.written(CONF)),
+    )
 
 
 def _check_options() -> None:

@@ -1,28 +1,11 @@
 """What a server is being scheduled for. The request does not say, but Nova's database does."""
 
-import enum
 from typing import Any
 
 from nova import context as nova_context
 from nova import exception, objects
-from nova.compute import task_states
 
-
-class Operation(enum.Enum):
-    BOOT = "boot"
-    UNSHELVE = "unshelve"
-    RESIZE = "resize"
-    EVACUATION = "evacuation"
-    MIGRATION = "migration"
-
-
-_OF_TASK = {
-    task_states.SCHEDULING: Operation.BOOT,
-    task_states.UNSHELVING: Operation.UNSHELVE,
-    task_states.RESIZE_PREP: Operation.RESIZE,
-    task_states.REBUILDING: Operation.EVACUATION,
-    task_states.MIGRATING: Operation.MIGRATION,
-}
+from watcher_preemptible.model.request import Operation
 
 
 def operation_of(server_id: str, spec: Any) -> Operation | None:
@@ -30,14 +13,14 @@ def operation_of(server_id: str, spec: Any) -> Operation | None:
     admin = nova_context.get_admin_context()
     try:
         cell = objects.InstanceMapping.get_by_instance_uuid(admin, server_id).cell_mapping
-        if cell is None:
+        if cell is None:  # A boot is in no cell until it has a host.
             objects.BuildRequest.get_by_instance_uuid(admin, server_id)
             return Operation.BOOT
         with nova_context.target_cell(admin, cell) as targeted:
             server = objects.Instance.get_by_uuid(targeted, server_id, expected_attrs=[])
     except exception.NotFound:
         return None
-    operation = _OF_TASK.get(server.task_state)
+    operation = Operation.of(server.task_state)
     if operation is Operation.RESIZE and server.instance_type_id == spec.flavor.id:
         return Operation.MIGRATION
     return operation

@@ -6,8 +6,8 @@ from typing import Any
 from keystoneauth1 import loading
 from oslo_config import cfg, types
 
-from watcher_preemptible.engine import schema, validation
-from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.policy import schema, validation
+from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.records.requests import LONGEST_WAIT
 
 GROUP = "preemptible"
@@ -106,6 +106,17 @@ def conduct(section: Any) -> dict[str, Any]:
     values = {name: section[name] for name in schema.CONDUCT_NAMES if section[name] is not None}
     Parameters.parse({**values, "request_resources": {"VCPU": 1}})
     return values
+
+
+def written(conf: cfg.ConfigOpts) -> frozenset[str]:
+    """Return the names of the strategy's parameters that the operator has set."""
+    section, unset = conf[GROUP], (cfg.Locations.opt_default, cfg.Locations.set_default)
+    return frozenset(
+        name
+        for name in schema.CONDUCT_NAMES
+        if section[name] is not None
+        if (where := conf.get_location(name, GROUP)) and where.location not in unset
+    )
 
 
 def headroom(section: Any) -> dict[str, Fraction]:

@@ -1,4 +1,4 @@
-"""Carries holds between schedulers on Nova's own topic, as Nova does with aggregates."""
+"""Carries reservations between schedulers on Nova's own topic, as Nova does with aggregates."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from nova import rpc
 from nova.scheduler import rpcapi
 from oslo_log import log
 
-from watcher_preemptible.scheduler.holds import RENEW_SECONDS, Holds
+from watcher_preemptible.scheduler.waiting.reservations import RENEW_SECONDS, Reservations
 
 LOG = log.getLogger(__name__)
 
@@ -21,23 +21,23 @@ class Peers:
     target = messaging.Target(topic=rpcapi.RPC_TOPIC, namespace="preemptible", version="1.0")
 
     def __init__(self) -> None:
-        self.holds = Holds(self._send)
+        self.reservations = Reservations(self._send)
 
-    def announce(self, context: Any, hold: dict[str, Any]) -> None:
-        self.holds.hear(hold)
+    def announce(self, context: Any, hold: dict[str, Any], **_later_arguments: Any) -> None:
+        self.reservations.hear(hold)
 
-    def _send(self, hold: dict[str, Any]) -> None:
+    def _send(self, reservation: dict[str, Any]) -> None:
         everyone = rpc.get_client(self.target).prepare(fanout=True, retry=0)
         try:
-            everyone.cast(nova_context.get_admin_context(), "announce", hold=hold)
+            everyone.cast(nova_context.get_admin_context(), "announce", hold=reservation)
         except Exception as error:  # Brokers raise errors of their own, and none may end a wait.
             LOG.warning("Cannot tell the other schedulers of a waiting request: %s", error)
 
 
-def keep_renewing(holds: Holds) -> None:
+def keep_renewing(reservations: Reservations) -> None:
     def renew() -> None:
         while True:
             time.sleep(RENEW_SECONDS)
-            holds.renew()
+            reservations.renew()
 
     threading.Thread(target=renew, daemon=True).start()

@@ -1,12 +1,14 @@
 """Nova's query for allocation candidates, taken apart."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import parse_qs
 
-from watcher_preemptible.clients import Json
-from watcher_preemptible.scheduler.errors import Unanswered
+from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.model.request import Demand
 
 _DISABLED = "!COMPUTE_STATUS_DISABLED"
 
@@ -19,37 +21,53 @@ class Query:
     def parse(cls, text: str) -> "Query":
         return cls({key: values for key, values in parse_qs(text).items() if key != "limit"})
 
-    def resources(self) -> dict[str, int]:
-        """Return the amount of each class, summed over the request groups."""
-        asked = [item.split(":") for item in self._items("resources")]
+    def demand(self) -> Demand:
+        groups: dict[str, Any] = {}
         totals: Counter[str] = Counter()
-        for name, amount in asked:
-            totals[name] += int(amount)
-        if len(totals) < len(asked) and self.fields.get("group_policy") == ["isolate"]:
-            raise Unanswered("Preemption cannot make room for one class on isolated providers.")
-        return dict(totals)
-
-    def traits(self) -> list[str]:
-        return sorted(set(self._items("required")))
+        for key in self.fields:
+            if key.startswith("resources"):
+                amounts = {n: int(a) for n, a in (item.split(":") for item in self._items(key))}
+                totals.update(amounts)
+                if suffix := key.removeprefix("resources"):
+                    groups[suffix] = {
+                        "resources": amounts,
+                        "traits": self._items(f"required{suffix}"),
+                    }
+        numbered = {"groups": groups, "isolate": self.fields.get("group_policy") == ["isolate"]}
+        return Demand.of_resources(totals, self._items("required")).split(numbered)
 
     @property
-    def has_several_groups(self) -> bool:
-        """Whether it matters which provider serves which group, beyond their traits."""
-        return sum(key.startswith("resources") and key != "resources" for key in self.fields) > 1
+    def relates_groups(self) -> bool:
+        """Whether it says more of a numbered group's provider than a demand can."""
+        return any(re.match(r"same_subtree|(member_of|in_tree).", key) for key in self.fields)
 
     def for_roots(self) -> dict[str, list[str]]:
-        """Return the query for the hosts' own providers that could serve, full or not."""
+        """Return what a host's own provider must be, beyond enabled, to serve: full or not."""
         names = {"member_of": "member_of", "in_tree": "in_tree", "root_required": "required"}
-        return {names[key]: values for key, values in self.fields.items() if key in names}
+        fields = self.with_disabled_hosts().fields
+        return {names[key]: values for key, values in fields.items() if key in names}
 
     def with_disabled_hosts(self) -> "Query":
         others = {key: values for key, values in self.fields.items() if key != "root_required"}
         traits = [name for name in self._items("root_required") if name != _DISABLED]
         return Query({**others, "root_required": [",".join(traits)]} if traits else others)
 
-    def _items(self, prefix: str) -> list[str]:
-        lists = [text for key in self.fields if key.startswith(prefix) for text in self.fields[key]]
-        return [item for text in lists for item in text.split(",")]
+    def _items(self, key: str) -> list[str]:
+        return [item for text in self.fields.get(key, ()) for item in text.split(",")]
+
+
+def fits(candidate: Json, summaries: Mapping[str, Json]) -> bool:
+    """Return whether the providers still have room for an allocation candidate."""
+    return all(
+        amount <= own["capacity"] - own["used"] for own, amount in drawn(candidate, summaries)
+    )
+
+
+def drawn(candidate: Json, summaries: Mapping[str, Json]) -> Iterator[tuple[Json, int]]:
+    """Yield the summary of each inventory that a candidate takes from, and the amount."""
+    for provider, allocation in candidate["allocations"].items():
+        for name, amount in allocation["resources"].items():
+            yield summaries[provider]["resources"][name], amount
 
 
 def free_by_root(summaries: Mapping[str, Json]) -> dict[str, dict[str, int]]:

@@ -2,7 +2,7 @@
 
 from nova.api.validation.extra_specs.base import ExtraSpecValidator
 
-from watcher_preemptible.engine import flavor
+from watcher_preemptible.model import flavor
 
 _NUMBERS = {
     flavor.NOTICE: "Seconds of warning that a server gets before it is preempted.",
@@ -12,6 +12,7 @@ _NUMBERS = {
 }
 _WORDS = {
     flavor.FLAG: ("Whether servers of this flavor may be preempted.", "true|false"),
+    flavor.MIGRATE: ("Whether a server is live-migrated if that saves it.", "true|false"),
     flavor.POLICY: ("What a preemption does to a server.", f"{flavor.DELETE}|{flavor.SHELVE}"),
 }
 

@@ -1,11 +1,12 @@
 """The compute hosts that a command is about, and what is on them."""
 
 from dataclasses import dataclass
+from itertools import compress
 
-from watcher_preemptible.clients import API_ERRORS, Clients, Json, concurrently, describe
-from watcher_preemptible.engine.errors import InvalidParameters, PreemptibleError
-from watcher_preemptible.engine.text import counted, plain
-from watcher_preemptible.readers.servers import read_servers
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import API_ERRORS, Json, describe
+from watcher_preemptible.common.errors import InvalidParameters, PreemptibleError
+from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.spares import REASON
 
 # The last version that lists migrations without pages.
@@ -45,7 +46,7 @@ def read_hosts(
             service_id=service["id"],
             provider_id=hypervisor["id"],
         )
-        for hypervisor in clients.nova_list("/os-hypervisors/detail", "hypervisors")
+        for hypervisor in clients.nova.listing("/os-hypervisors/detail", "hypervisors")
         if hypervisor["hypervisor_type"] != "ironic"
         and (service := services.get(hypervisor["service"]["host"]))
     ]
@@ -74,7 +75,7 @@ def first(hosts: list[ComputeHost], count: int, what: str) -> list[ComputeHost]:
 
 def occupants(clients: Clients, host: ComputeHost) -> set[str]:
     """Return the ids of the servers on a host or heading for it, and of its other consumers."""
-    migrations = clients.nova_list(
+    migrations = clients.nova.listing(
         "/os-migrations", "migrations", _MIGRATIONS_VERSION, host=host.name
     )
     return {
@@ -83,8 +84,8 @@ def occupants(clients: Clients, host: ComputeHost) -> set[str]:
             for migration in migrations
             if migration["dest_compute"] == host.name and migration["status"] not in _ENDED
         ),
-        *(server["id"] for server in read_servers(clients, [host.name])),
-        *_consumers(clients, host),
+        *(server.id for server in clients.nova.servers(host=host.name)),
+        *clients.placement.allocations_on(host.provider_id),
     }
 
 
@@ -93,18 +94,17 @@ def empty_among(clients: Clients, hosts: list[ComputeHost]) -> list[ComputeHost]
 
     def is_empty(host: ComputeHost) -> bool:
         # Placement's answer is the quickest, and settles it for most hosts.
-        return (
-            host.enabled and host.up and not (_consumers(clients, host) or occupants(clients, host))
-        )
+        return not (clients.placement.allocations_on(host.provider_id) or occupants(clients, host))
 
-    return [host for host, empty in zip(hosts, concurrently(is_empty, hosts), strict=True) if empty]
+    working = [host for host in hosts if host.enabled and host.up]
+    return list(compress(working, clients.concurrently(is_empty, working)))
 
 
 def disable(clients: Clients, host: ComputeHost) -> None:
     if not any(service["status"] == "enabled" for service in _services(clients, host=host.name)):
         raise SpareError(f"{host.name} was disabled meanwhile")
     try:
-        clients.nova.services.disable_log_reason(host.service_id, REASON)
+        clients.nova.at().services.disable_log_reason(host.service_id, REASON)
     except API_ERRORS as error:
         raise SpareError(f"cannot disable {host.name}: {describe(error)}") from error
 
@@ -114,31 +114,25 @@ def enable(clients: Clients, host: ComputeHost) -> bool:
     if not any(map(_is_spare, _services(clients, host=host.name))):
         return False
     try:
-        clients.nova.services.enable(host.service_id)
+        clients.nova.at().services.enable(host.service_id)
     except API_ERRORS as error:
         raise SpareError(f"cannot enable {host.name}: {describe(error)}") from error
     return True
 
 
 def _services(clients: Clients, **query: str) -> list[Json]:
-    listed = clients.nova_list("/os-services", "services", binary="nova-compute", **query)
+    listed = clients.nova.listing("/os-services", "services", binary="nova-compute", **query)
     return [service for service in listed if service["status"] != "UNKNOWN"]
 
 
 def _is_spare(service: Json) -> bool:
-    return service["status"] == "disabled" and service["disabled_reason"] == REASON
-
-
-def _consumers(clients: Clients, host: ComputeHost) -> Json:
-    return clients.placement_get(f"/resource_providers/{host.provider_id}/allocations")[
-        "allocations"
-    ]
+    return bool(service["status"] == "disabled" and service["disabled_reason"] == REASON)
 
 
 def _members(clients: Clients, name_or_id: str) -> list[str]:
-    aggregates = clients.nova_list("/os-aggregates", "aggregates")
+    aggregates = clients.nova.aggregates()
     for key in ("name", "uuid", "id"):
         for aggregate in aggregates:
-            if str(aggregate[key]) == name_or_id:
+            if str(aggregate.get(key)) == name_or_id:
                 return aggregate["hosts"]
     raise InvalidParameters(f"no aggregate has the name or id {plain(name_or_id, 80)}")

@@ -5,9 +5,9 @@ import socket
 import oslo_messaging as messaging
 from oslo_config import cfg
 
-from watcher_preemptible.clients import Json
-from watcher_preemptible.engine.errors import InvalidFile
-from watcher_preemptible.engine.text import plain
+from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.common.errors import InvalidFile
+from watcher_preemptible.common.text import plain
 
 SPARES_LOW = "preemptible.spares_low"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.engine.text import counted
+from watcher_preemptible.common.text import counted
 from watcher_preemptible.spares import hosts as compute
 from watcher_preemptible.spares.hosts import ComputeHost, SpareError
 

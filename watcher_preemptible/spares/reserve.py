@@ -4,22 +4,23 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from watcher_preemptible.clients import API_ERRORS, Clients, describe, reading
-from watcher_preemptible.engine import schema
-from watcher_preemptible.engine.candidates import screen
-from watcher_preemptible.engine.errors import InvalidParameters
-from watcher_preemptible.engine.parameters import Parameters
-from watcher_preemptible.engine.text import plain
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import API_ERRORS, describe, reading
+from watcher_preemptible.common.clock import wait_until
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.engine.candidates import filter_candidates
+from watcher_preemptible.policy import schema
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import LiveReader
-from watcher_preemptible.readers.scope import Scope
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.one_shot import OneShots
+from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.spares import hosts as compute
 from watcher_preemptible.spares.hosts import ComputeHost, SpareError
-from watcher_preemptible.waiting import wait_until
 
 # A scheduler that saw a host enabled may still be about to claim it.
 _SETTLE_SECONDS = 2
@@ -29,7 +30,7 @@ _PLAN_SECONDS = 3 * 3600
 
 
 @dataclass(frozen=True)
-class Choice:
+class HostChoice:
     host: ComputeHost
     victims: frozenset[str] = frozenset()
 
@@ -48,7 +49,7 @@ def choose(
     name: str | None,
     count: int,
     conduct: Conduct | None = None,
-) -> list[Choice]:
+) -> list[HostChoice]:
     """Return the hosts to take. With ``conduct``, some may be in use."""
     if name is not None:
         hosts = [host := compute.named(hosts, name)]
@@ -64,10 +65,10 @@ def choose(
         what = "a server" if conduct is None else "a server that may not be preempted"
         raise SpareError(f"{name} has {what}, or one is heading for it")
     best = sorted(victims, key=lambda host: (len(victims[host]), -host.ram, host.name))
-    return [Choice(host, victims[host]) for host in compute.first(best, count, "reserved")]
+    return [HostChoice(host, victims[host]) for host in compute.first(best, count, "reserved")]
 
 
-def take(clients: Clients, choices: Sequence[Choice], conduct: Conduct | None = None) -> None:
+def take(clients: Clients, choices: Sequence[HostChoice], conduct: Conduct | None = None) -> None:
     """Disable the hosts and empty them. On any failure, enable them all again."""
     with contextlib.ExitStack() as undo:
         for choice in choices:
@@ -88,14 +89,16 @@ def take(clients: Clients, choices: Sequence[Choice], conduct: Conduct | None = 
 def _parameters(values: Mapping[str, Any]) -> Parameters:
     for name in values.keys() - set(schema.CONDUCT_NAMES):
         raise InvalidParameters(f"{plain(name, 60)}: not one of {', '.join(schema.CONDUCT_NAMES)}")
-    return Parameters.parse({**values, "cpu_free_percentage": 0})
+    return replace(
+        Parameters.parse({**values, "cpu_free_percentage": 0}), overrides=frozenset(values)
+    )
 
 
 def _scope(clients: Clients, template: str | None) -> Scope:
     if template is None:
         return Scope()
     with reading("the audit template"):
-        return Scope.parse(OneShots(clients).find_template(template)["scope"])
+        return Scope.parse(AuditClient(clients).find_template(template)["scope"])
 
 
 def _drainable(
@@ -104,7 +107,7 @@ def _drainable(
     """Return the hosts that hold nothing but candidates, with those."""
     cloud = LiveReader(clients, ApiRecords(clients)).read(scope, parameters)
     candidates = defaultdict(set)
-    for instance in screen(cloud.instances, cloud, parameters).candidates:
+    for instance in filter_candidates(cloud.instances, cloud, parameters).candidates:
         candidates[instance.host].add(instance.id)
     return {
         host: frozenset(candidates[host.name])
@@ -117,18 +120,19 @@ def _drain(clients: Clients, hosts: list[ComputeHost], conduct: Conduct) -> None
     def left() -> set[str]:
         return {server for host in hosts for server in compute.occupants(clients, host)}
 
-    audits = OneShots(clients, conduct.template)
+    audits = AuditClient(clients, conduct.template)
     names = [host.name for host in hosts]
-    audits.ask("reserve-spares", {**conduct.parameters, "drain_hosts": names})
+    parameters = {**conduct.parameters, "drain_hosts": names}
+    audits.ask_pools("reserve-spares", parameters, overrides=conduct.parameters)
     try:
-        if not (wait_until(audits.answer, _AUDIT_SECONDS) and (answer := audits.answer())):
+        if not (verdict := wait_until(audits.verdict, _AUDIT_SECONDS)):
             raise SpareError(f"audit {audits.audit_id} did not end in time; nothing changed")
         # Half a host is no spare, so nobody goes unless everybody can.
-        if left().difference(answer.victims):
+        if left().difference(verdict.victims, verdict.moves):
             raise SpareError(
-                f"not every server can be preempted; nothing changed. {answer.message}"
+                f"not every server can be preempted; nothing changed. {verdict.message}"
             )
-        if plan_id := answer.plan_id:
+        if plan_id := verdict.plan_id:
             audits.start(plan_id)
             wait_until(lambda: audits.state_at_end(plan_id), _PLAN_SECONDS)
             # Nova finishes a shelve just after it has freed the allocation.

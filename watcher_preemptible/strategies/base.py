@@ -1,104 +1,99 @@
-"""What both strategies do around their decision, so that no error ends a continuous audit."""
+"""Runs a cycle of the workflow as one of Watcher's strategies."""
 
 import abc
+import copy
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from oslo_log import log
 from watcher.decision_engine.model.collector import manager
 from watcher.decision_engine.strategy.strategies import base
 
-from watcher_preemptible import collector, planner
-from watcher_preemptible.engine.errors import PreemptibleError
-from watcher_preemptible.goal import INDICATORS
-from watcher_preemptible.records.model import GOAL
-from watcher_preemptible.runtime import database, releases, tidying
+from watcher_preemptible.plugin import collector, compat, connection, planner
+from watcher_preemptible.plugin.goal import INDICATORS
+from watcher_preemptible.policy.schema import Schema
+from watcher_preemptible.records.audits import GOAL, RESUMPTION_STRATEGY, AuditRecord
+from watcher_preemptible.workflow.context import Context
+from watcher_preemptible.workflow.plan import Proposal, run_cycle
 
 LOG = log.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    summary: str
-    actions: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
-    """Each action's type and input parameters."""
-    indicators: Mapping[str, int] = field(default_factory=lambda: dict.fromkeys(INDICATORS, 0))
-    needs_attention: bool = False
-    """Whether the summary belongs in the audit's status message too."""
-
-
 @functools.cache
-def _collector() -> collector.AllocationCollector:
+def loaded_collector() -> collector.AllocationCollector:
     """Load it once: each load makes Watcher read its configuration files again."""
-    return manager.CollectorManager().get_cluster_model_collector(collector.NAME)
+    loaded: collector.AllocationCollector
+    loaded = manager.CollectorManager().get_cluster_model_collector(collector.NAME)
+    return loaded
 
 
 class Strategy(base.BaseStrategy):
-    NOTHING_DONE: str
+    NAME: str
+    DISPLAY_NAME: str
+    SCHEMA: Schema
 
     def __init__(self, config: Any, osc: Any = None) -> None:
         super().__init__(config, osc)
         self.planner = planner.NAME
         self.summary = ""
+        self.continuous = False
+
+    @classmethod
+    def get_name(cls) -> str:
+        return cls.NAME
+
+    @classmethod
+    def get_display_name(cls) -> str:
+        return cls.DISPLAY_NAME
+
+    get_translatable_display_name = get_display_name
+
+    @classmethod
+    def get_schema(cls) -> Schema:
+        return copy.deepcopy(cls.SCHEMA)
 
     @classmethod
     def get_goal_name(cls) -> str:
         return GOAL
 
     @classmethod
-    def get_translatable_display_name(cls) -> str:
-        return str(cls.get_display_name())
-
-    @classmethod
     def get_config_opts(cls) -> list[Any]:
         return []
 
     @property
-    def allocation_collector(self) -> collector.AllocationCollector:
-        return _collector()
-
-    @property
     def compute_model(self) -> collector.AllocationModel:
-        return self.allocation_collector.build(self.audit_scope)
+        return loaded_collector().build(self.audit_scope)
 
     @abc.abstractmethod
-    def outcome(self, values: Mapping[str, Any]) -> Outcome:
-        """Read the cloud and decide, with these parameters."""
+    def propose(self, context: Context, audit: AuditRecord) -> Proposal: ...
 
     def pre_execute(self) -> None:
-        try:
-            tidying.tidy_after_dead_plans()
-        except Exception:
-            LOG.exception("Cannot tidy up after earlier plans")
-
-    def do_execute(self, audit: Any = None) -> None:
-        outcome = self._outcome_or_why_not(audit)
-        for action_type, inputs in outcome.actions:
-            self.solution.actions.append({"action_type": action_type, "input_parameters": inputs})
-        self.solution.set_efficacy_indicators(**outcome.indicators)
-        self.summary = outcome.summary
-        if outcome.actions or outcome.needs_attention:
-            LOG.log(log.WARNING if outcome.needs_attention else log.INFO, "%s", outcome.summary)
-        if audit is not None and "status_message" in audit.fields:
-            message = database.storable(outcome.summary) if outcome.needs_attention else None
-            database.set_audit_message(audit.uuid, message)
-
-    def post_execute(self) -> None:
         pass
 
-    def _outcome_or_why_not(self, audit: Any) -> Outcome:
-        try:
-            if refusal := releases.refusal():
-                raise PreemptibleError(refusal)
-            # Watcher hands a continuous audit the parameters that it had when it began.
-            return self.outcome(
-                database.audit(audit.uuid).parameters if audit else self.input_parameters
-            )
-        except PreemptibleError as error:
-            why = str(error)
-        except Exception as error:
-            LOG.exception("Cannot decide")
-            why = f"unexpected {type(error).__name__}; see the decision engine's log"
-        return Outcome(f"{self.NOTHING_DONE}: {why}", needs_attention=True)
+    post_execute = pre_execute
+
+    def do_execute(self, audit: Any = None) -> None:
+        def propose(context: Context, current: AuditRecord) -> Proposal:
+            compat.check_release()
+            return self.propose(context, current)
+
+        self.continuous = bool(audit and audit.audit_type == "CONTINUOUS")
+        given = AuditRecord(
+            audit.uuid if audit else "",
+            "ONGOING",
+            self.input_parameters,
+            self.audit_scope,
+            0,
+            self.continuous,
+        )
+        proposal = run_cycle(connection.context(), given, propose, self.NAME == RESUMPTION_STRATEGY)
+        for kind, inputs in proposal.actions:
+            self.solution.actions.append({"action_type": kind, "input_parameters": inputs.stored()})
+        self.solution.set_efficacy_indicators(
+            **dict.fromkeys(INDICATORS, 0) | dict(proposal.indicators)
+        )
+        self.summary = proposal.summary
+        if message := proposal.verdict.message:
+            LOG.warning("%s", message)
+        elif proposal.actions:
+            LOG.info("%s", proposal.summary)

@@ -6,7 +6,7 @@ import json
 
 from docutils.parsers.rst import Directive
 
-from watcher_preemptible.engine import schema
+from watcher_preemptible.policy import schema
 
 
 class Docstring(Directive):

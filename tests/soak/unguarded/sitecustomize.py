@@ -6,11 +6,12 @@ import wrapt
 
 
 def _no_second_look(module):
-    def check_server(action):
-        action.server = action.clients.server(action.resource_id)
+    def check(step):
+        step._mandate = module.Mandate.of(step.context, step.record)
+        step._terms = step._mandate.parameters
+        step._server = step.context.clients.nova.server(step.server_id)
 
-    module.check_plan = lambda plan_id: None
-    module.Preempt.check_server = check_server
+    module.Evict._check = check
 
 
 def _replacing(owner, name, answer):
@@ -23,12 +24,14 @@ def _replacing(owner, name, answer):
 
 
 GUARDS = {
-    "flag": ("engine.flavor", _replacing(None, "is_preemptible", True)),
-    "age": ("engine.parameters", _replacing("Parameters", "min_age_for", 0)),
-    "policy": ("engine.parameters", _replacing("Parameters", "action_for", "delete")),
-    "notice": ("engine.parameters", _replacing("Parameters", "notice_for", 0)),
-    "exclusion": ("readers.scope", _replacing("Scope", "protection", None)),
-    "recheck": ("actions.preempt", _no_second_look),
+    "flag": ("model.flavor", _replacing(None, "is_preemptible", True)),
+    "age": ("model.terms", _replacing("Terms", "min_age_for", 0)),
+    "policy": ("model.terms", _replacing("Terms", "action_for", "delete")),
+    "notice": ("model.terms", _replacing("Terms", "notice_for", 0)),
+    "exclusion": ("policy.scope", _replacing("Scope", "protection", None)),
+    "pause": ("plugin.database", _replacing("DatabaseStore", "pause", None)),
+    "pools": ("plugin.database", _replacing("DatabaseStore", "pools", [])),
+    "recheck": ("workflow.evict", _no_second_look),
 }
 VARIABLE = "SOAK_WITHOUT_GUARD"
 

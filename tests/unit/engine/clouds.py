@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from watcher_preemptible.engine.decide import decide
-from watcher_preemptible.engine.parameters import Parameters
+from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.snapshot import parse_snapshot
 
 HOUR = 3600

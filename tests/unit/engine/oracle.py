@@ -195,6 +195,9 @@ class Puzzle:
                 taken = rest
         return taken
 
+    def levels_of(self, ids):
+        return tuple(sorted((self.level[each] for each in ids), reverse=True))
+
     def lowest_levels(self):
         pools = ([i for i in self.eligible if self.level[i] <= top] for top in range(self._levels))
         return next(filter(self.enough, pools), [])

@@ -1,4 +1,7 @@
-"""Runs a folder of cases, each a JSON file with ``snapshot``, ``parameters`` and ``expect``."""
+"""Runs a folder of cases, each a JSON file with ``snapshot``, ``parameters`` and ``expect``.
+
+The folder is ``shared/cases`` beside the checkout, unless ``WATCHER_PREEMPTIBLE_CASES`` names one.
+"""
 
 import json
 import os
@@ -7,9 +10,10 @@ from pathlib import Path
 import testtools
 
 from tests.unit.engine.clouds import decided
-from watcher_preemptible.engine.errors import PreemptibleError
+from watcher_preemptible.common.errors import PreemptibleError
 
-FOLDER = os.environ.get("WATCHER_PREEMPTIBLE_CASES")
+NAMED = os.environ.get("WATCHER_PREEMPTIBLE_CASES")
+FOLDER = Path(NAMED or Path(__file__).resolve().parents[4] / "shared" / "cases")
 
 
 def gives_expected(case):
@@ -21,7 +25,7 @@ def gives_expected(case):
     return case["expect"] == {
         "victims": [
             {"id": victim.instance.id, "host": victim.instance.host, "action": victim.action}
-            for victim in decision.victims
+            for victim in sorted(decision.victims, key=lambda each: each.instance.id)
         ],
         "indicators": decision.indicators,
         "satisfied": decision.satisfied,
@@ -29,9 +33,9 @@ def gives_expected(case):
 
 
 class CaseFilesTest(testtools.TestCase):
-    @testtools.skipUnless(FOLDER, "WATCHER_PREEMPTIBLE_CASES names no folder")
+    @testtools.skipUnless(NAMED or FOLDER.is_dir(), f"there is no folder {FOLDER}")
     def test_every_case(self):
-        paths = sorted(Path(FOLDER).rglob("*.json"))
-        self.assertNotEqual([], paths)
+        paths = sorted(FOLDER.rglob("*.json"))
+        self.assertNotEqual([], paths, f"{FOLDER} holds no case")
         wrong = [path.name for path in paths if not gives_expected(json.loads(path.read_bytes()))]
         self.assertEqual([], wrong)

@@ -10,10 +10,11 @@ import testtools
 
 from tests.unit.engine.clouds import decided, victims
 from tests.unit.engine.oracle import Puzzle
+from watcher_preemptible.engine.selection.budget import WORK
 
 SEEDS = int(os.environ.get("WATCHER_PREEMPTIBLE_SEEDS", 150))
 KINDS = [(True, False), (False, True), (True, True)]
-FEWEST = "watcher_preemptible.engine.fewest"
+FEWEST = "watcher_preemptible.engine.selection.fewest"
 
 
 def puzzles(seeds=SEEDS, **size):
@@ -40,6 +41,14 @@ class PropertiesTest(testtools.TestCase):
             self.assertEqual(puzzle.walk(), victims(decision), label)
             self.assert_sound(puzzle, decision, label)
 
+    def test_the_shortcut_for_many_candidates_is_the_walk_too(self):
+        self.useFixture(
+            fixtures.MonkeyPatch("watcher_preemptible.engine.selection.preference.FEW", 0)
+        )
+        for label, puzzle in puzzles(SEEDS // 3, hosts=4, servers=4):
+            decision = decided(puzzle.document, **puzzle.parameters)
+            self.assertEqual(puzzle.walk(), victims(decision), label)
+
     def test_fewest_equals_brute_force(self):
         improved = 0
         for label, puzzle in puzzles(servers=5):
@@ -51,10 +60,21 @@ class PropertiesTest(testtools.TestCase):
             improved += len(decision.victims) < len(puzzle.walk())
         self.assertGreater(improved, SEEDS // 4, "the puzzles are too easy to tell anything")
 
+    def test_fewest_takes_as_few_of_each_level_as_it_can_from_the_highest_down(self):
+        mattered = 0
+        for label, puzzle in puzzles(servers=5):
+            if len({puzzle.level[each] for each in puzzle.lowest_levels()}) > 1:
+                chosen = victims(fewest(puzzle))
+                sets = itertools.combinations(puzzle.lowest_levels(), len(chosen))
+                harms = {puzzle.levels_of(each) for each in filter(puzzle.enough, sets)}
+                self.assertEqual(min(harms), puzzle.levels_of(chosen), label)
+                mattered += len(harms) > 1
+        self.assertGreater(mattered, 5, "the puzzles are too easy to tell anything")
+
     def test_the_program_alone_agrees_with_the_search_by_hosts(self):
         sized = list(puzzles(SEEDS // 5, hosts=12, servers=8))
         expected = [len(fewest(puzzle).victims) for _label, puzzle in sized]
-        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.across_hosts.STEPS", 0))
+        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.across_hosts.STEP_WORK", WORK + 1))
         self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.search.HOST_COUNTS", (1,)))
         for (label, puzzle), count in zip(sized, expected, strict=True):
             decision = fewest(puzzle)
@@ -68,8 +88,8 @@ class PropertiesTest(testtools.TestCase):
                     self.assertTrue(first in chosen or second not in chosen, label)
 
     def test_out_of_work_is_sound_and_owns_up(self):
-        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.across_hosts.STEPS", 3))
-        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.solver.MAX_VARIABLES", 0))
+        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.across_hosts.STEP_WORK", WORK // 4))
+        self.useFixture(fixtures.MonkeyPatch(f"{FEWEST}.solver.ROOT_WORK", WORK))
         unproven = 0
         for label, puzzle in puzzles(SEEDS // 3):
             decision = fewest(puzzle)

@@ -7,7 +7,7 @@ import fixtures
 import testtools
 
 from tests.unit.engine.clouds import decided, host, snapshot, spot, vm
-from watcher_preemptible.engine.errors import InvalidFile, InvalidParameters
+from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
 from watcher_preemptible.readers.snapshot import load_snapshot, parse_snapshot
 
 # The file's order differs from the order of ids, and errors must name the place in the file.

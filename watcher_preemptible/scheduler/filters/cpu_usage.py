@@ -9,10 +9,11 @@ from nova.scheduler import filters, utils
 from nova.scheduler.filters import utils as filter_utils
 from oslo_log import log
 
-from watcher_preemptible.engine.cpu_time import RATIO_KEY, cpu_time, used_ratio
-from watcher_preemptible.engine.errors import CloudUnreadable
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.model.cpu_time import RATIO_KEY, cpu_time, used_ratio
 from watcher_preemptible.scheduler import connection
-from watcher_preemptible.scheduler.cpu_ledger import CpuLedger
+from watcher_preemptible.scheduler.cpu_ledger import Account, CpuLedger
+from watcher_preemptible.scheduler.nova_compat import hooks
 
 LOG = log.getLogger(__name__)
 
@@ -22,15 +23,15 @@ _used_ratio = lru_cache(used_ratio)
 class CpuUsageFilter(filters.BaseHostFilter):
     """Accepts a host only if it has more CPU time left than the request takes."""
 
+    def __init__(self) -> None:
+        hooks.check_hooks(hooks.DATABASE_HOOKS)
+
     def filter_all(self, hosts: Iterable[Any], spec: Any) -> Iterable[Any]:
-        # Dedicated CPUs are not shared, so they take nothing from the cores that count.
-        vcpus = utils.ResourceRequest.from_request_spec(spec).merged_resources().get("VCPU")
-        if not vcpus or utils.request_is_rebuild(spec):
+        if not (wanted := wanted_cpu_time(spec)) or utils.request_is_rebuild(spec):
             return hosts
-        wanted = cpu_time(vcpus, spec.flavor.extra_specs)
         hosts = list(hosts)
         try:
-            accounts = self._ledger.read(hosts)
+            accounts = self._accounts(hosts)
         except CloudUnreadable as error:
             LOG.warning("No host is accepted, since CPU time is unknown: %s", error)
             return []
@@ -38,12 +39,29 @@ class CpuUsageFilter(filters.BaseHostFilter):
             state
             for state in hosts
             if (account := accounts.get(state.uuid))
-            and account.cores * _ratio(state) - account.used > wanted
+            and account.cores * _ratio(state) - account.used - getattr(state, "cpu_time_change", 0)
+            > wanted
         ]
+
+    def _accounts(self, states: list[Any]) -> dict[str, Account]:
+        if not (states and hasattr(states[0], "real")):
+            return self._ledger.read(states)
+        # These are copies on which victims are tried, many times over for one real state.
+        if unread := [each.real for each in states if not hasattr(each.real, "cpu_account")]:
+            accounts = self._ledger.read(unread)
+            for each in unread:
+                each.cpu_account = accounts.get(each.uuid)
+        return {each.uuid: each.real.cpu_account for each in states}
 
     @cached_property
     def _ledger(self) -> CpuLedger:
         return CpuLedger(connection.new_clients())
+
+
+def wanted_cpu_time(spec: Any) -> Fraction:
+    # Dedicated CPUs are not shared, so they take nothing from the cores that count.
+    vcpus = utils.ResourceRequest.from_request_spec(spec).merged_resources().get("VCPU", 0)
+    return cpu_time(vcpus, spec.flavor.extra_specs)
 
 
 def _ratio(state: Any) -> Fraction:

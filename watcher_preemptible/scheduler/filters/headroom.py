@@ -1,57 +1,93 @@
 """``PreemptibleHeadroomFilter``."""
 
+import threading
+import time
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from cachetools import TTLCache
 from nova.scheduler import filters, utils
 from oslo_log import log
 
-from watcher_preemptible.engine.errors import CloudUnreadable
-from watcher_preemptible.engine.flavor import is_preemptible
-from watcher_preemptible.engine.stock import Stock
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.engine.targets.admission import (
+    eats_headroom,
+    guarded_classes,
+    pools_without_room,
+)
+from watcher_preemptible.model.flavor import is_preemptible
+from watcher_preemptible.model.request import Operation
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.pools import Policy, Pool
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.scheduler import connection, options
-from watcher_preemptible.scheduler.operation import Operation, operation_of
+from watcher_preemptible.scheduler.operation import operation_of
 
 LOG = log.getLogger(__name__)
 
+# A change to a pool takes hold within ten seconds, the read included.
+_POOLS_SECONDS = 5
+
 
 class PreemptibleHeadroomFilter(filters.BaseHostFilter):
-    """Refuses a spot boot or unshelve that would eat the cloud's headroom, on every host."""
+    """Keeps a spot boot or unshelve from eating the headroom of a pool, or of the cloud."""
 
     run_filter_once_per_request = True
 
     def __init__(self) -> None:
         self._percentages = options.headroom(connection.SECTION)
+        self._pools: list[Pool] = []
+        self._fresh = TTLCache[None, bool](1, _POOLS_SECONDS)
+        self._lock = threading.Lock()
 
     def filter_all(self, hosts: Iterable[Any], spec: Any) -> Iterable[Any]:
-        if self._percentages and (why := self._objection(spec)):
+        if not is_preemptible(spec.flavor.extra_specs):
+            return hosts
+        pools = self._known_pools()
+        guarded = set(self._percentages).union(*map(guarded_classes, pools))
+        if not guarded or guarded.isdisjoint(asked := _asked(spec)):
+            return hosts
+        try:
+            summary, places = self._reader.summary()
+            why = eats_headroom(summary, asked, self._percentages)
+        except CloudUnreadable as error:
+            why = f"the headroom is unknown: {error}"
+        if why:
             LOG.info("Spot server %s is refused: %s", spec.instance_uuid, why)
             return []
-        return hosts
+        closed: set[str] = set()
+        for pool, why in pools_without_room(summary, asked, Policy(pools, places, Parameters())):
+            LOG.info("Spot server %s is kept from pool %s: %s", spec.instance_uuid, pool.name, why)
+            closed.update(pool.hosts or ())
+        return [state for state in hosts if state.host not in closed]
 
-    def _objection(self, spec: Any) -> str | None:
-        if not is_preemptible(spec.flavor.extra_specs):
-            return None
-        counts = {Operation.BOOT: spec.num_instances, Operation.UNSHELVE: 1}
-        if (operation := operation_of(spec.instance_uuid, spec)) not in counts:
-            return None
-        asked = utils.ResourceRequest.from_request_spec(spec).merged_resources()
-        if not (guarded := sorted(asked.keys() & self._percentages.keys())):
-            return None
-        try:
-            stock = Stock(self._reader.read_capacity())
-        except CloudUnreadable as error:
-            return f"the headroom is unknown: {error}"
-        for name in guarded:
-            capacity, free = stock.totals(name)
-            if (free - counts[operation] * asked[name]) * 100 < self._percentages[name] * capacity:
-                return f"less than {float(self._percentages[name]):g}% of {name} would be free"
-        return None
+    def _known_pools(self) -> list[Pool]:
+        with self._lock:  # Boots that come together share a read.
+            if not self._fresh:
+                try:
+                    self._pools = self._records.pools(time.time())
+                except CloudUnreadable as error:
+                    LOG.warning("Keeping the pools that were last known: %s", error)
+                self._fresh[None] = True
+            return self._pools
+
+    @cached_property
+    def _records(self) -> ApiRecords:
+        clients = connection.new_clients()
+        clients.limit_calls(_POOLS_SECONDS)  # A Watcher that hangs must not hold up boots.
+        return ApiRecords(clients)
 
     @cached_property
     def _reader(self) -> LiveReader:
-        clients = connection.new_clients()
-        return LiveReader(clients, ApiRecords(clients))
+        return LiveReader(connection.new_clients(), self._records)
+
+
+def _asked(spec: Any) -> dict[str, int]:
+    """Return what the request adds to the cloud's use. A move adds nothing."""
+    counts = {Operation.BOOT: spec.num_instances, Operation.UNSHELVE: 1}
+    if (operation := operation_of(spec.instance_uuid, spec)) not in counts:
+        return {}
+    each = utils.ResourceRequest.from_request_spec(spec).merged_resources()
+    return {name: counts[operation] * amount for name, amount in each.items()}

@@ -1,0 +1,340 @@
+"""What the simulation assumes of the services, as the product's clients show it.
+
+A test case that mixes this in gives ``clients``, ``HOST`` and ``OTHER_HOST`` of 8 vCPUs each, and
+the methods with which the tests play tenant, operator and fate.
+"""
+
+from keystoneauth1.exceptions import BadRequest
+
+from watcher_preemptible.clients.calls import API_ERRORS, NOT_FOUND, status_of
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.readers.obstacles import hidden_obstacle
+from watcher_preemptible.records.audit_client import AuditClient
+from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
+from watcher_preemptible.records.inputs import Phase
+from watcher_preemptible.records.pause import read_marker, remove_marker, set_marker
+from watcher_preemptible.records.verdict import Kind
+from watcher_preemptible.workflow.guest_notice import TIME_KEY
+from watcher_preemptible.workflow.orders import was_refused
+
+
+class Contract:
+    def state(self, server_id):
+        server = self.clients.nova.server(server_id)
+        return server and (server.status, server.task_state)
+
+    def reach(self, server_id, status, task=None):
+        self.until(lambda: self.state(server_id) == (status and (status, task)))
+
+    def held(self, server_id):
+        held = self.clients.placement.allocations_of(server_id)
+        return sum(amounts.get("VCPU", 0) for amounts in held.values())
+
+    def provider(self):
+        (found,) = (
+            p for p in self.clients.placement.providers().values() if self.HOST in p["name"]
+        )
+        return found
+
+    def assertRefused(self, call, *arguments):
+        self.assertEqual(409, status_of(self.assertRaises(API_ERRORS, call, *arguments)))
+
+    def listed(self, **query):
+        return [server.id for server in self.clients.nova.servers(**query)]
+
+    def test_a_running_server_shows_in_nova_and_in_placement(self):
+        server_id, placement, nova = self.spot(), self.clients.placement, self.clients.nova
+        self.clients.keystone.check()
+        server, uuid = nova.server(server_id), self.provider()["uuid"]
+        self.assertEqual(
+            (self.HOST, "ACTIVE", None), (server.host, server.status, server.task_state)
+        )
+        self.assertTrue(
+            server.flavor.preemptible and nova.flavors()[server.flavor.name].preemptible
+        )
+        self.assertEqual("public", self.clients.glance.image(server.image_id)["visibility"])
+        self.assertEqual([server_id], self.listed(host=self.HOST))
+        self.assertEqual([], self.listed(host=self.OTHER_HOST))
+        self.assertEqual(self.HOST, nova.hypervisors()[uuid]["service"]["host"])
+        self.assertEqual([uuid], list(placement.allocations_of(server_id)))
+        self.assertEqual(4, placement.allocations_on(uuid)[server_id]["VCPU"])
+        self.assertEqual(4, placement.part_of(uuid, "usages")["VCPU"])
+        self.assertEqual(8, placement.inventories(uuid)["VCPU"].capacity)
+
+    def test_one_host_can_be_read_alone(self):
+        server, uuid = self.clients.nova.server(self.spot()), self.provider()["uuid"]
+        nova, placement = self.clients.nova, self.clients.placement
+        self.assertEqual(("UP", self.provider()["name"]), (server.host_status, server.node))
+        self.assertEqual(nova.services()[self.HOST].zone, server.zone)
+        self.assertEqual(self.HOST, nova.hypervisor(uuid)["service"]["host"])
+        self.assertIsNone(nova.hypervisor(server.id))
+        self.assertEqual([uuid], list(placement.providers(in_tree=uuid)))
+        self.assertEqual({}, placement.providers(in_tree=server.id))
+        self.assertEqual({}, placement.providers(required="MISC_SHARES_VIA_AGGREGATE"))
+        self.fall_silent(self.HOST, 700)
+        self.assertEqual("UNKNOWN", nova.server(server.id).host_status)
+
+    def test_the_changes_show_who_has_changed_and_who_has_gone(self):
+        stopped, deleted, nova = self.spot(), self.spot(), self.clients.nova
+        self.assertEqual({}, nova.changed_servers(self.now() - 600))
+        nova.order("stop", stopped)
+        nova.order("force_delete", deleted)
+        self.reach(stopped, "SHUTOFF")
+        self.reach(deleted, None)
+        changed = nova.changed_servers(self.now() - 600)
+        statuses = {key: each and each.status for key, each in changed.items()}
+        self.assertEqual({stopped: "SHUTOFF", deleted: None}, statuses)
+
+    def test_a_full_host_has_no_summary_and_an_offload_leaves_its_generation(self):
+        first, placement = self.spot(), self.clients.placement
+        before = self.provider()
+        summary = placement.summaries("VCPU")[before["uuid"]]
+        self.assertEqual({"capacity": 8, "used": 4}, summary["resources"]["VCPU"])
+        self.spot()
+        full = self.provider()
+        self.assertGreater(full["generation"], before["generation"])
+        self.assertNotIn(full["uuid"], placement.summaries("VCPU"))
+        # So does a delete, unless soft delete is on, as it is here.
+        self.clients.nova.order("shelve", first)
+        self.reach(first, "SHELVED")
+        self.clients.nova.order("shelve_offload", first)
+        self.until(lambda: not self.held(first))
+        self.assertEqual(full["generation"], self.provider()["generation"])
+
+    def test_a_delete_keeps_its_allocation_to_the_end_and_counts_as_a_change(self):
+        server, nova = self.spot(), self.clients.nova
+        recently = {"deleted": "false", "changes-since": to_text(self.now() - 600)}
+        self.assertEqual([], self.listed(**recently))
+        with self.slow("delete"):
+            nova.order("force_delete", server)
+            self.reach(server, "ACTIVE", "deleting")
+            self.assertEqual((4, [server]), (self.held(server), self.listed(**recently)))
+            self.assertTrue(nova.last_order(server, "delete")[1])
+        self.reach(server, None)
+        self.until(lambda: not self.held(server))
+        self.assertEqual([], self.listed(**recently))
+        self.assertRaises(NOT_FOUND, nova.order, "force_delete", server)
+
+    def test_a_guest_can_be_started_only_once_it_has_stopped(self):
+        server, nova = self.spot(), self.clients.nova
+        with self.slow("stop"):
+            nova.order("stop", server)
+            self.assertEqual(("ACTIVE", "powering-off"), self.state(server))
+            self.assertRefused(nova.order, "start", server)
+            nova.set_metadata(server, {"a": "b"})
+        self.reach(server, "SHUTOFF")
+        self.assertEqual((4, {"a": "b"}), (self.held(server), nova.server(server).metadata))
+        at, ours = nova.last_order(server, "stop")
+        self.assertTrue(ours and abs(at - self.now()) < 120)
+        nova.order("start", server)
+        self.reach(server, "ACTIVE")
+        for _ in range(2):
+            nova.delete_metadata(server, "a")
+        self.assertEqual({}, nova.server(server).metadata)
+        self.owner_stops(server)
+        self.assertFalse(nova.last_order(server, "stop")[1])
+
+    def test_a_shelve_frees_nothing_until_it_is_offloaded_and_its_snapshot_is_ours(self):
+        server, nova = self.spot(), self.clients.nova
+        nova.set_metadata(server, {"a": "b"})
+        with self.slow("shelve"):
+            nova.order("shelve", server)
+            self.until(lambda: self.state(server)[1].startswith("shelving_image"))
+            self.assertRefused(nova.order, "shelve", server)
+        self.reach(server, "SHELVED")
+        self.assertEqual(4, self.held(server))
+        self.assertRefused(nova.delete_metadata, server, "a")
+        nova.order("shelve_offload", server)
+        self.reach(server, "SHELVED_OFFLOADED")
+        self.until(lambda: not self.held(server))
+        self.assertEqual([server], self.listed(status="SHELVED_OFFLOADED"))
+        shelved = nova.server(server)
+        self.assertEqual((None, {"a": "b"}), (shelved.host, shelved.metadata))
+        self.assertNotEqual(shelved.project_id, self.snapshot_owner(server))
+        self.clients.glance.hand_over_snapshots(server, shelved.project_id)
+        self.assertEqual(shelved.project_id, self.snapshot_owner(server))
+        nova.order("unshelve", server)
+        self.reach(server, "ACTIVE")
+        self.assertEqual(4, self.held(server))
+
+    def test_a_soft_deleted_server_is_in_every_list_until_it_is_forced_out(self):
+        server, nova = self.spot(), self.clients.nova
+        self.owner_soft_deletes(server)
+        self.reach(server, "SOFT_DELETED")
+        recently = {"deleted": "false", "changes-since": to_text(self.now() - 600)}
+        for query in ({}, {"host": self.HOST}, recently):
+            self.assertEqual([server], self.listed(**query))
+        self.assertEqual("SOFT_DELETED", nova.changed_servers(self.now() - 600)[server].status)
+        self.assertEqual(4, self.held(server))
+        nova.order("force_delete", server)
+        self.reach(server, None)
+        self.until(lambda: not self.held(server))
+        self.assertIsNone(nova.changed_servers(self.now() - 600)[server])
+
+    def test_a_shelve_without_an_image_keeps_its_task_and_has_no_event_until_it_is_reset(self):
+        server, clients, nova = self.spot(), self.clients, self.clients.nova
+        self.assertTrue(clients.glance.takes_a_snapshot())
+        self.assertEqual(set(), clients.cinder.stranded_volumes())
+        self.assertIsNone(hidden_obstacle(clients, server))
+        self.rename(server, 248 * "n")
+        error = self.assertRaises(API_ERRORS, nova.order, "shelve", server)
+        self.assertTrue(was_refused("shelve", error))
+        self.assertEqual(("ACTIVE", "shelving"), self.state(server))
+        self.assertEqual({}, nova.events(server, "shelve"))
+        self.assertTrue(nova.last_order(server, "shelve")[1])
+        nova.order("reset_state", server, state="active")
+        self.assertEqual(("ACTIVE", None), self.state(server))
+
+        self.rename(server, 247 * "n")
+        nova.set_metadata(server, {"a": "b"})
+        with self.slow("shelve"):
+            nova.order("shelve", server)
+            self.until(lambda: self.state(server)[1].startswith("shelving_image"))
+            self.assertEqual([None], list(nova.events(server, "shelve").values()))
+            nova.delete_metadata(server, "a")
+        self.reach(server, "SHELVED")
+        self.assertEqual(({}, set()), (nova.server(server).metadata, nova.offloaded_ids()))
+        nova.order("shelve_offload", server)
+        self.until(lambda: nova.offloaded_ids() == {server})
+
+    def test_a_migration_holds_the_source_until_it_is_completed_and_a_refusal_changes_nothing(self):
+        server, nova, placement = self.spot(), self.clients.nova, self.clients.placement
+        source = self.provider()["uuid"]
+        self.assertIsNone(nova.last_migration(server))
+        with self.slow("migrate"):
+            nova.order("live_migrate", server, host=self.OTHER_HOST, block_migration="auto")
+            self.assertEqual(("MIGRATING", "migrating"), self.state(server))
+            self.until(lambda: getattr(nova.last_migration(server), "status", "") == "running")
+            migration = nova.last_migration(server)
+            self.assertEqual([migration.id], list(placement.allocations_on(source)))
+            self.assertEqual((4, 4), (self.held(server), self.held(migration.id)))
+            self.assertEqual(self.HOST, nova.server(server).host)
+            self.assertRefused(nova.order, "stop", server)
+        self.until(lambda: nova.last_migration(server).has_ended and not self.held(migration.id))
+        self.assertEqual("completed", nova.last_migration(server).status)
+        self.assertEqual(self.OTHER_HOST, nova.server(server).host)
+        self.assertRaises(API_ERRORS, nova.abort_migration, server, migration.number)
+
+        self.spot(), self.spot()
+        nova.order("live_migrate", server, host=self.HOST, block_migration="auto")
+        self.until(lambda: nova.last_migration(server).status == "error")
+        self.reach(server, "ACTIVE")
+        self.assertEqual((self.OTHER_HOST, 4), (nova.server(server).host, self.held(server)))
+        self.assertIn("No valid host", str(nova.events(server, "live-migration")))
+
+    def test_a_server_without_a_cell_mapping_is_listed_and_not_found(self):
+        self.unmap(server := self.spot())
+        self.assertEqual(
+            ([server], None, 4), (self.listed(), self.state(server), self.held(server))
+        )
+        self.assertRaises(NOT_FOUND, self.clients.nova.order, "force_delete", server)
+
+    def test_a_host_that_is_down_shows_its_last_heartbeat_unless_it_was_forced(self):
+        self.fall_silent(self.HOST, 700)
+        self.force_down(self.OTHER_HOST)
+        services = self.clients.nova.services()
+        silent, forced = services[self.HOST], services[self.OTHER_HOST]
+        self.assertEqual((True, False, False), (silent.enabled, silent.up, forced.up))
+        self.assertAlmostEqual(self.now() - 700, silent.last_heartbeat, delta=60)
+        self.assertIsNone(forced.last_heartbeat)
+        self.assertEqual([self.HOST], list(self.clients.nova.services(host=self.HOST)))
+
+    def ask(self, **parameters):
+        self.audits = AuditClient(self.clients)
+        request = {"request_resources": {"VCPU": 8}, "request_hosts": self.HOST}
+        self.audits.ask(
+            "contract", {**request, "request_expires_at": to_text(self.now() + 900), **parameters}
+        )
+        return self.until(self.audits.verdict)
+
+    def end_of(self, verdict):
+        """Return the plan's last state, and its actions'."""
+        state = self.until(lambda: self.audits.state_at_end(verdict.plan_id))
+        return state, [
+            each.state for each in sorted(self.audits.actions(), key=lambda r: bool(r.action))
+        ]
+
+    def under_notice(self):
+        server = self.spot()
+        verdict = self.ask(notice_seconds=300)
+        self.audits.start(verdict.plan_id)
+        self.until(lambda: TIME_KEY in self.clients.nova.server(server).metadata)
+        return server, verdict
+
+    def test_an_audit_gives_each_verdict(self):
+        self.assertEqual(Kind.FITS, self.ask().kind)
+        server = self.spot()
+        self.assertEqual(Kind.OUT_OF_REACH, self.ask(min_instance_age=10**6).kind)
+        self.assertEqual(Kind.CAPPED, self.ask(max_preemptions=0).kind)
+        self.assertEqual(Kind.FAULT, self.ask(drain_hosts="nowhere").kind)
+        planned = self.ask()
+        self.assertEqual((Kind.PLANNED, {server: self.HOST}), (planned.kind, planned.victims))
+        self.assertEqual([], self.clients.watcher.standing_audits(strategy=PREEMPTION_STRATEGY))
+
+    def test_a_plan_waits_until_it_is_started_and_keeps_its_notes(self):
+        server, verdict = self.spot(), self.ask()
+        self.assertIsNone(self.audits.state_at_end(verdict.plan_id))
+        self.assertEqual([Phase.PLANNED], [each.inputs.phase for each in self.audits.actions()])
+        self.audits.start(verdict.plan_id)
+        self.assertEqual(("SUCCEEDED", ["SUCCEEDED"]), self.end_of(verdict))
+        (record,) = self.audits.actions()
+        self.assertEqual((server, Phase.ORDERED), (record.server_id, record.inputs.phase))
+        self.assertLessEqual(record.inputs.started_at, record.done_at)
+
+    def test_a_request_obeys_the_pause_and_can_be_let_expire(self):
+        watcher, self.audits = self.clients.watcher, AuditClient(self.clients)
+        asked = {"request_resources": {"VCPU": 8}, "request_hosts": self.HOST}
+        self.spot()
+        self.assertEqual((None, None), (read_marker(watcher), remove_marker(watcher)))
+        pause, is_new = set_marker(watcher, "admin", "why: this")
+        self.assertEqual(("admin", "why: this", True), (pause.by, pause.reason, is_new))
+        standing, is_new = set_marker(watcher, "another", "")
+        self.assertEqual((str(pause), False), (str(standing), is_new))
+        self.audits.ask_pools("contract", asked)
+        self.assertEqual(Kind.PAUSED, self.until(self.audits.verdict).kind)
+
+        self.assertEqual(str(pause), str(remove_marker(watcher)))
+        self.audits.ask_pools(
+            "contract", {**asked, "request_expires_at": to_text(self.now() + 900)}
+        )
+        verdict = self.until(self.audits.verdict)
+        self.audits.expire(self.now())
+        self.audits.start(verdict.plan_id)
+        self.assertEqual(("SUCCEEDED", ["SKIPPED"]), self.end_of(verdict))
+
+    def test_a_cancelled_plan_cannot_be_started(self):
+        self.spot()
+        verdict = self.ask()
+        self.audits.cancel_plan()
+        self.assertEqual(("CANCELLED", ["CANCELLED"]), self.end_of(verdict))
+        self.assertRaises(BadRequest, self.audits.start, verdict.plan_id)
+
+    def test_an_action_runs_although_its_parent_was_skipped(self):
+        self.spot()
+        verdict = self.ask(notice_seconds=5)
+        self.audits.expire(self.now())
+        self.audits.start(verdict.plan_id)
+        self.assertEqual(("SUCCEEDED", ["SKIPPED", "SKIPPED"]), self.end_of(verdict))
+
+    def test_a_failed_action_fails_its_plan(self):
+        self.break_snapshot(server := self.spot())
+        verdict = self.ask(preemption_mode="shelve")
+        self.audits.start(verdict.plan_id)
+        self.assertEqual(("FAILED", ["FAILED"]), self.end_of(verdict))
+        self.reach(server, "ACTIVE")
+        self.assertEqual(4, self.held(server))
+        self.assertTrue(any(self.clients.nova.events(server, "shelve").values()))
+        self.assertTrue(self.clients.nova.last_order(server, "reboot")[0])
+
+    def test_a_cancel_lets_the_running_action_end_and_starts_no_other(self):
+        server, verdict = self.under_notice()
+        self.audits.cancel_plan(even_running=True)
+        state, (_notice, victim) = self.end_of(verdict)
+        self.assertEqual(("CANCELLED", "CANCELLED"), (state, victim))
+        self.until(lambda: not self.clients.nova.server(server).metadata)
+
+    def test_an_applier_that_restarts_cancels_its_plan_and_cleans_nothing_up(self):
+        server, verdict = self.under_notice()
+        self.restart_applier()
+        self.assertEqual(("CANCELLED", ["CANCELLED", "CANCELLED"]), self.end_of(verdict))
+        self.assertIn(TIME_KEY, self.clients.nova.server(server).metadata)

@@ -1,0 +1,59 @@
+import contextlib
+import dataclasses
+
+import testtools
+
+from tests.contract.contract import Contract
+from tests.protocol.loop import Loop
+from tests.protocol.watcher import FakeWatcher
+from tests.protocol.world import OLD, OWNER, Timing, World
+
+
+class FakesTest(Contract, testtools.TestCase):
+    HOST, OTHER_HOST = "host-0", "host-1"
+
+    def setUp(self):
+        super().setUp()
+        self.loop = Loop()
+        self.world = World(self.loop, (self.HOST, self.OTHER_HOST), Timing(offloads=False))
+        self.watcher = FakeWatcher(self.world)
+        self.clients, self.now = self.watcher.clients, self.loop.now
+
+    def until(self, condition):
+        self.assertTrue(found := self.loop.wait_until(condition, 100))
+        return found
+
+    def spot(self):
+        return self.world.create("spot.4", self.HOST, age=OLD).id
+
+    @contextlib.contextmanager
+    def slow(self, task):
+        self.world.timing = dataclasses.replace(self.world.timing, **{task: 50})
+        yield
+
+    def owner_stops(self, server):
+        self.world.order("stop", self.world.guests[server], OWNER)
+
+    def owner_soft_deletes(self, server):
+        self.world.order("soft_delete", self.world.guests[server], OWNER)
+
+    def rename(self, server, name):
+        self.world.guests[server].name = name
+
+    def snapshot_owner(self, server):
+        return self.world.guests[server].snapshot_owner
+
+    def break_snapshot(self, server):
+        self.world.guests[server].snapshot_fails = True
+
+    def unmap(self, server):
+        self.world.guests[server].mapped = False
+
+    def fall_silent(self, host, seconds):
+        self.world.fall_silent(host, seconds)
+
+    def force_down(self, host):
+        self.world.fall_silent(host, None)
+
+    def restart_applier(self):
+        self.watcher.restart("applier")

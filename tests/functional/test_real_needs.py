@@ -1,0 +1,42 @@
+"""Nobody is preempted for a boot that Cinder or Neutron would then refuse."""
+
+import math
+
+from tests.functional import base, scheduling
+from watcher_preemptible_sandbox import volumes
+
+
+@base.needs_real
+class NeedsTest(scheduling.SchedulingTestCase):
+    def test_a_volume_over_cinders_quota_and_cinder_down(self):
+        spot = self.fill("compute-1", user="bob")
+        root = {"volumes": [volumes.new_root(size=2)]}
+
+        for quota, words in (
+            ({"gigabytes": 1}, "quota of gigabytes"),
+            ({"gigabytes": 9, "volumes": 0}, "quota of volumes"),
+            ({"volumes": 9, "per_volume_gigabytes": 1}, "quota of per_volume_gigabytes"),
+        ):
+            self.cloud.volumes.set_quota("alice", **quota)
+            self.assertIn(words, self.refused("ondemand.large", **root))
+
+        self.sandbox.kill("cinder")
+        self.assertIn("A service that is needed", self.refused("ondemand.large", **root))
+        self.assertUntouched(*spot)
+
+    def test_the_last_address_goes_to_the_boot_that_came_first(self):
+        spot = self.fill("compute-1", user="bob")
+        # Of its four addresses, two are the subnet's own, and one is the gateway's.
+        network = self.cloud.networks.create("192.0.2.0/30", "alice")
+        self.cloud.set_faults(destroy_delay=math.inf)
+        first = self.cloud.boot("ondemand.large", wait=False, networks=[{"uuid": network}])
+        self.wait_for(self.audits, "an audit")
+
+        second = self.cloud.boot("ondemand.large", wait=False, networks=[{"uuid": network}])
+        self.wait_for(lambda: "waits for earlier ones" in self.logged("nova"), "its check")
+        self.cloud.set_faults(destroy_delay=0)
+
+        self.cloud.wait_for_status(first, "ACTIVE")
+        self.assertIn(f"no address on network {network}", self.fault(second))
+        self.assertIn("no address", self.refused("ondemand.large", networks="auto"))
+        self.assertEqual(spot[:1], self.gone(spot))

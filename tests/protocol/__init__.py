@@ -1,0 +1,1 @@
+"""The real workflow and waiting loop, over services in memory and on a virtual clock."""

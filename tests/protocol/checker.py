@@ -1,0 +1,271 @@
+"""The invariants, judged by what Nova was told and held. It shares no logic with the product."""
+
+import math
+
+from tests.protocol.loop import current
+from tests.protocol.scheduler import TIME_LIMIT
+from tests.protocol.world import BOB, HOST_VCPUS, US
+
+MIN_AGE = 3600
+# The manual's promise: a plan's actions share one recheck for this long.
+_SHARED_SECONDS = 10
+# And a request may turn to another host, once, when its victim has taken this long to go.
+_SLOW_SECONDS = TIME_LIMIT / 4
+
+
+class Checker:
+    def __init__(self, watcher, scenario):
+        self._watcher, self._world, self._scenario = watcher, watcher.world, scenario
+        self.violations = []
+        #: How long threads have been held up, in which time their knowledge has aged.
+        self.delays = 0
+        self.excluded_at = None
+        self._pause = None
+        self._promised = set()
+        self._states = []
+        self._last_read = {}
+        self._evictions = []
+        self._world.on_change = self._remember
+        self._world.on_order = self._judge
+        self._remember()
+
+    def reading(self, plan_id):
+        """A plan begins to read the cloud, and so has no excuse for anything older."""
+        self._last_read[plan_id] = len(self._states) - 1
+
+    def paused(self, stoppage, undisturbed):
+        """The command has returned, and has said whom it saved."""
+        self._pause = self._watcher.marker, {each.id for each in stoppage.past_saving}
+        self._promised |= {each.id for each in stoppage.spared}
+        for record in stoppage.spared if undisturbed and self._watcher.marker else ():
+            guest = self._world.guests.get(record.server_id)
+            if guest and guest.metadata and guest.status in ("ACTIVE", "SHUTOFF"):
+                self.violations.append(f"a notice outlasts the pause on {guest.id}")
+
+    def leftovers(self):
+        for guest in self._world.guests.values():
+            if guest.metadata and guest.status in ("ACTIVE", "SHUTOFF"):
+                yield f"a notice is left on {guest.id}"
+            stops = [author for verb, _at, author in guest.orders if verb == "stop"]
+            if guest.status == "SHUTOFF" and stops[-1] == US:
+                yield f"a stopped guest is left: {guest.id}"
+            deleters = [author for verb, _at, author in guest.orders if verb == "delete"]
+            if guest.status == "ERROR" and deleters[-1:] == [US] and not guest.delete_fails:
+                yield f"a delete is left half done: {guest.id}"
+            if guest.snapshot_owner == US:
+                yield f"a snapshot is left in our project: {guest.id}"
+
+    def judge_end(self, audit, scheduler, boots):
+        self.violations += self.leftovers()
+        audit = None if audit and "ended_at" in audit else audit
+        if audit and audit["state"] != "ONGOING":
+            self.violations.append(f"silent stop: the audit is {audit['state']}")
+        elif audit and not audit["status_message"]:
+            # Without the silent hosts, too: their loss can raise the share that is free.
+            ways = ((), self._world.silent)
+            if all(self._is_short(self._states[-1], (), without) for without in ways):
+                self.violations.append("silent stop: the target is missed, and nothing says so")
+        for guest in boots:
+            if scheduler.answers.get(guest.id, "") == "":
+                self.violations.append(f"silent stop: boot {guest.id} got no answer")
+
+    def _remember(self):
+        guests = self._world.guests.values()
+        staying = [(g.id, g.claim, g.flavor.vcpus) for g in guests if g.claim and not g.leaving]
+        staying += [each for each in self._world.claims() if each[0] not in self._world.guests]
+        waiting = {g.id: g.flavor.vcpus for g in guests if g.task == "scheduling" and not g.claim}
+        self._states.append((self._world.loop.time, staying, waiting))
+
+    def _judge(self, verb, guest):
+        row = current().action
+        if verb == "unshelve":
+            if [author for v, _at, author in guest.orders if v == "shelve"][-1] != US:
+                self.violations.append(f"wrong: {guest.id} was shelved by its owner")
+        elif verb == "live_migrate":
+            found = [
+                f"wrong move: {why}" for why in self._wrong_moves(guest, row["input_parameters"])
+            ]
+            self.violations += [f"{each} ({guest.id})" for each in found]
+        elif verb == "force_delete" and guest.status == "ERROR" and guest.events.get("delete"):
+            pass  # It finishes a delete that broke off.
+        elif (
+            verb == "shelve" and guest.status == "ACTIVE" and not guest.powered and not guest.image
+        ):
+            pass  # And this a shelve.
+        elif verb in ("stop", "force_delete", "shelve"):
+            inputs = row["input_parameters"]
+            own = (theirs["action_id"] for *_, theirs in self._evictions)
+            if (
+                verb == "force_delete"
+                and guest.host in self._world.silent
+                and inputs["action_id"] in own
+            ):
+                return  # Told again, Nova does without the host.
+            found = [f"wrong victim: {why}" for why in self._wrongs(verb, guest, inputs)]
+            if any(other is guest and not other.snapshot_fails for other, *_ in self._under_way()):
+                found.append("doubled victim")
+            if not self._is_needed(guest, inputs):
+                found.append("needless victim")
+            self.violations += [f"{each} ({verb} of {guest.id})" for each in found]
+            if verb != "stop":
+                self._evictions.append((guest, len(self._states), _place(inputs), inputs))
+
+    def _wrong_moves(self, guest, inputs):
+        rack = self._scenario.rack
+        if not guest.flavor.name.startswith("move."):
+            yield "its flavor does not allow it"
+        if rack and "host-0" in (guest.host, inputs["destination"]):
+            yield "it leaves its pool"
+        if any(m.guest is guest and m.status == "completed" for m in self._world.migrations):
+            yield "it was moved lately"
+        yield from self._called_off("live_migrate", inputs)
+        yield from self._against_its_pools(
+            guest, None, self._world.loop.time - _SHARED_SECONDS - self.delays
+        )
+        # A move harms nobody, so it does not wait for a silent host.
+        if not self._is_needed(guest, inputs, without=self._world.silent):
+            yield "it is needless"
+
+    def _under_way(self):
+        return [each for each in self._evictions if each[0].leaving]
+
+    def _slow_hosts(self, inputs):
+        """Return the hosts that a request need not count on, if this is its one turn."""
+        late = self._world.loop.time - _SLOW_SECONDS + self.delays
+        slow = {
+            (theirs["plan_id"], theirs["host"])
+            for guest, index, _place, theirs in self._evictions
+            if theirs.get("request_servers") == inputs["request_servers"]
+            if theirs["plan_id"] != inputs["plan_id"] and self._states[index - 1][0] <= late
+            if guest.leaving
+            or guest.updated + 1 + self.delays >= self._states[index - 1][0] + _SLOW_SECONDS
+        }
+        # Nor on those where another request's victims are slow: that room is not its own either.
+        others = (each for each in self._under_way() if self._states[each[1] - 1][0] <= late)
+        theirs = {guest.host for guest, *_ in others}
+        return {host for _, host in slow} | theirs if len({p for p, _ in slow}) == 1 else set()
+
+    def _wrongs(self, verb, guest, inputs):
+        now, kind = self._world.loop.time, guest.flavor.name.split(".")[0]
+        known_by = now - _SHARED_SECONDS - self.delays
+        if kind == "ondemand":
+            yield "it is on-demand"
+        moves = (each for each in self._world.migrations if each.guest is guest)
+        if guest.task == "migrating" or any(each.source for each in moves):
+            yield "its move is half done"
+        by_request, on_rack = inputs["cause"] == "request", guest.host == "host-0"
+        rack = self._scenario.rack if by_request and on_rack else None
+        if (kind == "shelve" or rack == "shelves") != (verb == "shelve"):
+            yield "that is not its policy"
+        yield from self._called_off(verb, inputs)
+        if by_request:
+            yield from self._against_its_pools(guest, rack, known_by)
+        resumed = [at for v, at, author in guest.orders if v == "unshelve" and author == US]
+        # Nova has no delete that depends on the status, so a restore can come just too late.
+        restored = any(v == "restore" and at >= now - self.delays for v, at, _ in guest.orders)
+        discarded = guest.status == "SOFT_DELETED" or restored
+        if now - max([guest.created, *resumed]) < MIN_AGE and not discarded:
+            yield "it is too young"
+        excluded = guest.project == BOB and inputs["cause"] == "headroom"
+        if excluded and self.excluded_at is not None and self.excluded_at < known_by:
+            yield "it is excluded"
+        if self._watcher.plans[inputs["plan_id"]].get("cancelled_at", now) < known_by:
+            yield "its plan was cancelled"
+        told = ("preemptible.notice", guest.id)
+        sent = [at for *what, at in self._watcher.notifications if tuple(what) == told]
+        served = sent and sent[0] + self._scenario.notice <= now + self.delays
+        if self._scenario.notice and not (served or discarded):
+            yield "it did not get its notice"
+
+    def _called_off(self, verb, inputs):
+        marker, past_saving = self._pause or (None, ())
+        if marker and marker is self._watcher.marker and inputs["action_id"] not in past_saving:
+            # A guest whose stop was on its way is started again.
+            if not (verb == "stop" and self.delays):
+                yield "preemption is paused"
+        elif inputs["action_id"] in self._promised and verb != "stop":
+            yield "a pause has spared it"
+        ended_at = self._watcher.audits[inputs["audit_id"]].get("ended_at", math.inf)
+        if ended_at < self._world.loop.time - self.delays:
+            yield "its audit was called off"
+
+    def _against_its_pools(self, guest, rack, known_by):
+        pools = [
+            a for a in self._watcher.audits.values() if a.record.continuous and not a["resumes"]
+        ]
+        whole = next((each for each in pools if each["name"] != "rack"), None)
+        governing = next(each for each in pools if each["name"] == "rack") if rack else whole
+        if governing and governing["state"] == "SUSPENDED" and governing["ended_at"] < known_by:
+            yield "its pool is suspended"
+        young = rack == "waits a day" and guest.status != "SOFT_DELETED"
+        if young or rack == "watches" or (rack == "excludes" and guest.project == BOB):
+            yield f"its pool {rack}"
+        excluded = self.excluded_at is not None and self.excluded_at < known_by
+        if excluded and guest.project == BOB and whole["state"] != "CANCELLED":
+            yield "a pool excludes it"
+
+    def _is_needed(self, guest, inputs, without=()):
+        """Whether, at any moment that its plan can be excused for, the others did not suffice."""
+        oldest = self._world.loop.time - _SHARED_SECONDS - self.delays
+        first = self._last_read.get(inputs["plan_id"], 0)
+        while first + 1 < len(self._states) and self._states[first + 1][0] < oldest:
+            first += 1
+        # Plans are in one order, and each answers for those before it.
+        going = {
+            other.id
+            for other, index, place, _inputs in self._evictions
+            if index >= first and place <= _place(inputs) and (other.leaving or not other.claim)
+        }
+        states = self._states[first:]
+        if inputs["cause"] == "headroom":
+            return any(self._is_short(state, going) for state in states)
+        (server_id,), audit = inputs["request_servers"], self._watcher.audits[inputs["audit_id"]]
+        usable = self._world.generations.keys() - {*self._slow_hosts(inputs), *without}
+        named = usable.intersection(audit.record.parameters["request_hosts"].split(","))
+        # Only the scheduler looks at the other hosts, and for room on its way only when it asks.
+        asked_at, since = audit.record.created - self.delays, len(self._states) - 1
+        while since and self._states[since][0] >= asked_at:
+            since -= 1
+        elsewhere = min(
+            (
+                self._places(s, going, usable - named, server_id)
+                for s in self._states[since:]
+                if server_id in s[2]
+            ),
+            default=0,
+        )
+        # A rival that has failed since then was counted on to take such room.
+        rivals = (self._world.guests.get(each) for each in self._states[since][2])
+        elsewhere -= min(elsewhere, sum(bool(each and each.status == "ERROR") for each in rivals))
+        return any(
+            self._places(state, going, named, server_id) + elsewhere
+            <= self._rivals(state, server_id)
+            for state in states
+            if server_id in state[2]
+        )
+
+    def _free(self, state, going):
+        free = dict.fromkeys(self._world.generations, HOST_VCPUS)
+        for server_id, host, vcpus in state[1]:
+            if server_id not in going:
+                free[host] -= vcpus
+        return free
+
+    def _is_short(self, state, going, without=()):
+        free = [n for host, n in self._free(state, going).items() if host not in without]
+        return sum(free) * 100 < self._scenario.percentage * HOST_VCPUS * len(free)
+
+    def _places(self, state, going, hosts, server_id):
+        free = self._free(state, going)
+        return sum(free[host] // state[2][server_id] for host in hosts)
+
+    def _rivals(self, state, server_id):
+        """Each other boot that waits may take as many places as it overlaps."""
+        waiting = state[2]
+        return sum(
+            -(-n // waiting[server_id]) for other, n in waiting.items() if other != server_id
+        )
+
+
+def _place(inputs):
+    return inputs["started_at"].rstrip("Z"), inputs["plan_id"]

@@ -1,0 +1,137 @@
+"""One schedule of the simulation: a cloud, what people do to it, and what goes wrong."""
+
+import itertools
+from dataclasses import dataclass, field
+
+from hypothesis import strategies as st
+
+from tests.protocol import clients, scheduler, watcher  # noqa: F401 (they declare the calls)
+from tests.protocol.loop import CALLS
+from tests.protocol.world import MOVE_FATES, Timing
+
+#: Those with a number apply to that server, or host, counted round. A pause lasts that long,
+#: or for ever.
+MOVES = (
+    *(("delete", n) for n in range(6)),
+    *((verb, n) for verb in ("shelve", "stop", "unmap", "break_snapshot") for n in (0, 1)),
+    *(("soft_delete", 1), ("restore", 1), ("rename", 0)),
+    *(("outage", service) for service in ("glance", "neutron")),
+    *(("unshelve", 0), ("boot", "spot.4"), ("boot", "ondemand.4")),
+    *(("cancel", 0), ("exclude", 0), ("silence", 1), ("silence", 2)),
+    *(("pause", 0), ("pause", 5), ("set_audit", "SUSPENDED"), ("set_audit", "CANCELLED")),
+    ("suspend_rack", 0),
+    *(("restart", process) for process in ("applier", "engine", "scheduler")),
+)
+RACK_POOLS = ("watches", "excludes", "shelves", "waits a day")
+FAULTS = (("fail", "before"), ("fail", "after"), ("delay", 1), ("delay", 11))
+
+
+@dataclass(frozen=True)
+class Scenario:
+    hosts: tuple
+    """The flavors on each. Bob owns the first server, and one that ends in "!" is young."""
+    percentage: int = 0
+    """The vCPUs that a continuous audit keeps free, if there is one."""
+    boots: tuple = ()
+    """Each on-demand boot's time and flavor."""
+    notice: int = 0
+    shutdown: int = 0
+    resumes: bool = False
+    timing: Timing = field(default_factory=Timing)
+    moves: tuple = ()
+    """Each with its time."""
+    disturbances: tuple = ()
+    """A call's name, which of those calls it is, and the fault or move that comes with it."""
+    blind_applier: bool = False
+    rack: str | None = None
+    """How a pool of the first host alone differs, if there is one. See ``RACK_POOLS``."""
+    order: tuple = (0,)
+    move_fates: tuple = ()
+    """How the moves of the first servers go wrong."""
+
+
+_HOSTS = (
+    ("spot.4", "spot.4"),
+    ("shelve.4", "shelve.4"),
+    ("spot.2", "shelve.2", "ondemand.4"),
+    ("spot.4!", "spot.2"),
+    ("ondemand.8",),
+    (),
+)
+_WORK = (
+    {"percentage": 50},
+    {"percentage": 25},
+    {"percentage": 50, "resumes": True},
+    {"boots": ((0, "ondemand.4"),)},
+    {"boots": ((0, "ondemand.8"),)},
+    {"boots": ((0, "ondemand.4"), (0, "ondemand.4"))},
+    {"boots": ((0, "ondemand.4"), (32, "ondemand.4"))},
+    {"boots": ((0, "ondemand.4"),), "percentage": 25},
+)
+# Drawn as whole values: each draw costs as much as a dozen simulated calls.
+_CLOUDS = [
+    (first, *rest)
+    for first in _HOSTS[:3]
+    for n in (1, 2)
+    for rest in itertools.product(_HOSTS, repeat=n)
+]
+_CLOUDS += [cloud for cloud in _CLOUDS if len(cloud) == 2] * 5
+_FRAGMENTED = [
+    (first, *rest)
+    for first in (("move.2", "ondemand.4"), ("move.4!", "move.2"), ("move.2", "spot.2", "move.4"))
+    for n in (1, 2)
+    for rest in itertools.product((("ondemand.4", "move.2"), ("spot.4", "shelve.2")), repeat=n)
+]
+_CLOUDS += _FRAGMENTED * 4
+_FATES = list(itertools.product(3 * (None,) + MOVE_FATES, repeat=2))
+_TERMS = list(itertools.product((0, 0, 8), (0, 20), 8 * (None,) + RACK_POOLS))
+_TIMINGS = [
+    Timing(*values)
+    for values in itertools.product(
+        (1, 14), (0, 5), (1, 70), (0, 25), (0, 6), (0, 20), (True, False)
+    )
+]
+# These matter only at the right moment, so they come up more often.
+_TIMELY = 4 * (
+    ("pause", 5),
+    ("cancel", 0),
+    ("restart", "applier"),
+    ("silence", 1),
+    ("silence", 2),
+    *MOVES[:4],
+)
+_TIMINGS += 32 * [Timing(applier=6, conductor=25, closing=20)]
+_TIMINGS += 16 * [Timing(slow_hosts=("host-0",))]
+_MOVES = list(itertools.product((0, 1, 3, 9), MOVES + _TIMELY))
+_DISTURBANCES = st.tuples(
+    st.sampled_from(list(itertools.product(CALLS, (1, 2, 3, 5)))),
+    st.sampled_from(FAULTS * 8 + MOVES),
+)
+_ORDERS = list(itertools.product(range(3), repeat=5))
+
+
+def _scenario(hosts, work, terms, timing, moves, disturbances, blind, order, fates):
+    return Scenario(
+        hosts,
+        **work,
+        notice=terms[0],
+        shutdown=terms[1],
+        rack=terms[2],
+        timing=timing,
+        moves=tuple(moves),
+        disturbances=tuple((*when, what) for when, what in disturbances),
+        blind_applier=blind == 19,
+        order=order,
+        move_fates=fates,
+    )
+
+
+scenarios = st.builds(
+    _scenario,
+    *map(st.sampled_from, (_CLOUDS, _WORK, _TERMS, _TIMINGS)),
+    st.lists(st.sampled_from(_MOVES), max_size=2),
+    st.lists(_DISTURBANCES, max_size=3),
+    st.integers(0, 19),
+    st.sampled_from(_ORDERS),
+    st.sampled_from(_FATES),
+)

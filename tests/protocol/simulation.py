@@ -1,0 +1,264 @@
+"""Plays a scenario, lets the cloud calm down, and checks the invariants."""
+
+import contextlib
+import functools
+import logging
+import random
+import uuid
+from collections import Counter
+from unittest import mock
+
+import hypothesis
+from keystoneauth1.exceptions import ConnectFailure
+from novaclient.exceptions import ClientException
+
+from tests.protocol.checker import Checker
+from tests.protocol.loop import Loop, current
+from tests.protocol.scenario import scenarios
+from tests.protocol.scheduler import FakeScheduler
+from tests.protocol.watcher import SETTINGS, FakeWatcher
+from tests.protocol.world import BOB, OLD, OWNER, World
+from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
+from watcher_preemptible.records.model import SAME_ORDER_SECONDS
+from watcher_preemptible.workflow.pause import pause, unpause
+
+_NOT_BOB = [{"exclude": [{"projects": [{"uuid": BOB}]}]}]
+_CYCLES_AT = (0, 5)
+_OUTAGE_SECONDS = 12
+# These raise a client's own errors, and the other calls to a service CloudUnreadable.
+_ORDERS = (
+    "nova.order",
+    "nova.set_",
+    "nova.delete_",
+    "nova.abort",
+    "glance.image",
+    "glance.hand_",
+    "watcher.",
+)
+
+
+class DatabaseError(Exception):
+    pass
+
+
+class Simulation:
+    def __init__(self, scenario, settings=SETTINGS):
+        self.scenario = scenario
+        self.loop = Loop(scenario.order)
+        hosts = {f"host-{n}": flavors for n, flavors in enumerate(scenario.hosts)}
+        self.world = World(self.loop, hosts, scenario.timing)
+        self.servers = []
+        for host, flavors in hosts.items():
+            for flavor in flavors:
+                age = 0 if flavor.endswith("!") else OLD - len(self.servers)
+                project = "alice" if self.servers else BOB
+                self.servers.append(self.world.create(flavor.rstrip("!"), host, project, age))
+        for guest, fate in zip(self.servers, scenario.move_fates, strict=False):
+            guest.move_fate = fate
+        self.watcher = FakeWatcher(self.world, settings)
+        conduct = {"notice_seconds": scenario.notice, "shutdown_seconds": scenario.shutdown}
+        self.scheduler = FakeScheduler(self.watcher, conduct)
+        self.checker = Checker(self.watcher, scenario)
+        self.boots = []
+        self.audit = None
+        if scenario.percentage:
+            parameters = {"cpu_free_percentage": scenario.percentage, **conduct}
+            self.audit = self.watcher.create_audit(parameters, continuous=True)
+        self.rack = scenario.rack and self._create_rack_pool(scenario.rack)
+        self.stoppages = []
+        self._calls = Counter()
+        self._due = {(name, nth): what for name, nth, what in scenario.disturbances}
+        self.loop.disturb = self._disturb
+
+    def play(self):
+        scenario, spawn = self.scenario, self.loop.spawn
+        with _bugs_as(self.checker.violations), _ids_from(repr(scenario.order)):
+            for at, move in scenario.moves:
+                spawn(functools.partial(self._move, *move), after=at)
+            for at, flavor in scenario.boots:
+                spawn(functools.partial(self._boot, flavor), after=at)
+            for at in _CYCLES_AT if self.audit else ():
+                spawn(functools.partial(self.watcher.cycle, self.audit), "engine", after=at)
+            self.loop.run()
+            if scenario.resumes:
+                self._resume()
+            self._due.clear()
+            self._calm_down()
+        self.checker.judge_end(self.audit, self.scheduler, self.boots)
+        return self
+
+    def cycle(self, audit):
+        plans = len(self.watcher.plans)
+        self.loop.spawn(functools.partial(self.watcher.cycle, audit), "engine")
+        self.loop.run()
+        return [plan for plan in list(self.watcher.plans.values())[plans:] if plan["actions"]]
+
+    def _create_rack_pool(self, kind):
+        terms = {
+            "shelves": {"preemption_mode": "shelve"},
+            "waits a day": {"min_instance_age": 86400},
+        }
+        scope = [{"host_aggregates": [{"name": "rack-1"}]}, *_NOT_BOB * (kind == "excludes")]
+        parameters = {"cpu_free_percentage": 0, **terms.get(kind, {})}
+        return self.watcher.create_audit(
+            parameters, [{"compute": scope}], True, name="rack", auto_trigger=kind != "watches"
+        )
+
+    def _pause(self, seconds):
+        with contextlib.suppress(PreemptibleError, DatabaseError):
+            self.stoppages.append(pause(self.watcher.reader, self.loop, "admin", ""))
+            self.checker.paused(self.stoppages[-1], undisturbed=not self.scenario.disturbances)
+        if seconds:
+            self.loop.pause(seconds)
+            with contextlib.suppress(PreemptibleError):
+                unpause(self.watcher.clients)
+
+    def _resume(self):
+        parameters = {"cpu_free_percentage": 0, "margin_percentage": 0, "min_shelved_seconds": 0}
+        self.cycle(self.watcher.create_audit(parameters, continuous=True, resumes=True))
+
+    def _calm_down(self):
+        """A plan can fail or find its victim missing, and the next must then do better."""
+        if any(each.task == "shelving" for each in self.world.guests.values()):
+            self.loop.sleep(SAME_ORDER_SECONDS)  # Only then is a shelve known to be frozen.
+        for _ in range(4 if self.audit else 0):
+            if not self.cycle(self.audit) or self.scenario.blind_applier:
+                break
+        for wait in (0, SAME_ORDER_SECONDS):
+            if any(self.checker.leftovers()):  # Any audit's cycle cleans up.
+                self.loop.sleep(wait)
+                self.cycle(self.watcher.create_audit({"cpu_free_percentage": 0}))
+
+    def _disturb(self, name):
+        thread = current()
+        if getattr(thread, "action", None):  # A test's own thread has none.
+            if self.scenario.blind_applier and not name.startswith("store."):
+                raise _error(name)
+            if name == "keystone.check":
+                self.checker.reading(thread.action["input_parameters"]["plan_id"])
+        if not self._due:
+            return None
+        self._calls[name] += 1
+        match self._due.pop((name, self._calls[name]), None):
+            case ("fail", "before"):
+                raise _error(name)
+            case ("fail", "after"):
+                return _error(name)
+            case ("delay", seconds):
+                self.checker.delays += seconds
+                self.loop.pause(seconds)
+            case (verb, which):
+                self._move(verb, which)
+        return None
+
+    def _boot(self, flavor):
+        self.boots.append(self.scheduler.boot(flavor))
+
+    def _move(self, verb, which):
+        if verb == "restart":
+            if which == "scheduler":
+                self.boots.clear()  # Nova's conductor times out on those.
+            self.watcher.restart(which)
+        elif verb == "boot":
+            self._boot(which)
+        elif verb == "cancel":
+            for plan in list(self.watcher.plans.values()):
+                self.watcher.cancel(plan)
+        elif verb == "pause":
+            self.loop.spawn(functools.partial(self._pause, which))
+        elif verb in ("set_audit", "suspend_rack"):
+            audit = self.audit if verb == "set_audit" else self.rack
+            if audit and audit["state"] in ("PENDING", "ONGOING"):
+                self.watcher.update_audit(
+                    audit, state=which or "SUSPENDED", ended_at=self.loop.time
+                )
+        elif verb == "exclude":
+            if self.audit and self.checker.excluded_at is None:
+                self.watcher.update_audit(self.audit, scope=[{"compute": _NOT_BOB}])
+                self.checker.excluded_at = self.loop.time
+        elif verb == "outage":
+            self.world.down.add(which)
+            self.loop.spawn(lambda: self.world.down.discard(which), after=_OUTAGE_SECONDS)
+        elif verb == "silence":
+            hosts = list(self.world.generations)
+            self.world.fall_silent(hosts[which % len(hosts)])
+        else:
+            everyone = self.servers + self.boots
+            self._tenant_move(verb, everyone[which % len(everyone)])
+
+    def _tenant_move(self, verb, guest):
+        if guest.id not in self.world.guests or not guest.mapped:
+            return
+        if verb == "unmap":
+            # That happens as a server is created, so before anything else has.
+            guest.mapped = bool(self.watcher.plans or guest.orders or not guest.host)
+        elif verb == "break_snapshot":
+            guest.snapshot_fails = True
+        elif verb == "rename":
+            self.world.change(guest, name=250 * "n")
+        else:
+            with contextlib.suppress(ClientException):
+                self.world.order("force_delete" if verb == "delete" else verb, guest, OWNER)
+
+
+def _error(call):
+    if call.startswith("store."):
+        return DatabaseError()
+    return (
+        ConnectFailure("no answer")
+        if call.startswith(_ORDERS)
+        else CloudUnreadable(f"{call} fails")
+    )
+
+
+@contextlib.contextmanager
+def _bugs_as(violations):
+    """The workflow survives any exception, and logs it. Only those that we raised are no bug."""
+
+    class Handler(logging.Handler):
+        def emit(self, record):
+            if record.exc_info and not isinstance(
+                error := record.exc_info[1], DatabaseError | CloudUnreadable
+            ):
+                violations.append(f"bug: {error!r}\n{logging.Formatter().format(record)}")
+
+    logger = logging.getLogger("watcher_preemptible")
+    before = logger.level, logger.propagate, logger.handlers
+    logger.setLevel(logging.ERROR)
+    logger.propagate, logger.handlers = False, [Handler()]
+    try:
+        yield
+    finally:
+        level, logger.propagate, logger.handlers = before
+        logger.setLevel(level)
+
+
+def _ids_from(seed):
+    """Ids break ties between requests and between plans, so a replay needs the same ones."""
+    chance = random.Random(seed)
+    return mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=chance.getrandbits(128)))
+
+
+def explore(count, seed=0, shrink=True, settings=SETTINGS, words=""):
+    """Play that many scenarios. Fail on a violation with those words, or return what they did."""
+    tally = Counter()
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink],
+    )
+    @hypothesis.given(scenarios)
+    def holds(scenario):
+        simulation = Simulation(scenario, settings).play()
+        tally["schedules"] += 1
+        tally.update(v for g in simulation.servers for v, _at, by in g.orders if by != OWNER)
+        found = [each for each in simulation.checker.violations if words in each]
+        assert not found, found
+
+    holds()
+    return tally

@@ -1,0 +1,302 @@
+"""Watcher in memory: its database, its API, its decision engine and its applier."""
+
+import functools
+import uuid
+
+from keystoneauth1 import exceptions
+
+from tests.protocol.clients import FakeClients
+from tests.protocol.loop import remote
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.readers.live import LiveReader, ReadSettings
+from watcher_preemptible.records.audits import AuditRecord, pools_among
+from watcher_preemptible.records.inputs import ActionInputs, with_notes
+from watcher_preemptible.records.model import ActionRecord
+from watcher_preemptible.records.pause import Pause
+from watcher_preemptible.workflow import plan as planning
+from watcher_preemptible.workflow.context import Context
+from watcher_preemptible.workflow.delete import Delete
+from watcher_preemptible.workflow.move import Migrate
+from watcher_preemptible.workflow.notice import Notice
+from watcher_preemptible.workflow.resume import Resume
+from watcher_preemptible.workflow.shelve import Shelve
+
+SETTINGS = ReadSettings(delete_timeout=20, shelve_timeout=100, move_timeout=60)
+_STEPS = {step.TYPE: step for step in (Migrate, Notice, Delete, Shelve, Resume)}
+_UNFINISHED = ("PENDING", "ONGOING")
+
+
+class Row(dict):
+    """``record`` is what the row parses to."""
+
+    record = None
+
+
+def _patched(row, path, value):
+    """Return the one field that a JSON patch changes, with its new value."""
+    key, _, rest = path[1:].partition("/")
+    return {key: {**row[key], **_patched(row[key], f"/{rest}", value)} if rest else value}
+
+
+class FakeStore:
+    def __init__(self, watcher):
+        self._watcher = watcher
+        self.loop = watcher.loop
+        self._locks = {}
+
+    @remote("store.actions_since")
+    def actions_since(self, moment, stamp="updated_at"):
+        rows = self._watcher.actions.values()
+        return [row.record for row in rows if row[stamp] and row[f"{stamp}_seconds"] >= int(moment)]
+
+    @remote("store.actions_of")
+    def actions_of(self, plan_id):
+        return [row.record for row in self._watcher.plans[plan_id]["actions"]]
+
+    @remote("store.running_actions")
+    def running_actions(self):
+        plans = [plan for plan in self._watcher.plans.values() if plan["state"] == "ONGOING"]
+        return [row.record for plan in plans for row in plan["actions"]]
+
+    @remote("store.action")
+    def action(self, action_id):
+        return self._watcher.actions[action_id].record
+
+    @remote("store.audits_since")
+    def audits_since(self, moment):
+        rows = self._watcher.audits.values()
+        return [row.record for row in rows if row.record.created >= moment and not row["resumes"]]
+
+    @remote("store.audit")
+    def audit(self, audit_id):
+        return self._watcher.audits[audit_id].record
+
+    @remote("store.pools")
+    def pools(self, now):
+        rows = self._watcher.audits.values()
+        return pools_among(
+            (r.record for r in rows if r.record.continuous and not r["resumes"]), now
+        )
+
+    @remote("store.pause")
+    def pause(self):
+        return self._watcher.marker and Pause.parse(self._watcher.marker)
+
+    @remote("store.is_running")
+    def is_running(self, plan_id):
+        return self._watcher.plans[plan_id]["state"] == "ONGOING"
+
+    @remote("store.note")
+    def note(self, action_id, **notes):
+        row = self._watcher.actions[action_id]
+        self._watcher.update_action(
+            row, input_parameters=with_notes(row["input_parameters"], notes)
+        )
+
+    @remote("store.set_audit_message")
+    def set_audit_message(self, audit_id, message):
+        self._watcher.audits[audit_id]["status_message"] = message and message[:255]
+
+    @remote("store.save")
+    def save(self, table, row):
+        table[row["uuid"]] = row
+
+    def lock(self, plan_id):
+        return self.loop.holding(self._locks, plan_id)
+
+
+class FakeWatcher:
+    def __init__(self, world, settings=SETTINGS):
+        self.world, self.loop, self._settings = world, world.loop, settings
+        self.audits, self.plans, self.actions = {}, {}, {}
+        self.notifications = []
+        self.marker = None
+        self.clients = FakeClients(world, self)
+        self._engine, self._applier = self._context(), self._context()
+        #: What an operator's command reads with.
+        self.reader = self._context().reader
+
+    def _context(self):
+        store = FakeStore(self)
+        reader = LiveReader(self.clients, store, self._settings, self.loop)
+        return Context(reader, self.clients, store, self.loop, self._notify)
+
+    def _notify(self, event, record):
+        self.notifications.append((event, record.server_id, self.loop.time))
+
+    def call(self, method, path, body=None):
+        return getattr(self, f"_{method.lower()}")(*path.split("/")[1:], body=body)
+
+    @remote("watcher.standing_audits")
+    def standing_audits(self, strategy):
+        return [row for row in self.audits.values() if row.record.continuous and not row["resumes"]]
+
+    @remote("watcher.each")
+    def each(self, kind, page_size=100, archived=False, audit_uuid=None, sort_key=None, **_):
+        if sort_key:
+            return sorted(self.actions.values(), key=lambda row: row[sort_key] or "", reverse=True)
+        plans = [plan for plan in self.plans.values() if plan["audit"] == audit_uuid]
+        return [row for plan in plans for row in plan["actions"]]
+
+    @remote("watcher.get")
+    def _get(self, kind, uuid, body):
+        if kind == "audit_templates":
+            if not self.marker:
+                raise exceptions.NotFound
+            return self.marker
+        return dict((self.audits if kind == "audits" else self.plans)[uuid])
+
+    @remote("watcher.post")
+    def _post(self, kind, uuid=None, verb=None, body=None):
+        if kind == "audits":
+            audit = self.create_audit(body["parameters"], name=body["name"])
+            self.loop.spawn(functools.partial(self.cycle, audit), "engine")
+            return audit
+        if kind == "audit_templates":
+            if self.marker:
+                raise exceptions.Conflict
+            self.marker = {**body, "created_at": to_text(int(self.loop.time))}
+            return self.marker
+        if self.plans[uuid]["state"] not in ("RECOMMENDED", "PENDING"):
+            raise exceptions.BadRequest
+        return self.launch(self.plans[uuid])
+
+    @remote("watcher.delete")
+    def _delete(self, kind, uuid, body):
+        self.marker = None
+
+    @remote("watcher.patch")
+    def _patch(self, kind, uuid, body):
+        ((_op, path, value),) = (change.values() for change in body)
+        if kind == "audits":
+            self.update_audit(self.audits[uuid], **_patched(self.audits[uuid], path, value))
+        elif (value == "CANCELLING") == (self.plans[uuid]["state"] == "ONGOING"):
+            self.cancel(self.plans[uuid])
+        else:
+            raise exceptions.BadRequest
+
+    def create_audit(self, parameters, scope=(), continuous=False, resumes=False, **fields):
+        audit = Row(uuid=f"audit-{len(self.audits)}", resumes=resumes, status_message=None)
+        audit.update(name=audit["uuid"], auto_trigger=continuous, start_time=None, end_time=None)
+        audit.update(fields)
+        audit.update(audit_type="CONTINUOUS" if continuous else "ONESHOT", scope=scope)
+        audit["created_at"] = to_text(int(self.loop.time))
+        self.update_audit(audit, state="PENDING", parameters=parameters)
+        audit["first"] = audit.record
+        self.audits[audit["uuid"]] = audit
+        return audit
+
+    def update_audit(self, audit, **fields):
+        audit.update(fields)
+        audit.record = AuditRecord.parse(audit)
+
+    def update_action(self, row, **fields):
+        now = int(self.loop.time)
+        row.update(fields, updated_at=to_text(now), updated_at_seconds=now)
+        row.record = ActionRecord.parse(row)
+
+    def cycle(self, audit):
+        """Run an audit once, as Watcher's handler and our strategy and planner do."""
+        continuous, resumes = audit.record.continuous, audit["resumes"]
+        if audit["state"] not in _UNFINISHED:
+            return None
+        self.update_audit(audit, state="ONGOING")
+        propose = planning.propose_resumption if resumes else planning.propose_preemption
+        plan = None
+        try:
+            proposal = planning.run_cycle(self._engine, audit["first"], propose, resumes)
+            with planning.carrying_on("save the plan", continuous):
+                plan = self._save(audit, proposal)
+        except Exception:
+            self.update_audit(audit, state="FAILED")
+            return None
+        if not continuous:
+            self.update_audit(audit, state="SUCCEEDED")
+        elif plan and plan["actions"] and audit["auto_trigger"]:
+            self.launch(plan)
+        return plan
+
+    def _save(self, audit, proposal):
+        state = "RECOMMENDED" if proposal.actions else "SUCCEEDED"
+        plan = {"uuid": f"plan-{uuid.uuid4()}", "audit": audit["uuid"]}
+        plan.update(state=state, actions=[])
+        self._engine.store.save(self.plans, plan)
+        actions = [{"action_type": k, "input_parameters": i.stored()} for k, i in proposal.actions]
+        now = int(self.loop.time)
+        for action in planning.linked(actions, audit["uuid"], plan["uuid"]):
+            row = Row(action, state="PENDING", updated_at=None, created_at=to_text(now))
+            row["created_at_seconds"], row.record = now, ActionRecord.parse(row)
+            self._engine.store.save(self.actions, row)
+            plan["actions"].append(row)
+        return plan
+
+    def launch(self, plan):
+        def begin():
+            if plan["state"] == "PENDING":
+                plan.update(state="ONGOING", ended=set())
+                self._run_children(plan, None)
+
+        if plan["state"] == "CANCELLED":  # Watcher's applier looks for that.
+            self._cancel_now(plan)
+            return
+        plan["state"] = "PENDING"
+        self.loop.spawn(begin, "applier", after=self.world.timing.applier)
+
+    def cancel(self, plan):
+        plan["cancelled_at"] = self.loop.time
+        if plan["state"] == "ONGOING":
+            plan["state"] = "CANCELLING"
+        elif plan["state"] in ("RECOMMENDED", "PENDING"):
+            self._cancel_now(plan)
+
+    def restart(self, process):
+        """Lose a process, and what it remembers. No plugin code is called."""
+        if process == "applier":
+            self._applier = self._context()
+            for plan in self.plans.values():
+                if plan["state"] in ("ONGOING", "CANCELLING"):
+                    self._cancel_now(plan)
+        elif process == "engine":
+            self._engine = self._context()
+        self.loop.crash(process)
+
+    def _cancel_now(self, plan):
+        plan["state"] = "CANCELLED"
+        for row in plan["actions"]:
+            if row["state"] in _UNFINISHED:
+                self.update_action(row, state="CANCELLED")
+
+    def _run_children(self, plan, parent):
+        for row in plan["actions"]:
+            if parent in (row["parents"] or [None]) and plan["ended"].issuperset(row["parents"]):
+                self.loop.spawn(functools.partial(self._run, plan, row), "applier", action=row)
+
+    def _run(self, plan, row):
+        if plan["state"] == "CANCELLING":
+            self.update_action(row, state="CANCELLED")
+        else:
+            self._run_step(row)
+        plan["ended"].add(row["uuid"])
+        self._run_children(plan, row["uuid"])  # Whatever became of their parents.
+        if len(plan["ended"]) == len(plan["actions"]):
+            failed = any(each["state"] == "FAILED" for each in plan["actions"])
+            ended = "FAILED" if failed else "SUCCEEDED"
+            plan["state"] = "CANCELLED" if plan["state"] == "CANCELLING" else ended
+
+    def _run_step(self, row):
+        step = _STEPS[row["action_type"]](
+            self._applier, ActionInputs.parse(row["input_parameters"])
+        )
+        try:
+            step.prepare()
+        except PreemptibleError as error:
+            self.update_action(row, state="SKIPPED", status_message=str(error))
+            return
+        self.update_action(row, state="ONGOING")
+        try:
+            step.run()
+            self.update_action(row, state="SUCCEEDED")
+            step.verify()
+        except PreemptibleError as error:
+            self.update_action(row, state="FAILED", status_message=str(error))

@@ -1,0 +1,68 @@
+"""The command's and the exporter's price tables, from a cloud that partly answers."""
+
+from unittest import mock
+
+import fixtures
+import testtools
+
+from watcher_preemptible.common.errors import CloudUnreadable, InvalidFile
+from watcher_preemptible.ops.exporter.preemptions import Tally
+from watcher_preemptible.ops.exporter.prices import PriceBook
+from watcher_preemptible.ops.exporter.source import Source
+from watcher_preemptible.tenants.pricing.price_file import PriceFile
+from watcher_preemptible.tenants.pricing.sources import read_table
+
+FILE = PriceFile(1, 0, flavors={"misspelt": 1})
+
+
+def flavor(name, public):
+    return {
+        "id": name,
+        "name": name,
+        "vcpus": 5,
+        "ram": 1024,
+        "disk": 1,
+        "swap": 0,
+        "OS-FLV-EXT-DATA:ephemeral": 0,
+        "os-flavor-access:is_public": public,
+        "extra_specs": {"lifecycle:preemptable": "true"},
+    }
+
+
+class PriceTablesTest(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.log = self.useFixture(fixtures.FakeLogger())
+        lists = {
+            "flavors": [flavor("open", True), flavor("secret", False)],
+            "availabilityZoneInfo": [{"zoneName": "a"}],
+        }
+        usage = {"server_usages": [{"state": "active", "flavor": "open", "hours": 1000}]}
+        self.clients = clients = mock.Mock()
+        clients.nova.listing.side_effect = lambda path, key, **query: lists[key]
+        clients.nova.at().client.get.return_value = None, {"tenant_usages": [usage]}
+        clients.watcher.each.return_value = ()
+        clients.adapter.side_effect = CloudUnreadable("CloudKitty is down")
+        self.actions = Source("actions", Tally, Tally(), 60)
+
+    def test_the_command_lists_private_flavors_and_does_without_cloudkitty(self):
+        table = read_table(FILE, self.clients)
+        self.assertEqual(
+            [("open", 2, "file", "measured"), ("secret", 2, "file", "forecast")],
+            [(q.flavor, q.price_per_hour, q.price_source, q.probability_source) for q in table],
+        )
+        self.assertIn("Prices come from the file", self.log.output)
+        self.assertIn("flavors.misspelt: no such flavor", self.log.output)
+
+    def test_the_exporter_lists_public_flavors_and_measures_only_with_a_history(self):
+        book = PriceBook(FILE, self.clients, self.actions, 60)
+        for sources, evidence in ((book.sources, "forecast"), ([self.actions], "measured")):
+            for source in sources:
+                source.refresh()
+            (row,) = book.document()["prices"]
+            self.assertEqual(("open", evidence), (row["flavor"], row["probability_source"]))
+
+    def test_the_exporter_starts_without_nova_but_not_with_an_unpriced_flavor(self):
+        self.assertRaises(InvalidFile, PriceBook, PriceFile(0, 0), self.clients, self.actions, 60)
+        self.clients.nova.listing.side_effect = CloudUnreadable("Nova is down")
+        self.assertIsNone(PriceBook(FILE, self.clients, self.actions, 60).document())

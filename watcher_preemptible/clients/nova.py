@@ -1,0 +1,250 @@
+"""Nova. Reads raise ``CloudUnreadable``, and orders novaclient's own errors."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+from urllib.parse import urlencode
+
+from keystoneauth1.exceptions import ConnectTimeout, Forbidden, NotAcceptable
+from keystoneauth1.session import Session
+from novaclient import client as nova_client
+from novaclient import exceptions as nova_exceptions
+
+from watcher_preemptible.clients.calls import NOT_FOUND, Json, reading, status_of
+from watcher_preemptible.clients.neutron import NeutronApi
+from watcher_preemptible.clients.nova_types import (
+    Aggregate,
+    ComputeService,
+    Migration,
+    Server,
+    flavor_of,
+)
+from watcher_preemptible.clients.regions import RegionalAdapter
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.common.sharing import SharedReads
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.common.times import to_seconds, to_text
+from watcher_preemptible.model.flavor import Flavor
+
+# Down cells show from 2.69. From 2.88, listing hypervisors calls every compute host.
+VERSION = "2.79"
+# Lists servers an eighth faster, and is the first to show their flavors.
+_LEAN_VERSION = "2.47"
+_UNSHELVES_TO_HOST = "2.91"
+SHOWS_PINNED_ZONE = "2.96"
+_EXPLAINS_EVENTS = "2.84"
+_SHOWS_SHARES = "2.97"
+_SHOWS_IMAGE_PROPERTIES = "2.98"
+
+
+class NovaApi:
+    def __init__(
+        self, session: Session, options: Json, endpoint: RegionalAdapter, neutron: NeutronApi
+    ) -> None:
+        self._session = session
+        self._endpoint = endpoint
+        self._neutron = neutron
+        self._options = dict(options)
+        self._options["endpoint_type"] = self._options.pop("interface")
+        self._clients: dict[tuple[str, bool], Any] = {}
+        self._lists = SharedReads()
+        # Nova does not tell its max_limit, but it is at least this.
+        self._page_size = 0
+
+    def at(self, version: str = VERSION, once: bool = False) -> Any:
+        """Return novaclient's client. Unless ``once``, it repeats a call that timed out."""
+        self._endpoint.check_region()
+        if (version, once) not in self._clients:
+            options = {**self._options, "connect_retries": 0} if once else self._options
+            client = nova_client.Client(version, session=self._session, **options)
+            self._clients[version, once] = client
+        return self._clients[version, once]
+
+    def show(self, server_id: str) -> Json | None:
+        """Return as much of a server as the caller may see, or ``None`` if it is gone."""
+        with self._reading_servers(), contextlib.suppress(*NOT_FOUND):
+            return cast(Json, self.at().client.get(f"/servers/{server_id}")[1]["server"])
+        return None
+
+    def server(self, server_id: str) -> Server | None:
+        return Server.parse(body) if (body := self.show(server_id)) else None
+
+    def servers(self, version: str = VERSION, **query: str) -> list[Server]:
+        """Return the servers of all projects, those that are soft-deleted included."""
+
+        def listed(**filters: str) -> list[Json]:
+            return self.listing("/servers/detail", "servers", version, all_tenants=1, **filters)
+
+        # Any filter hides a down cell, so the whole list gets its soft-deleted servers apart.
+        bodies = [] if query else listed()
+        bodies += listed(**(query or {"status": "SOFT_DELETED"}), soft_deleted="true")
+        return list({body["id"]: Server.parse(body) for body in bodies}.values())
+
+    def offloaded_ids(self) -> set[str]:
+        listed = self.listing("/servers", "servers", all_tenants=1, status="SHELVED_OFFLOADED")
+        return {each["id"] for each in listed}
+
+    def image_properties(self, server_id: str) -> Json:
+        """Return a server's own copy of the standard ones. One on a volume shows none."""
+        with self._reading_servers():
+            body = self._if_shown(f"/servers/{server_id}", _SHOWS_IMAGE_PROPERTIES)
+        return dict((body.get("server", {}).get("image") or {}).get("properties", {}))
+
+    def has_share(self, server_id: str) -> bool:
+        """Nova 2025.2 tells only its owner. Its refusal of the shelve then harms no guest."""
+        path = f"/servers/{server_id}/shares"
+        return bool(self._if_shown(path, _SHOWS_SHARES, Forbidden).get("shares"))
+
+    def changed_servers(self, since: float) -> dict[str, Server | None]:
+        """Return by id those that have changed since then. A deleted one is ``None``."""
+        query = {"all_tenants": 1, "changes-since": to_text(since)}
+        return {
+            body["id"]: None if body["status"] == "DELETED" else Server.parse(body)
+            for body in self.listing("/servers/detail", "servers", VERSION, **query)
+        }
+
+    def flavors(self) -> dict[str, Flavor]:
+        """Return every flavor by name, private ones included."""
+        listed = self.listing("/flavors/detail", "flavors", is_public="None")
+        return {each["name"]: flavor_of(each) for each in listed}
+
+    def services(self, **query: str) -> dict[str, ComputeService]:
+        """Return the compute services by host, provided that every cell answers."""
+        listed = self.listing("/os-services", "services", binary="nova-compute", **query)
+        return {each["host"]: ComputeService.parse(each) for each in listed}
+
+    def aggregates(self) -> list[Aggregate]:
+        return cast(list[Aggregate], self.listing("/os-aggregates", "aggregates"))
+
+    def hypervisors(self) -> dict[str, Json]:
+        """Return them by the ids of their providers."""
+        return {each["id"]: each for each in self.listing("/os-hypervisors/detail", "hypervisors")}
+
+    def hypervisor(self, provider_id: str) -> Json | None:
+        """Return ``None`` for a provider that is no host's own, or if its host is not mapped."""
+        with reading("Nova"), contextlib.suppress(*NOT_FOUND):
+            return cast(
+                Json, self.at().client.get(f"/os-hypervisors/{provider_id}")[1]["hypervisor"]
+            )
+        return None
+
+    def last_order(self, server_id: str, kind: str) -> tuple[float, bool]:
+        """Return when a server last got such an order, and whether it was ours."""
+        if not (action := self._last_action(server_id, kind)):
+            return 0, False
+        with reading("Keystone"):
+            ours = action["user_id"] == self._session.get_user_id()
+        return to_seconds(action["start_time"]), ours
+
+    def events(self, server_id: str, kind: str) -> dict[str, str | None]:
+        """Return the steps that were begun for the last such order, each with its error."""
+        if not (action := self._last_action(server_id, kind)):
+            return {}
+        path = f"/servers/{server_id}/os-instance-actions/{action['request_id']}"
+        events = self._if_shown(path, _EXPLAINS_EVENTS).get("instanceAction", {}).get("events", ())
+        return {
+            each["event"]: plain(each.get("details") or "no cause", 100)
+            if each["result"] == "Error"
+            else None
+            for each in events
+        }
+
+    def order(self, verb: str, server_id: str, **options: str) -> None:
+        """Send it once. ``verb`` is a method of novaclient's, such as ``force_delete``."""
+        servers = self.at(_UNSHELVES_TO_HOST if verb == "unshelve" else VERSION, once=True).servers
+        getattr(servers, verb)(server_id, **options)
+
+    def last_migration(self, server_id: str) -> Migration | None:
+        """Return its latest live migration, ended or not."""
+        query = {"instance_uuid": server_id, "migration_type": "live-migration", "limit": 1}
+        with reading("Nova"):
+            _response, body = self.at().client.get(f"/os-migrations?{urlencode(query)}")
+        return next((Migration(m["uuid"], m["id"], m["status"]) for m in body["migrations"]), None)
+
+    def abort_migration(self, server_id: str, number: int) -> None:
+        self.at().server_migrations.live_migration_abort(server_id, number)
+
+    def set_metadata(self, server_id: str, items: Mapping[str, str]) -> None:
+        self.at().servers.set_meta(server_id, items)
+
+    def delete_metadata(self, server_id: str, key: str) -> None:
+        with contextlib.suppress(*NOT_FOUND):
+            self.at().servers.delete_meta(server_id, [key])
+
+    def listing(self, path: str, key: str, version: str = VERSION, **query: Any) -> list[Json]:
+        """Return every page of one of Nova's lists. Other threads may get the same items."""
+        # Audits that run side by side ask for the same lists, which can take Nova minutes.
+        call = (path, key, version, urlencode(query))
+        return list(self._lists.read(call, lambda: self._pages(path, key, version, query)))
+
+    def _last_action(self, server_id: str, kind: str) -> Json | None:
+        actions = self.listing(f"/servers/{server_id}/os-instance-actions", "instanceActions")
+        return next((each for each in actions if each["action"] == kind), None)
+
+    def _if_shown(self, path: str, version: str, *hidden_by: type[Exception]) -> Json:
+        """Return nothing if it is gone, or if Nova is older than that version."""
+        with reading("Nova"), contextlib.suppress(*NOT_FOUND, NotAcceptable, *hidden_by):
+            # Not through novaclient, which refuses versions after 2.96.
+            headers = {"OpenStack-API-Version": f"compute {version}"}
+            return cast(Json, self._endpoint.get(path, headers=headers, raise_exc=True).json())
+        return {}
+
+    @contextlib.contextmanager
+    def _reading_servers(self) -> Iterator[None]:
+        """Nova asks Neutron for the ports of each server that it shows, and fails with it."""
+        try:
+            with reading("Nova"):
+                yield
+        except CloudUnreadable as error:
+            cause = error.__cause__
+            if isinstance(cause, ConnectTimeout) or status_of(cause) in (500, 504):
+                self._neutron.check()
+            raise
+
+    def _pages(self, path: str, key: str, version: str, query: Json) -> list[Json]:
+        if key == "servers":
+            with self._reading_servers():
+                return self._server_pages(path, version, query)
+        items: list[Json] = []
+        with reading("Nova"):
+            while True:
+                _response, page = self.at(version).client.get(f"{path}?{urlencode(query)}")
+                items += page[key]
+                # Nova drops unmapped hosts from a page before it decides on the link to the next.
+                linked = key == "hypervisors" or page.get("links", page.get(f"{key}_links"))
+                if not (page[key] and linked):
+                    return items
+                last = page[key][-1]
+                query["marker"] = last.get("id") or last["request_id"]
+
+    def _server_pages(self, path: str, version: str, query: Json) -> list[Json]:
+        """A server that is mapped to no cell is listed, but as a marker it fails or leads back."""
+        _response, page = self.at(version).client.get(f"{path}?{urlencode(query)}")
+        servers = {server["id"]: server for server in page["servers"]}
+        # Only the first page of all servers can show a down cell.
+        nova = self.at(_LEAN_VERSION if version == VERSION else version)
+        tried: set[str] = set()
+        while not self._is_last(page, query):
+            marker = next((s["id"] for s in page["servers"][::-1] if s["id"] not in tried), None)
+            if marker is None:
+                if page.get("servers_links"):
+                    raise CloudUnreadable("cannot read Nova: its list of servers does not go on")
+                break
+            tried.add(marker)
+            query["marker"] = marker
+            try:
+                _response, page = nova.client.get(f"{path}?{urlencode(query)}")
+            except nova_exceptions.ClientException:
+                if self.show(marker):
+                    raise
+            servers.update((server["id"], server) for server in page["servers"])
+        return list(servers.values())
+
+    def _is_last(self, page: Json, query: Json) -> bool:
+        size, linked = len(page["servers"]), page.get("servers_links")
+        if "host" in query or not size:
+            return not (size and linked)
+        self._page_size = size if linked else max(size, self._page_size)
+        # A server that is being scheduled is stored twice. Nova drops its double from a full page,
+        # which can halve that, and then leaves out the link.
+        return not linked and 2 * size < self._page_size

@@ -1,0 +1,49 @@
+"""Time, and waiting for a condition. Tests hand over a virtual clock."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+_Found = TypeVar("_Found")
+
+
+class Clock:
+    now = staticmethod(time.time)
+    monotonic = staticmethod(time.monotonic)
+    sleep = staticmethod(time.sleep)
+
+    def wait_until(
+        self,
+        look: Callable[[], _Found],
+        seconds: float = math.inf,
+        pause: Callable[[float], float] = lambda elapsed: min(0.15 + elapsed / 5, 3),
+    ) -> _Found:
+        """Look until something is found or the time is up, and return the last result."""
+        start = self.monotonic()
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_not_result(bool),
+            # Tenacity's own limits read the real clock.
+            stop=lambda _: self.monotonic() >= start + seconds,
+            wait=lambda _: max(0, min(pause(spent := self.monotonic() - start), seconds - spent)),
+            sleep=self.sleep,
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )(look)
+
+    def every(self, seconds: float) -> Callable[[], bool]:
+        """Return a test that is true at most once in that time, for the costly part of a poll."""
+        last = self.monotonic()
+
+        def due() -> bool:
+            nonlocal last
+            if is_due := self.monotonic() >= last + seconds:
+                last = self.monotonic()
+            return is_due
+
+        return due
+
+
+REAL_CLOCK = Clock()
+wait_until = REAL_CLOCK.wait_until

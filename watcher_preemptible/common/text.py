@@ -1,0 +1,26 @@
+"""Text that is safe to show, whoever chose it."""
+
+import unicodedata
+
+# Controls, invisible formatting (direction overrides), surrogates and line separators.
+_UNSAFE_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+
+
+def plain(text: object, limit: int | None = None) -> str:
+    """Return one line with control characters spelled out, of at most ``limit`` characters."""
+    line = str(text)
+    if not line.isprintable():
+        line = "".join(
+            ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE_CATEGORIES else char
+            for char in line
+        )
+    return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
+
+
+def narrow(text: str) -> str:
+    """Return text that Watcher's database can hold: it has no four-byte characters."""
+    return "".join(char if ord(char) < 0x10000 else "?" for char in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

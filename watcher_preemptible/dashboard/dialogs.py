@@ -1,0 +1,119 @@
+"""The panel's actions. Each asks first."""
+
+from collections import Counter
+from typing import Any
+
+from django import shortcuts
+from horizon import forms, messages, views
+
+from watcher_preemptible.clients.calls import API_ERRORS, Json, describe
+from watcher_preemptible.common.clock import REAL_CLOCK
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.text import counted
+from watcher_preemptible.dashboard.plans import PlanView, awaiting_approval
+from watcher_preemptible.dashboard.reading import Reading
+from watcher_preemptible.records import history
+from watcher_preemptible.records.audit_client import cancel_plan
+from watcher_preemptible.records.pause import LONGEST_REASON, PAUSED
+from watcher_preemptible.workflow.pause import pause, unpause
+
+
+class _Dialog(Reading, forms.ModalFormMixin, views.HorizonTemplateView):
+    template_name = "admin/preemption/dialog.html"
+    body: str
+    button: str
+    failure: str
+
+    def details(self, **kwargs: Any) -> Json:
+        return {}
+
+    def act(self, **kwargs: Any) -> str:
+        """Return what to tell the user."""
+        raise NotImplementedError
+
+    def get_context_data(self, **kwargs: Any) -> Json:
+        body = f"admin/preemption/_{self.body}.html"
+        context = super().get_context_data(submit_url=self.request.path, body=body)
+        try:
+            return {**context, "button": self.button, **self.details(**kwargs)}
+        except PreemptibleError as error:
+            return {**context, "error": str(error)}
+
+    def post(self, request: Any, **kwargs: Any) -> Any:
+        try:
+            messages.success(request, self.act(**kwargs))
+        except PreemptibleError as error:
+            messages.error(request, f"{self.failure}: {error}")
+        except API_ERRORS as error:
+            messages.error(request, f"Watcher did not confirm that: {describe(error)}")
+        return shortcuts.redirect("horizon:admin:preemption:index")
+
+
+class StartDialog(_Dialog):
+    page_title = "Start this plan?"
+    body, button, failure = "start", "Preempt These Servers", "The plan was not started"
+
+    def details(self, **kwargs: Any) -> Json:
+        plan, unchecked = self._plan(kwargs["plan_id"]), None
+        try:
+            spared = plan.spared_now(self.reader)
+        except PreemptibleError as error:
+            spared, unchecked = {}, str(error)
+        going = [each for each in plan.unfinished if each.server_id not in spared]
+        freed = sum(
+            (Counter(each.inputs.resources or {}) for each in going if each.action), Counter[str]()
+        )
+        return {
+            "rows": self.rows(history.displaced(plan.unfinished), spared),
+            "counts": Counter(each.displaces for each in going),
+            "spared": len(spared),
+            "freed": ", ".join(f"{amount} {name}" for name, amount in sorted(freed.items())),
+            "unchecked": unchecked,
+        }
+
+    def act(self, **kwargs: Any) -> str:
+        plan = self._plan(kwargs["plan_id"])
+        self.clients.watcher.call("POST", f"/action_plans/{plan.row['uuid']}/start")
+        return "The plan has started."
+
+    def _plan(self, plan_id: object) -> PlanView:
+        if self.reader.records.pause():
+            raise PreemptibleError(PAUSED)
+        return awaiting_approval(self.clients, plan_id)
+
+
+class DeclineDialog(_Dialog):
+    page_title = "Decline this plan?"
+    body, button, failure = "decline", "Decline", "The plan was not declined"
+
+    def details(self, **kwargs: Any) -> Json:
+        plan = awaiting_approval(self.clients, kwargs["plan_id"])
+        return {"plan": plan, "rows": self.rows(history.displaced(plan.unfinished))}
+
+    def act(self, **kwargs: Any) -> str:
+        plan = awaiting_approval(self.clients, kwargs["plan_id"])
+        cancel_plan(self.clients.watcher, plan.row["uuid"], even_running=True)
+        return "The plan is declined."
+
+
+class PauseDialog(_Dialog):
+    page_title = "Pause all preemption?"
+    body, button, failure = "pause", "Pause", "Something went wrong"
+
+    def details(self, **kwargs: Any) -> Json:
+        return {"longest": LONGEST_REASON}
+
+    def act(self, **kwargs: Any) -> str:
+        reason = self.request.POST.get("reason", "")
+        stoppage = pause(self.reader, REAL_CLOCK, self.request.user.username, reason)
+        lost = ", ".join(r.inputs.resource_name or r.server_id for r in stoppage.past_saving)
+        spared = counted(len(stoppage.spared), "victim")
+        return f"Preemption is paused. Spared {spared}. Past saving: {lost or 'none'}."
+
+
+class UnpauseDialog(_Dialog):
+    page_title = "End the pause?"
+    body, button, failure = "unpause", "Unpause", "The pause stands"
+
+    def act(self, **kwargs: Any) -> str:
+        return "The pause has ended." if unpause(self.clients) else "Preemption was not paused."

@@ -1,0 +1,1 @@
+"""Makes room by live migration, where that saves a victim."""

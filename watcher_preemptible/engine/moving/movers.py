@@ -1,0 +1,48 @@
+"""Which instances may be moved."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+
+from watcher_preemptible.engine.candidates import Reason
+from watcher_preemptible.model.cloud import Cloud, Instance
+from watcher_preemptible.model.flavor_demand import unresolvable
+from watcher_preemptible.model.terms import Stance
+from watcher_preemptible.policy.parameters import Parameters
+
+MOVE_WAIT_SECONDS = 300
+
+_RUNNING = ("ACTIVE", "PAUSED")
+# These keep a server from being preempted, but not from being moved.
+_NO_OBSTACLE = (Reason.TOO_YOUNG, Reason.NOTICE_TOO_LONG)
+
+
+def any_movable(instances: Iterable[Instance]) -> bool:
+    return any(flavor.terms.movable for flavor in set(map(attrgetter("flavor"), instances)))
+
+
+def movers_among(
+    candidates: Sequence[Instance],
+    dropped: Mapping[Reason, Sequence[Instance]],
+    cloud: Cloud,
+    parameters: Parameters,
+) -> list[Instance]:
+    """Return the candidates that may be moved, in order, and then the others."""
+    devices = {each.name for each in cloud.providers if len(each.hosts) == 1}
+
+    def may_move(instance: Instance) -> bool:
+        terms = cloud.terms.get(instance.host, parameters)
+        return (
+            instance.status in _RUNNING
+            and not (instance.task_state or (instance.locked and terms.skip_locked))
+            and not (terms.pool and terms.stance is not Stance.ACTS)
+            and not (cloud.mobility_of(instance).immovable or unresolvable(instance.flavor))
+            and devices.isdisjoint(provider for provider, _name, _amount in instance.allocation)
+        )
+
+    others = (each for reason in _NO_OBSTACLE for each in dropped.get(reason, ()))
+    return [each for each in (*candidates, *others) if each.flavor.terms.movable and may_move(each)]
+
+
+def moved_lately(instance: Instance, cloud: Cloud) -> bool:
+    moved_at = cloud.mobility_of(instance).moved_at
+    return moved_at is not None and cloud.taken_at < moved_at + MOVE_WAIT_SECONDS

@@ -1,0 +1,83 @@
+"""What is left to choose once the candidates are known, and a choice of victims."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from watcher_preemptible.engine.candidates import Reason, without
+from watcher_preemptible.engine.decision import REQUEST, Move
+from watcher_preemptible.engine.due import due_among
+from watcher_preemptible.engine.selection.accepted import first_accepted
+from watcher_preemptible.engine.selection.cap import capped, capped_by_pools, caps_in
+from watcher_preemptible.engine.selection.preference import needed_among
+from watcher_preemptible.engine.selection.select import Method, Selection, select
+from watcher_preemptible.engine.targets.combined import Targets
+from watcher_preemptible.engine.targets.headroom import Headroom
+from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.cloud import Cloud, Instance
+from watcher_preemptible.model.request import Request
+from watcher_preemptible.policy.parameters import Parameters
+
+Dropped = Mapping[Reason, Sequence[Instance]]
+
+
+class Choice(NamedTuple):
+    targets: Targets
+    """As they stand after the moves, and before the victims go."""
+    selection: Selection
+    causes: Mapping[str, tuple[str, str]]
+    """The cause and reason of the victims that the targets do not explain, by id."""
+    candidates: list[Instance]
+    dropped: Dropped
+    moves: Sequence[Move] = ()
+    unmoved: RequestFit | None = None
+    """The request before the moves."""
+
+    @property
+    def fit_after(self) -> RequestFit | None:
+        return self.targets.fit and self.targets.fit.after(self.selection.victims)
+
+
+@dataclass(frozen=True)
+class Problem:
+    cloud: Cloud
+    parameters: Parameters
+    usage: Usage
+    candidates: list[Instance]
+    dropped: Dropped
+    method: Method
+
+    @cached_property
+    def request(self) -> Request | None:
+        return self.parameters.request(self.cloud.flavors)
+
+    def solve(self, spared: Collection[str] = (), first: Sequence[Instance] = ()) -> Choice:
+        """Take those that are due, ``first`` if needed, and what the targets still need."""
+        cloud, parameters, method, usage = self.cloud, self.parameters, self.method, self.usage
+        candidates, cap_on = self.candidates, caps_in(cloud, parameters)
+        if spared:
+            candidates = [each for each in candidates if each.id not in spared]
+        if self.request and cloud.accepted is not None:  # Nova has made the choice.
+            leaving = self.dropped.get(Reason.LEAVING, ())
+            targets, chosen = first_accepted(
+                cloud, self.request, usage, candidates, leaving, cap_on
+            )
+            causes = {each.id: (REQUEST, "makes room for the request") for each in chosen.victims}
+            return Choice(targets, chosen, causes, candidates, self.dropped)
+
+        fit = RequestFit(usage, self.request) if self.request else None
+        targets = Targets(Headroom(usage, parameters.percentages), fit)
+        causes = due_among(candidates, cloud.taken_at, parameters)
+        due = [instance for instance in candidates if instance.id in causes] if causes else []
+        wanted = select(candidates, targets, method, [*due, *first])
+        if first:
+            taken = without(candidates, without(candidates, without(wanted.victims, due)))
+            left = targets.after(usage.counted_parts(wanted.victims))
+            wanted = Selection([*due, *needed_among(taken, left)], wanted.proven)
+        if cloud.terms:
+            chosen = capped_by_pools(wanted, cap_on, candidates, targets, method, due)
+        else:
+            chosen = capped(wanted, cap_on(None), candidates, targets, method, due)
+        return Choice(targets, chosen, causes, candidates, self.dropped)

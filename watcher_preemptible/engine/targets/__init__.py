@@ -1,0 +1,1 @@
+"""What a decision must achieve, and how far from that the cloud is."""

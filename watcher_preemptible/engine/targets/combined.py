@@ -1,0 +1,21 @@
+"""The percentages and the request, which must hold together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from watcher_preemptible.engine.targets.headroom import Headroom
+from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.model.cloud import Instance
+
+
+class Targets(NamedTuple):
+    headroom: Headroom
+    fit: RequestFit | None
+
+    @property
+    def met(self) -> bool:
+        return self.headroom.met and (not self.fit or self.fit.met)
+
+    def after(self, victims: Sequence[Instance]) -> "Targets":
+        """Return the targets as they stand once the victims are gone."""
+        return Targets(self.headroom.after(victims), self.fit and self.fit.after(victims))

@@ -1,0 +1,97 @@
+"""What is free on the hosts that count, as instances come and go."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+from fractions import Fraction
+
+from watcher_preemptible.model.cloud import OWN_HOST, Cloud, Host, Instance, Provider, Summary
+from watcher_preemptible.model.cpu_time import CPU_TIME
+from watcher_preemptible.model.flavor import Flavor
+
+Amount = int | Fraction
+_NOTHING = Flavor("", vcpus=0, ram=0, disk=0)
+
+
+class Usage:
+    """The enabled, up hosts and their providers, with changes to their use kept beside them."""
+
+    def __init__(self, cloud: Cloud | Summary, count_silent: bool = False) -> None:
+        self.hosts = {
+            host.name: host
+            for host in cloud.hosts
+            if (host.enabled and host.up) or (count_silent and host.silent)
+        }
+        self.providers = {
+            provider.name: provider
+            for provider in cloud.providers
+            if any(name in self.hosts for name in provider.hosts)
+        }
+        self.providers_of: dict[str, list[Provider]] = defaultdict(list)
+        for provider in self.providers.values():
+            for name in provider.hosts:
+                self.providers_of[name].append(provider)
+        self._instances = cloud.instances if isinstance(cloud, Cloud) else None
+        self._freed: dict[tuple[str | None, str], int] = defaultdict(int)
+        self._released_flavors: dict[Flavor, int] = defaultdict(int)
+
+    def counts(self, provider: str | None) -> bool:
+        return provider in self.hosts or provider in self.providers
+
+    def counted_parts(self, instances: Iterable[Instance]) -> list[Instance]:
+        """Cut each instance on a host that does not count down to what it holds elsewhere."""
+        return [each if each.host in self.hosts else _without_host(each) for each in instances]
+
+    def on_hosts(self, instances: Iterable[Instance]) -> list[Instance]:
+        return [each for each in instances if each.host in self.hosts]
+
+    def after(self, instances: Iterable[Instance]) -> "Usage":
+        """Return a copy in which what the instances hold is free."""
+        other = copy(self)
+        other._freed, other._released_flavors = self._freed.copy(), self._released_flavors.copy()
+        other.release(instances)
+        return other
+
+    def release(self, instances: Iterable[Instance]) -> None:
+        for instance in instances:
+            for provider, resource_class, amount in instance.allocation:
+                self._freed[provider or instance.host, resource_class] += amount
+            if instance.host in self.hosts:
+                self._released_flavors[instance.flavor] += 1
+
+    def move(self, instance: Instance, destination: str) -> None:
+        for provider, resource_class, amount in instance.allocation:
+            if provider == OWN_HOST:
+                self._freed[instance.host, resource_class] += amount
+                self._freed[destination, resource_class] -= amount
+        if instance.host not in self.hosts:
+            self._released_flavors[instance.flavor] -= 1
+
+    def occupy(self, provider: str, resource_class: str, amount: int) -> None:
+        self._freed[provider, resource_class] -= amount
+
+    def free_on(self, provider: Host | Provider, resource_class: str) -> int:
+        inventory = provider.inventories[resource_class]
+        freed = self._freed.get((provider.name, resource_class), 0)
+        return inventory.capacity - inventory.used + freed
+
+    def totals(self, resource_class: str) -> tuple[Amount, Amount]:
+        """Return the capacity of a class, and how much of it is free."""
+        if resource_class == CPU_TIME:
+            assert self._instances is not None, "a summary knows no CPU time"
+            offered = sum(host.cpu_time for host in self.hosts.values())
+            running = Counter(i.flavor for i in self._instances if i.host in self.hosts)
+            running.subtract(self._released_flavors)
+            return offered, offered - sum(flavor.cpu_time * n for flavor, n in running.items())
+        everyone: list[Host | Provider] = [*self.hosts.values(), *self.providers.values()]
+        holders = [each for each in everyone if resource_class in each.inventories]
+        return (
+            sum(holder.inventories[resource_class].capacity for holder in holders),
+            sum(self.free_on(holder, resource_class) for holder in holders),
+        )
+
+
+def _without_host(instance: Instance) -> Instance:
+    elsewhere = frozenset(held for held in instance.allocation if held[0] != OWN_HOST)
+    return replace(instance, allocation=elsewhere, flavor=_NOTHING)

@@ -1,0 +1,1 @@
+"""What is: the cloud, its flavors, and requests for room."""

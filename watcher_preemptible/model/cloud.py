@@ -1,0 +1,182 @@
+"""The cloud at one moment: everything that a decision reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from operator import attrgetter
+
+from watcher_preemptible.model.flavor import NUMBER_RANGES, PRIORITY, Flavor
+from watcher_preemptible.model.request import AcceptedSet, Request
+from watcher_preemptible.model.terms import ProjectShares, Terms
+
+OWN_HOST = ""
+"""Stands for the instance's host in an allocation, so that equal allocations are one value."""
+
+Allocation = frozenset[tuple[str, str, int]]
+"""What an instance holds, as (provider, resource class, amount)."""
+
+DEFAULT_DELETE_TIMEOUT = 600
+DEFAULT_SHELVE_TIMEOUT = 3600
+
+SOFT_DELETED = "SOFT_DELETED"
+SOFT_DELETED_LEVEL = NUMBER_RANGES[PRIORITY].start - 1
+
+
+def allocation_of(by_provider: Mapping[str, Mapping[str, int]], host: str | None) -> Allocation:
+    return frozenset(
+        (OWN_HOST if provider == host else provider, resource_class, amount)
+        for provider, resources in by_provider.items()
+        for resource_class, amount in resources.items()
+        if amount
+    )
+
+
+def amount_of(allocation: Allocation, resource_class: str) -> int:
+    return sum(amount for _provider, name, amount in allocation if name == resource_class)
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    total: int
+    max_unit: int
+    reserved: int = 0
+    allocation_ratio: float = 1.0
+    used: int = 0
+    """What Placement has allocated, whoever the consumer is."""
+    capacity: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        capacity = int((self.total - self.reserved) * self.allocation_ratio)
+        object.__setattr__(self, "capacity", capacity)
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    name: str
+    inventories: Mapping[str, Inventory]
+    traits: frozenset[str] = frozenset()
+    zone: str | None = None
+    aggregates: tuple[str, ...] = ()
+    enabled: bool = True
+    up: bool = True
+    cpu_used_ratio: Fraction = Fraction(1)
+    lately_up: bool = False
+    """It is down only since it missed its last few heartbeats, and may well be back."""
+    move_group: str | None = None
+    """Servers move only between hosts that have the same: those of one pool and cell."""
+
+    @property
+    def silent(self) -> bool:
+        """Whether it would count, but for its last few heartbeats."""
+        return self.lately_up and self.enabled and not self.up
+
+    @property
+    def cpu_time(self) -> Fraction:
+        """The CPU time that the host offers, in cores."""
+        cpus = self.inventories.get("VCPU")
+        return (cpus.total - cpus.reserved) * self.cpu_used_ratio if cpus else Fraction(0)
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    """A child provider (one host), or a shared one (several)."""
+
+    name: str
+    hosts: tuple[str, ...]
+    inventories: Mapping[str, Inventory]
+    traits: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    id: str
+    name: str
+    host: str | None
+    flavor: Flavor
+    allocation: Allocation
+    created: float
+    updated: float
+    project_id: str | None = None
+    status: str = "ACTIVE"
+    task_state: str | None = None
+    locked: bool = False
+    protected: str | None = None
+    """Why it must not be preempted."""
+    resumed: float | None = None
+    """When we last unshelved it."""
+    leaves_at: float | None = None
+    """When another plan is due to preempt it."""
+
+    @property
+    def level(self) -> int:
+        """Its priority level. One that its owner has deleted is below any that a flavor can set."""
+        return SOFT_DELETED_LEVEL if self.status == SOFT_DELETED else self.flavor.terms.priority
+
+    def resources(self) -> dict[str, int]:
+        """Return what it holds, by resource class, over all providers."""
+        classes = sorted({name for _provider, name, _amount in self.allocation})
+        return {name: amount_of(self.allocation, name) for name in classes}
+
+    def allocations(self) -> dict[str, dict[str, int]]:
+        """Return what it holds, by provider name and resource class."""
+        by_provider: dict[str, dict[str, int]] = {}
+        for provider, resource_class, amount in sorted(self.allocation):
+            by_provider.setdefault(provider or str(self.host), {})[resource_class] = amount
+        return by_provider
+
+
+@dataclass(frozen=True, slots=True)
+class Mobility:
+    """What limits the moves of a server whose flavor allows them."""
+
+    zone: str | None = None
+    """The zone to which it is pinned."""
+    moved_at: float | None = None
+    refused_by: frozenset[str] = frozenset()
+    """The hosts to which it lately failed to move."""
+    immovable: str | None = None
+    """Why it is no use trying."""
+
+
+_UNLIMITED = Mobility()
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Capacity and use without the instances, so no victim can be chosen from it."""
+
+    taken_at: float
+    hosts: Sequence[Host]
+    providers: Sequence[Provider]
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Hosts, providers and instances are kept sorted, so input order cannot matter."""
+
+    taken_at: float
+    hosts: Sequence[Host]
+    instances: Sequence[Instance] = ()
+    providers: Sequence[Provider] = ()
+    flavors: Mapping[str, Flavor] = field(default_factory=dict)
+    """The flavors that a request can name."""
+    waiting: Sequence[Request] = ()
+    """Requests that were here first, oldest first."""
+    preemptions_last_hour: int = 0
+    delete_timeout: int = DEFAULT_DELETE_TIMEOUT
+    shelve_timeout: int = DEFAULT_SHELVE_TIMEOUT
+    terms: Mapping[str | None, Terms] = field(default_factory=dict)
+    """What the pools set, by host. On any other, the parameters' own terms hold."""
+    project_shares: ProjectShares = field(default_factory=dict)
+    """Given where the instances are only a part of their pools'."""
+    accepted: Sequence[AcceptedSet] | None = None
+    """If Nova was asked, the only sets of victims that serve the request, the best first."""
+    mobility: Mapping[str, Mobility] = field(default_factory=dict)
+    """By instance id."""
+
+    def __post_init__(self) -> None:
+        for name, key in (("hosts", "name"), ("providers", "name"), ("instances", "id")):
+            object.__setattr__(self, name, tuple(sorted(getattr(self, name), key=attrgetter(key))))
+
+    def mobility_of(self, instance: Instance) -> Mobility:
+        return self.mobility.get(instance.id, _UNLIMITED)

@@ -1,0 +1,1 @@
+"""For operators: the audit file, the doctor, the exporter and the simulation."""

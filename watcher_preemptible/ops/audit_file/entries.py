@@ -1,0 +1,124 @@
+"""Reads an audit file, and checks all that can be checked without a cloud."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from watcher_preemptible.common.documents import DURATION, FileName, load_yaml, mistake
+from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
+from watcher_preemptible.engine.resumption import ResumptionParameters
+from watcher_preemptible.policy import schema, validation
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, RESUMPTION_STRATEGY
+
+# Watcher sets no minimum, saves a plan at every cycle, and stalls on an interval of 0 or 1.
+MIN_INTERVAL = 10
+
+_STRATEGIES: Mapping[str, tuple[schema.Schema, Callable[[Mapping[str, Any]], object]]] = {
+    PREEMPTION_STRATEGY: (schema.PREEMPTION, Parameters.parse),
+    RESUMPTION_STRATEGY: (schema.RESUMPTION, ResumptionParameters.parse),
+}
+
+
+def _mapping(required: tuple[str, ...] = (), **properties: Any) -> schema.Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+_NAME = {"type": ["string", "integer"], "minLength": 1}
+# An empty list would mean the whole cloud to Watcher.
+_NAMES = {"type": ["array", "string", "integer"], "items": _NAME, "minItems": 1, "minLength": 1}
+_EXCLUDED = {**_NAMES, "minItems": 0}
+_SECONDS = {"type": "integer", **DURATION}
+_DURATIONS = [
+    name
+    for rules, _check in _STRATEGIES.values()
+    for name in rules["properties"]
+    if name.endswith(("_seconds", "_age"))
+]
+_ENTRY = _mapping(
+    ("name", "interval", "mode", "parameters"),
+    name={
+        **_NAME,
+        "pattern": r"^[A-Za-z0-9_.-]{1,40}\Z",
+        "maximum": 10**39,
+        "description": "use up to 40 letters, digits, dots, hyphens and underscores",
+    },
+    strategy={"enum": list(_STRATEGIES)},
+    interval={"type": "integer", "minimum": MIN_INTERVAL, "maximum": 7 * 24 * 3600, **DURATION},
+    mode={"type": "string", "pattern": r"(?i)^(watch|act)\Z", "description": "use watch or act"},
+    scope=_mapping(
+        aggregates=_NAMES,
+        zones=_NAMES,
+        exclude=_mapping(
+            aggregates=_EXCLUDED, hosts=_EXCLUDED, projects=_EXCLUDED, servers=_EXCLUDED
+        ),
+    ),
+    parameters={"type": "object", "properties": dict.fromkeys(_DURATIONS, _SECONDS)},
+)
+_FILE = _mapping(("audits",), audits={"type": "array", "items": _ENTRY})
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    strategy: str
+    interval: int
+    acts: bool
+    included: Mapping[str, list[str]]
+    excluded: Mapping[str, list[str]]
+    parameters: Mapping[str, Any]
+    """With the defaults filled in, as Watcher stores them."""
+    file: FileName
+    index: int
+
+    def mistake(self, problem: str, *keys: str) -> InvalidFile:
+        return mistake(self.file, ("audits", self.index, *keys), problem)
+
+
+def load_entries(file: FileName) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for index, fields in enumerate(load_yaml(file, _FILE)["audits"]):
+        entry = _entry(file, index, fields)
+        # Watcher's database does not tell names apart by their case.
+        if entries.setdefault(entry.name.lower(), entry) is not entry:
+            raise entry.mistake(f"{entry.name} is the name of an earlier audit", "name")
+        if "aggregates" in entry.included and "aggregates" in entry.excluded:
+            problem = "Watcher cannot both include and exclude aggregates; exclude hosts instead"
+            raise entry.mistake(problem, "scope", "exclude", "aggregates")
+    return list(entries.values())
+
+
+def _entry(file: FileName, index: int, fields: Mapping[str, Any]) -> Entry:
+    strategy = fields.get("strategy", PREEMPTION_STRATEGY)
+    rules, check = _STRATEGIES[strategy]
+    try:
+        check(fields["parameters"])
+    except InvalidParameters as error:
+        raise mistake(file, ("audits", index, "parameters"), str(error)) from None
+    scope = dict(fields.get("scope", {}))
+    excluded = scope.pop("exclude", {})
+    return Entry(
+        name=str(fields["name"]),
+        strategy=strategy,
+        interval=int(fields["interval"]),
+        acts=fields["mode"].lower() == "act",
+        included=_lists(scope),
+        excluded=_lists(excluded),
+        parameters=validation.validated(fields["parameters"], rules),
+        file=file,
+        index=index,
+    )
+
+
+def _lists(given: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Sort everything, so that another order in the file is no change."""
+    return {
+        kind: sorted(set(map(str, names if isinstance(names, list) else [names])))
+        for kind, names in sorted(given.items())
+        if names != []
+    }

@@ -1,0 +1,76 @@
+"""Whether the continuous audits run, and can do what they are asked to."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.times import to_seconds, to_text
+from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.ops.doctor.installation import Fault, Installation
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.records.audits import RETIRED_PREFIX
+from watcher_preemptible.records.verdict import Kind, Verdict
+
+_OVERDUE_SECONDS = 900
+
+
+def not_working(installation: Installation) -> Iterator[Fault]:
+    for audit in installation.audits:
+        name, state = audit["name"], audit["state"]
+        if state in ("FAILED", "CANCELLED") and not name.startswith(RETIRED_PREFIX):
+            yield Fault(
+                f"audit {name} is {state}, and will never run again",
+                "Run 'openstack preemptible audit apply'. If it was meant to end, "
+                f"rename it to start with '{RETIRED_PREFIX}'.",
+            )
+        elif state not in ("PENDING", "ONGOING"):
+            continue
+        elif (due := _due(audit)) < time.time() - _OVERDUE_SECONDS:
+            yield Fault(
+                f"audit {name} was due at {to_text(due)}, and has not run",
+                f"Restart watcher-decision-engine on {audit['hostname'] or 'any host'}.",
+            )
+        elif Verdict.decode(audit["status_message"]).kind is Kind.FAULT:
+            yield Fault(
+                f"audit {name} says: {audit['status_message']}",
+                "Remove that cause. The audit then carries on by itself.",
+            )
+
+
+def unreachable_targets(installation: Installation) -> Iterator[Fault]:
+    installation.cloud()  # If nothing can be read, say so once, and not for each audit.
+    unresolved = {each.pool.id for each in installation.boots.policy.pools if each.fault}
+    for audit in installation.preempting_audits:
+        if audit["uuid"] in unresolved:
+            continue  # The check of the pools names it.
+        try:
+            if shortfalls := _shortfalls(installation, audit):
+                yield Fault(
+                    f"audit {audit['name']} falls short even if all spot servers go: {shortfalls}",
+                    "Lower the target, widen the scope or add hosts. "
+                    "Until then a percentage takes every candidate that helps.",
+                )
+        except PreemptibleError as error:
+            yield Fault(f"audit {audit['name']}: {error}", "Correct its parameters or its scope.")
+
+
+def _due(audit: Json) -> float:
+    times = (audit[key] for key in ("created_at", "start_time", "next_run_time"))
+    return max(to_seconds(each) for each in times if each)
+
+
+def _shortfalls(installation: Installation, audit: Json) -> str:
+    """Decide as if time had lifted every minimum age and every limit on preemptions."""
+    parameters = replace(
+        Parameters.parse(audit["parameters"]),
+        max_preemptions=None,
+        max_preemptions_per_hour=None,
+        victim_selection="preference",
+    )
+    cloud = installation.cloud(audit["scope"], parameters.preemption_mode)
+    aged = [replace(instance, created=-1e9, resumed=None) for instance in cloud.instances]
+    decision = decide(replace(cloud, instances=aged), parameters)
+    absent = [f"No host has {s.resource_class}." for s in decision.headroom if not s.capacity]
+    return " ".join([*decision.shortfalls, *absent])

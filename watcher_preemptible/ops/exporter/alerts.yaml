@@ -1,0 +1,70 @@
+groups:
+  - name: watcher-preemptible
+    rules:
+      - alert: PreemptionAuditMissing
+        expr: absent(watcher_preemptible_audit_running{strategy="workload_preemption"} == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No continuous preemption audit is running, or the exporter is down.
+
+      - alert: PreemptionAuditStalled
+        # Longer than the audit's interval plus its longest plan, notice included.
+        expr: time() - watcher_preemptible_audit_last_cycle_timestamp_seconds > 1800
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.audit }} has completed no cycle for half an hour."
+          description: "If Watcher lost its database meanwhile, restart its decision engine."
+
+      - alert: PreemptionAuditCannotDecide
+        expr: watcher_preemptible_audit_fault == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.audit }} preempts nothing. Its status message says why."
+
+      - alert: PreemptionApplierCannotAct
+        expr: watcher_preemptible_applier_fault == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The applier skips every preemption. The doctor says why.
+
+      - alert: PreemptionPaused
+        expr: watcher_preemptible_pause_timestamp_seconds
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.by }} has paused all preemption: {{ $labels.reason }}"
+          description: "Since {{ $value | humanizeTimestamp }}. Boots make no room meanwhile."
+
+      - alert: PreemptionShortfall
+        expr: watcher_preemptible_audit_shortfall > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.audit }} cannot free enough {{ $labels.resource_class }}."
+
+      - alert: PreemptionHeadroomLow
+        expr: >-
+          watcher_preemptible_audit_free_ratio < watcher_preemptible_audit_target_ratio
+          unless watcher_preemptible_audit_shortfall > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.audit }} could free {{ $labels.resource_class }}, but has not."
+
+      - alert: PreemptionsFailing
+        expr: watcher_preemptible_failures_last_hour > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A preemption has failed in the last hour.
+
+      - alert: PreemptionDataStale
+        expr: >-
+          time() - watcher_preemptible_refresh_last_success_timestamp_seconds
+          > 3 * watcher_preemptible_refresh_interval_seconds
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The exporter cannot refresh {{ $labels.source }}, and serves old data."

@@ -1,0 +1,116 @@
+"""Counts preemptions, moves and failures from Watcher's action records."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from prometheus_client.core import Metric
+
+from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST
+from watcher_preemptible.model.flavor import DELETE, SHELVE
+from watcher_preemptible.ops.exporter.families import counter, gauge
+from watcher_preemptible.records.activity import HOUR, applier_fault
+from watcher_preemptible.records.history import (
+    MOVED,
+    PREEMPTED,
+    PreemptionRow,
+    RecentActions,
+    displaced,
+    preempted,
+)
+from watcher_preemptible.records.model import Records
+
+_ACTIONS = (DELETE, SHELVE)
+_BY_HAND = "manual"
+_CAUSES = (HEADROOM, REQUEST, LIFETIME, DRAIN, _BY_HAND)
+_MOVE_CAUSES = (REQUEST, DRAIN, _BY_HAND)
+_MOVE_OUTCOMES = (MOVED, "failed")
+
+
+@dataclass(frozen=True)
+class Tally:
+    history: Sequence[PreemptionRow] = ()
+    metrics: Sequence[Metric] = ()
+
+
+class PreemptionCounter:
+    """Counts each action once, from its own start on, and keeps ``seconds`` of history."""
+
+    def __init__(self, records: Records, seconds: float) -> None:
+        self._recent = RecentActions(records, max(seconds, HOUR))
+        self._start = int(time.time())  # Watcher's own times are in whole seconds.
+        self._done_ids: set[str] = set()
+        self._failed_ids: set[str] = set()
+        # A series must exist at 0, or Prometheus misses its first increase.
+        self._done = Counter(dict.fromkeys(product(_ACTIONS, _CAUSES), 0))
+        self._move_ids: set[str] = set()
+        self._moves = Counter(dict.fromkeys(product(_MOVE_CAUSES, _MOVE_OUTCOMES), 0))
+        self._failed = Counter(dict.fromkeys(_ACTIONS, 0))
+
+    def read(self) -> Tally:
+        now = time.time()
+        records = self._recent.read(now)
+        # While an action is under way, Nova can still refuse its order.
+        done = preempted((record for record in records if not record.unfinished), self._start)
+        failures = [record for record in records if record.action and record.state == "FAILED"]
+        self._done.update(
+            (each.action, each.cause or _BY_HAND)
+            for each in done
+            if each.outcome == PREEMPTED and each.action_id not in self._done_ids
+        )
+        self._failed.update(
+            str(each.action)
+            for each in failures
+            if each.updated >= self._start and each.id not in self._failed_ids
+        )
+        self._done_ids = {each.action_id for each in done}
+        self._failed_ids = {each.id for each in failures}
+        ended = [
+            each
+            for each in displaced(r for r in records if r.is_move and r.updated >= self._start)
+            if each.outcome in _MOVE_OUTCOMES
+        ]
+        new = (each for each in ended if each.action_id not in self._move_ids)
+        self._moves.update((each.cause or _BY_HAND, each.outcome) for each in new)
+        self._move_ids = {each.action_id for each in ended}
+        metrics = [
+            counter(
+                "moves",
+                "Live migrations that have ended since the exporter started.",
+                ("cause", "outcome"),
+                [(*labels, count) for labels, count in self._moves.items()],
+            ),
+            counter(
+                "preemptions",
+                "Servers preempted since the exporter started.",
+                ("action", "cause"),
+                [(*labels, count) for labels, count in self._done.items()],
+            ),
+            counter(
+                "failures",
+                "Preemptions that failed since the exporter started.",
+                ("action",),
+                self._failed.items(),
+            ),
+            gauge(
+                "preemptions_last_hour",
+                "Servers preempted in the last hour.",
+                (),
+                [[sum(each.outcome == PREEMPTED for each in preempted(records, now - HOUR))]],
+            ),
+            gauge(
+                "failures_last_hour",
+                "Preemptions that failed in the last hour.",
+                (),
+                [[sum(each.updated >= now - HOUR for each in failures)]],
+            ),
+            gauge(
+                "applier_fault",
+                "1 if the applier could not check its latest plan, within the last hour.",
+                (),
+                [[bool(applier_fault(each for each in records if each.updated >= now - HOUR))]],
+            ),
+        ]
+        return Tally(preempted(records), metrics)

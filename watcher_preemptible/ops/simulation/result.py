@@ -1,0 +1,41 @@
+"""What a replay counts."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class ReplayResult:
+    on_demand_refused: int = 0
+    spot_refused: int = 0
+    preempted: int = 0
+    resumed: int = 0
+    lost_hours: float = 0.0
+    """Running time that preempted instances asked for, and never got."""
+    shelved_hours: float = 0.0
+    """Time that resumed instances had to wait."""
+    utilisation: dict[str, float] = field(default_factory=dict)
+    """The mean percentage of each class that is allocated."""
+    moved: int = 0
+    on_demand_arrived: int = 0
+    spot_arrived: int = 0
+
+    def columns(self) -> dict[str, float]:
+        spot_started = self.spot_arrived - self.spot_refused
+        return {
+            "On-Demand Refused": self.on_demand_refused,
+            "Spot Refused": self.spot_refused,
+            "Preempted": self.preempted,
+            "Resumed": self.resumed,
+            "Lost Hours": round(self.lost_hours, 1),
+            "Shelved Hours": round(self.shelved_hours, 1),
+            **{f"{name} %": round(share, 1) for name, share in self.utilisation.items()},
+            "Moved": self.moved,
+            "On-Demand Refused %": _rate(self.on_demand_refused, self.on_demand_arrived),
+            "Spot Refused %": _rate(self.spot_refused, self.spot_arrived),
+            "Preempted %": _rate(self.preempted, spot_started),
+            "Moved %": _rate(self.moved, spot_started),
+        }
+
+
+def _rate(count: int, among: int) -> float:
+    return round(100 * count / among, 2) if among else 0.0

@@ -1,0 +1,89 @@
+"""One way of running the cloud: its audits, and what the scheduler does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.engine.resumption import ResumptionParameters
+from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.policy import schema
+from watcher_preemptible.policy.parameters import Parameters
+
+SPREAD, PACK = "spread", "pack"
+# Which spot instances may be moved.
+BY_FLAVOR, ALL, NONE = "flavor", "all", "none"
+
+_RESUMING = schema.RESUMPTION["properties"].keys() - schema.PERCENTAGE_NAMES
+# Stands in where a schema wants a target, and none is needed.
+_ANY_TARGET = {"cpu_free_percentage": 0}
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedAudit:
+    """Each of its cycles preempts, then resumes. ``None`` leaves a part out."""
+
+    interval: int
+    preemption: Parameters | None = None
+    resumption: ResumptionParameters | None = None
+    hosts: frozenset[str] | None = None
+    """Its scope, unless that is the whole cloud."""
+    excluded_projects: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The default is a cloud without preemption."""
+
+    audits: Sequence[SimulatedAudit] = ()
+    at_boot: Parameters | None = None
+    boot_time_limit: int = 0
+    headroom_filter: bool = False
+    placement: str = SPREAD
+    moves: str = BY_FLAVOR
+    terms: Mapping[str | None, Terms] = field(default_factory=dict)
+    """What the pools set for boots, by host."""
+    excluded_projects: Mapping[str | None, frozenset[str]] = field(default_factory=dict)
+    """Those that the pools protect from boots, by host."""
+
+    @classmethod
+    def parse(
+        cls,
+        values: Mapping[str, Any],
+        *,
+        interval: int = 300,
+        boot_time_limit: int | None = None,
+        headroom_filter: bool = False,
+        resume: bool = False,
+    ) -> "Setting":
+        """Share the parameters out between the two strategies and the scheduler."""
+        if not resume and (stray := _RESUMING & values.keys()):
+            raise InvalidParameters(f"{min(stray)}: needs --resume")
+        has_target = not values.keys().isdisjoint(schema.TARGET_NAMES)
+        preemption = resumption = None
+        if has_target or boot_time_limit is None:
+            preemption = Parameters.parse(for_preemption(values))
+        at_boot = None if boot_time_limit is None else boot_parameters(values)
+        if resume:
+            resuming = for_resumption(values)
+            resumption = ResumptionParameters.parse(
+                _ANY_TARGET | resuming if resuming.keys() <= _RESUMING else resuming
+            )
+        audit = SimulatedAudit(interval, preemption, resumption)
+        return cls([audit], at_boot, boot_time_limit or 0, headroom_filter)
+
+
+def for_preemption(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in _RESUMING}
+
+
+def for_resumption(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[name] for name in values.keys() & schema.RESUMPTION["properties"].keys()}
+
+
+def boot_parameters(values: Mapping[str, Any]) -> Parameters:
+    """Return the terms among the values, as a scheduler would have them."""
+    targets = {*schema.TARGET_NAMES, *schema.REQUEST_NAMES}
+    conduct = {name: value for name, value in for_preemption(values).items() if name not in targets}
+    parsed = Parameters.parse({"victim_selection": "fewest", **conduct, **_ANY_TARGET})
+    return replace(parsed, percentages={})

@@ -1,0 +1,1 @@
+"""What the operator wants: parameters, their schema, and scopes."""

@@ -1,0 +1,72 @@
+"""Checks parameters against a schema, with one-line errors that name the parameter."""
+
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import jsonschema
+import os_resource_classes
+
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.schema_errors import explained, not_valid, suggestion
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.model.cpu_time import CPU_TIME
+from watcher_preemptible.policy.schema import PREEMPTION, RESUMPTION, Schema
+
+_CLASS_OF_PERCENTAGE = {
+    "cpu_free_percentage": "VCPU",
+    "ram_free_percentage": "MEMORY_MB",
+    "disk_free_percentage": "DISK_GB",
+    "cpu_time_free_percentage": CPU_TIME,
+}
+_RULES = {**PREEMPTION["properties"], **RESUMPTION["properties"]}
+_VALIDATORS = {name: jsonschema.Draft4Validator(rule) for name, rule in _RULES.items()}
+
+
+def validated(values: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """Return the values with the schema's defaults, or raise :class:`InvalidParameters`."""
+    properties = schema["properties"]
+    for name, value in values.items():
+        if name not in properties:
+            hint = suggestion(name, properties)
+            raise InvalidParameters(f"{plain(name, 60)}: no such parameter{hint}")
+        for error in _VALIDATORS[name].iter_errors(value):
+            raise InvalidParameters(f"{name}: {explained(error, _RULES[name]['description'])[1]}")
+    targets = [choice["required"][0] for choice in schema["allOf"][0]["anyOf"]]
+    if values.keys().isdisjoint(targets):
+        raise InvalidParameters(f"no target: set one of {', '.join(targets)}")
+    defaults = {name: rule["default"] for name, rule in properties.items() if "default" in rule}
+    return {**defaults, **values}
+
+
+def invalid(name: str, value: object, advice: str) -> InvalidParameters:
+    return InvalidParameters(f"{name}: {not_valid(value, advice)}")
+
+
+def resource_class(name: str, text: str) -> str:
+    """Return the resource class that parameter ``name`` spells as ``text``."""
+    upper = str(text).strip().upper()
+    if upper in os_resource_classes.STANDARDS or re.fullmatch(r"CUSTOM_[A-Z0-9_]+", upper):
+        return upper
+    raise invalid(name, text, "name a standard resource class, such as VCPU, or a CUSTOM_ one")
+
+
+def exact(name: str, number: float) -> Fraction:
+    """Return the decimal that was typed, not its nearest binary fraction."""
+    if not math.isfinite(number):  # NaN passes a schema's minimum and maximum.
+        raise invalid(name, number, "must be a number from 0 to 100")
+    return Fraction(str(number))
+
+
+def percentages(values: Mapping[str, Any]) -> dict[str, Fraction]:
+    """Return the share to keep free of each class. All targets hold, so the larger of two wins."""
+    name = "resource_free_percentage"
+    asked = [(resource_class(name, key), exact(name, n)) for key, n in values.get(name, {}).items()]
+    asked += [
+        (_CLASS_OF_PERCENTAGE[name], exact(name, values[name]))
+        for name in _CLASS_OF_PERCENTAGE
+        if name in values
+    ]
+    return dict(sorted(asked))

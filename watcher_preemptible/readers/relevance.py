@@ -1,0 +1,66 @@
+"""Which hosts, and which of the waiting requests, can matter to a decision."""
+
+from collections.abc import Iterable, Sequence
+
+from watcher_preemptible.engine.targets.providers import providers_for
+from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.cloud import Summary
+from watcher_preemptible.model.cpu_time import CPU_TIME
+from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.readers.topology import Topology
+from watcher_preemptible.records.requests import QueuedRequest
+
+
+def weighs_every_instance(parameters: Parameters, pooled: Iterable[Terms] = ()) -> bool:
+    """CPU time and a project's share are sums over servers, which Placement does not keep."""
+    keys = {sort_key.key for terms in (parameters, *pooled) for sort_key in terms.preference}
+    return CPU_TIME in parameters.percentages or "project_usage" in keys
+
+
+def needs_whole_inventories(parameters: Parameters) -> bool:
+    """A request needs ``max_unit``, and CPU time the cores. Capacity does for other targets.
+
+    Parameters without any target are for a report, which may ask for either.
+    """
+    others = parameters.percentages or parameters.drain_hosts or parameters.max_instance_age
+    return parameters.has_request or CPU_TIME in parameters.percentages or not others
+
+
+def serving(topology: Topology, summary: Summary, requests: Iterable[Request]) -> set[str]:
+    """Return the hosts that could serve one of those requests, or share a provider with those."""
+    usage = Usage(summary, count_silent=True)
+    able = {
+        name
+        for request in requests
+        for name in usage.hosts.keys() & (request.hosts or usage.hosts)
+        if providers_for(usage.hosts[name], usage, request.demand)
+    }
+    used = [each for each in topology.providers if not able.isdisjoint(each.hosts)]
+    # With no host left, the decision would blame the scope.
+    return {name for each in used for name in each.hosts} or set(list(usage.hosts)[:1])
+
+
+def rivals(
+    own: Parameters, ahead: Sequence[QueuedRequest]
+) -> tuple[list[QueuedRequest], dict[str, str]]:
+    """Return the requests that could use a shortlist's hosts, or those of another such request.
+
+    Also return all of their hosts, with the ids of their providers.
+    """
+    nodes = dict(own.request_nodes)
+    found: list[QueuedRequest] = []
+
+    def overlaps(queued: QueuedRequest) -> bool:
+        hosts = set(queued.parameters.request_hosts)
+        if queued.actions and not queued.parameters.request_nodes:
+            # Its other hosts cannot be read, so it would seem to need victims here as well.
+            hosts = {str(action.inputs.host) for action in queued.actions}
+        return not (hosts and hosts.isdisjoint(nodes))
+
+    while len(more := list(filter(overlaps, ahead))) > len(found):
+        found = more
+        for queued in found:
+            nodes |= queued.parameters.request_nodes
+    return found, nodes

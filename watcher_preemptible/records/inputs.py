@@ -1,0 +1,95 @@
+"""An action's input parameters: what was planned, and what the applier noted as it went."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from watcher_preemptible.common.times import to_seconds, to_text
+
+
+class Phase(enum.Enum):
+    """How far an action got. It follows from the notes, so every release agrees on it."""
+
+    PLANNED = enum.auto()
+    STARTED = enum.auto()
+    UNDER_NOTICE = enum.auto()
+    STOPPED = enum.auto()
+    COMMITTED = enum.auto()
+    ORDERED = enum.auto()
+    SPARED = enum.auto()
+
+
+@dataclass(frozen=True)
+class ActionInputs:
+    """The names are stored keys. An action written by hand may have only ``resource_id``."""
+
+    resource_id: str = ""
+    resource_name: str | None = None
+    project_id: str | None = None
+    host: str | None = None
+    destination: str | None = None
+    zone: str | None = None
+    flavor: str | None = None
+    resources: Mapping[str, int] | None = None
+    instance_created_at: float | None = None
+    status: str | None = None
+    cause: str | None = None
+    reason: str | None = None
+    request_flavor: str | None = None
+    request_servers: Sequence[str] | None = None
+    audit_id: str = ""
+    plan_id: str = ""
+    action_id: str = ""
+    notice_seconds: int | None = None
+    started_at: float | None = None
+    queued_at: float | None = None
+    preempt_at: float | None = None
+    stopped_at: float | None = None
+    committed_at: float | None = None
+    done_at: float | None = None
+    ended_at: float | None = None
+    outcome: str | None = None
+    message: str | None = None
+    spared: str | None = None
+    fault: str | None = None
+    immovable: str | None = None
+    unsettled: bool | None = None
+    """Its move was given up while Nova was still at it."""
+    missing: bool | None = None
+    unshelvable: str | None = None
+    notice_left: bool | None = None
+    tidied: bool | None = None
+
+    @classmethod
+    def parse(cls, stored: Mapping[str, Any]) -> "ActionInputs":
+        """Keys that a later release adds are left aside."""
+        known: dict[str, Any] = {
+            key: to_seconds(value) if key.endswith("_at") else value
+            for key, value in stored.items()
+            if key in cls.__dataclass_fields__ and value not in (None, "")
+        }
+        return cls(**known)
+
+    def stored(self) -> dict[str, Any]:
+        return with_notes({}, vars(self))
+
+    @property
+    def phase(self) -> Phase:
+        # An order outranks a sparing, which a sibling's recheck can note a moment too late.
+        marks = (
+            (self.done_at, Phase.ORDERED),
+            (self.committed_at, Phase.COMMITTED),
+            (self.spared, Phase.SPARED),
+            (self.stopped_at, Phase.STOPPED),
+            (self.preempt_at, Phase.UNDER_NOTICE),
+            (self.started_at, Phase.STARTED),
+        )
+        return next((phase for mark, phase in marks if mark), Phase.PLANNED)
+
+
+def with_notes(stored: Mapping[str, Any], notes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what to store, unknown keys included. A note of ``None`` removes its key."""
+    texts = {key: to_text(at) for key, at in notes.items() if key.endswith("_at") and at}
+    merged = {**stored, **notes, **texts}
+    return {key: value for key, value in merged.items() if value not in (None, "")}

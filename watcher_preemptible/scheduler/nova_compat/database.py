@@ -1,0 +1,235 @@
+"""Queries for a few columns of many servers, which Nova's objects would take seconds to load."""
+
+import json
+from collections.abc import Callable, Collection
+from datetime import datetime, timezone
+from functools import lru_cache
+from typing import Any
+
+from nova import context as nova_context
+from nova.db.api import api as top_api
+from nova.db.api import models as top_models
+from nova.db.main import api as cell_api
+from nova.db.main import models
+from sqlalchemy import literal
+
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.model.flavor import MIGRATE, Flavor
+
+_DATA = "nova_object.data"
+_STATUSES = {
+    "building": "BUILD",
+    "stopped": "SHUTOFF",
+    "resized": "VERIFY_RESIZE",
+    "soft-delete": "SOFT_DELETED",
+}
+
+
+def nodes_in(cells: list[Any]) -> list[Any]:
+    """Return a row for each compute node, with the columns of its service, and its ``cell``."""
+    node, daemon = models.ComputeNode, models.Service
+
+    def read(context: Any) -> list[Any]:
+        return list(
+            context.session.query(
+                *(node.uuid, node.hypervisor_hostname, node.hypervisor_type, node.vcpus),
+                *(daemon.host, daemon.binary, daemon.topic, daemon.disabled, daemon.forced_down),
+                *(daemon.last_seen_up, daemon.created_at, literal(context.cell_uuid).label("cell")),
+            )
+            .join(daemon, daemon.host == node.host)
+            .filter(node.deleted == 0)
+            .filter(daemon.deleted == 0, daemon.binary == "nova-compute")
+        )
+
+    found = in_each(cells, cell_api.pick_context_manager_reader(read))
+    return [row for rows in found.values() for row in rows]
+
+
+def movable_flavors() -> set[str]:
+    """Return the names of the flavors that now allow moves."""
+    flavor, spec = top_models.Flavors, top_models.FlavorExtraSpecs
+    rows = _at_top(
+        lambda query: (
+            query(flavor.name, spec.value)
+            .join(spec, spec.flavor_id == flavor.id)
+            .filter(spec.key == MIGRATE)
+        )
+    )
+    return {name for name, value in rows if value.strip().lower() == "true"}
+
+
+def servers_in(cells: list[Any]) -> list[Server]:
+    """Return the servers that are on a host, with what can be known of them cheaply."""
+    return list(map(_server, _rows_of(cells, lambda query: _census(query).filter(_on_a_host()))))
+
+
+def server_changes_in(cells: list[Any], since: float) -> tuple[list[Server], int]:
+    """Return the servers that have changed, and how many are on a host. One that went has none."""
+    server, moment = models.Instance, datetime.fromtimestamp(since, timezone.utc)
+
+    # One transaction, so that the count agrees with the changes.
+    def read(context: Any) -> list[Any]:
+        query = context.session.query
+        changed = _census(query).filter(server.updated_at >= moment.replace(tzinfo=None))
+        return [changed.all(), query(server.id).filter(_on_a_host()).count()]
+
+    found = in_each(cells, cell_api.pick_context_manager_reader(read)).values()
+    return [_server(row) for rows, _ in found for row in rows], sum(count for _, count in found)
+
+
+def _on_a_host() -> Any:
+    server = models.Instance
+    return (server.deleted == 0) & (server.vm_state != "deleted") & server.host.isnot(None)
+
+
+def _census(query: Any) -> Any:
+    server, extra = models.Instance, models.InstanceExtra
+    return query(
+        *(server.uuid, server.project_id, server.host, extra.flavor, server.vm_state),
+        *(server.task_state, server.created_at, server.locked, server.image_ref, server.deleted),
+    ).join(extra, extra.instance_uuid == server.uuid)
+
+
+def _server(row: Any) -> Server:
+    key, project, host, flavor, state, task, created, locked, image, deleted = row
+    host = None if deleted or state == "deleted" else host
+    return Server(
+        *(key, "", project, host, _flavor(flavor, "cur"), _STATUSES.get(state, state.upper())),
+        *(task, at := created.replace(tzinfo=timezone.utc).timestamp(), at, {}),
+        *(bool(locked), image),
+    )
+
+
+def device_holders(cells: list[Any]) -> set[str]:
+    """Return the servers that have a PCI device."""
+    holder, there = models.PciDevice.instance_uuid, models.PciDevice.deleted == 0
+    return {row[0] for row in _rows_of(cells, lambda query: query(holder).filter(there).distinct())}
+
+
+def flavors_on(hosts: Collection[str]) -> dict[str, dict[str, Flavor]]:
+    """Return the flavors of the servers on those hosts, by host and server id."""
+    return _by_host(hosts, _servers(models.Instance.host.in_(hosts)))
+
+
+def flavors_if_at_rest(hosts: Collection[str]) -> dict[str, dict[str, Flavor]] | None:
+    """Do as :func:`flavors_on`, unless a server other than one new one is on its way anywhere."""
+
+    # In this order, since Nova puts a server in its cell before it drops the build request.
+    if len(_at_top(lambda query: query(top_models.BuildRequest.id).limit(2))) > 1:
+        return None
+    rows = _servers(models.Instance.host.in_(hosts) | _on_its_way())
+    return None if any(on_its_way for *_, on_its_way in rows) else _by_host(hosts, rows)
+
+
+def _on_its_way() -> Any:
+    server = models.Instance
+    return (
+        server.vm_state.in_(["building", "resized"])
+        | server.task_state.in_(["unshelving", "spawning", "migrating"])
+        | server.task_state.like("resize%")
+        | server.task_state.like("rebuild%")
+    )
+
+
+def _servers(condition: Any) -> list[Any]:
+    return _in_cells(
+        lambda query: (
+            query(
+                models.Instance.host,
+                models.Instance.uuid,
+                models.InstanceExtra.flavor,
+                _on_its_way(),
+            )
+            .join(models.InstanceExtra, models.InstanceExtra.instance_uuid == models.Instance.uuid)
+            # Nova frees a server's allocation before it drops the row.
+            .filter(models.Instance.deleted == 0, models.Instance.vm_state != "deleted", condition)
+        )
+    )
+
+
+def _by_host(hosts: Collection[str], rows: list[Any]) -> dict[str, dict[str, Flavor]]:
+    flavors: dict[str, dict[str, Flavor]] = {host: {} for host in hosts}
+    for host, server_id, text, _moving in rows:
+        flavors.setdefault(host, {})[server_id] = _flavor(text, "cur")
+    return flavors
+
+
+def new_flavors_of(server_ids: Collection[str]) -> dict[str, Flavor]:
+    """Return the flavors that those servers have or are being resized to, if they are in a cell."""
+    rows = _in_cells(
+        lambda query: query(models.InstanceExtra.instance_uuid, models.InstanceExtra.flavor).filter(
+            models.InstanceExtra.instance_uuid.in_(server_ids)
+        )
+    )
+    return {server_id: _flavor(text, "new") for server_id, text in rows}
+
+
+def flavors_left_behind(migration_ids: Collection[str]) -> dict[str, Flavor]:
+    """Return the flavor for which each of those migrations holds room on its source."""
+    rows = _in_cells(
+        lambda query: (
+            query(models.Migration.uuid, models.InstanceExtra.flavor)
+            .join(
+                models.InstanceExtra,
+                models.InstanceExtra.instance_uuid == models.Migration.instance_uuid,
+            )
+            .filter(models.Migration.uuid.in_(migration_ids))
+        )
+    )
+    return {migration_id: _flavor(text, "old") for migration_id, text in rows}
+
+
+def flavors_requested(server_ids: Collection[str]) -> dict[str, Flavor]:
+    """Return the flavors of servers that may be in no cell yet."""
+
+    spec = top_models.RequestSpec
+    rows = _at_top(
+        lambda query: query(spec.instance_uuid, spec.spec).filter(
+            spec.instance_uuid.in_(server_ids)
+        )
+    )
+    return {
+        server_id: _from_primitive(json.loads(text)[_DATA]["flavor"]) for server_id, text in rows
+    }
+
+
+@lru_cache(maxsize=1024)
+def _flavor(text: str, which: str) -> Flavor:
+    """Return a server's ``old`` or ``new`` flavor during a resize, or else its current one."""
+    stored = json.loads(text)
+    return _from_primitive(stored[which] or stored["cur"])
+
+
+def _from_primitive(primitive: Any) -> Flavor:
+    fields = primitive[_DATA]
+    sizes = fields["vcpus"], fields["memory_mb"], fields["root_gb"], fields["ephemeral_gb"] or 0
+    return Flavor(
+        fields["name"], *sizes, fields["swap"] or 0, extra_specs=fields.get("extra_specs", {})
+    )
+
+
+def _at_top(build: Callable[[Any], Any]) -> list[Any]:
+    rows = top_api.context_manager.reader(lambda context: build(context.session.query).all())
+    return list(rows(nova_context.get_admin_context()))
+
+
+def _rows_of(cells: list[Any], build: Callable[[Any], Any]) -> list[Any]:
+    rows = cell_api.pick_context_manager_reader(lambda context: build(context.session.query).all())
+    return [row for found in in_each(cells, rows).values() for row in found]
+
+
+def in_each(cells: list[Any], read: Callable[[Any], list[Any]]) -> dict[str, list[Any]]:
+    """Every cell has to answer: one that does not may have the room."""
+    context, timeout = nova_context.get_admin_context(), nova_context.CELL_TIMEOUT
+    results = dict(nova_context.scatter_gather_cells(context, cells, timeout, read))
+    if down := [cell for cell, found in results.items() if not isinstance(found, list)]:
+        raise CloudUnreadable(f"cell {down[0]} does not answer")
+    return results
+
+
+def _in_cells(build: Callable[[Any], Any]) -> list[Any]:
+    """Return the rows of every cell that answers. Nova offers no host of the others."""
+    rows = cell_api.pick_context_manager_reader(lambda context: build(context.session.query).all())
+    results = nova_context.scatter_gather_skip_cell0(nova_context.get_admin_context(), rows)
+    return [row for found in results.values() if isinstance(found, list) for row in found]

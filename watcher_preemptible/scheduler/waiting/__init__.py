@@ -1,0 +1,1 @@
+"""A request that waits for room. Nothing here imports Nova."""

@@ -1,0 +1,294 @@
+"""Asks Watcher about a shortlist of hosts, and about more while one outside could do better."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from oslo_log import log
+
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.engine.order import shares_in
+from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.request import AcceptedSet, Demand, Request
+from watcher_preemptible.model.terms import ProjectShares
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.pools import Policy
+from watcher_preemptible.policy.schema import MAX_REQUEST_HOSTS
+from watcher_preemptible.policy.scope import Places, Scope
+from watcher_preemptible.readers.estimate import estimate, with_records
+from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.readers.topology import TopologyReader, check_mostly_up
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.audit_client import AuditClient
+from watcher_preemptible.records.audits import BOOT_PREFIX
+from watcher_preemptible.records.pause import read_marker
+from watcher_preemptible.records.schedulers import SHARE_KEPT
+from watcher_preemptible.records.verdict import Kind, Verdict
+from watcher_preemptible.scheduler.waiting.destinations import MoveProposal
+from watcher_preemptible.scheduler.waiting.errors import NoRoom
+from watcher_preemptible.scheduler.waiting.rehearsal import Rehearsal
+from watcher_preemptible.scheduler.waiting.request import Situation
+from watcher_preemptible.scheduler.waiting.shortlist import Shortlist
+from watcher_preemptible.scheduler.waiting.waiter import FULL_LOOK_SECONDS, Waiter
+
+LOG = log.getLogger(__name__)
+
+# No audit answers sooner, so an earlier look would only slow it down.
+_HEAD_START = 0.3
+# How long to wait for earlier requests to say where they will go.
+_TURN_SECONDS = 5
+# Watcher checks every item of a parameter many times.
+_MOST_SHARES = 300
+_REFUSED = (Kind.OUT_OF_REACH, Kind.CAPPED)
+
+
+class Inquiry:
+    """One look at the cloud, and the audits that it takes. ``avoided`` hosts are left out."""
+
+    def __init__(self, waiter: Waiter, audits: AuditClient, avoided: Collection[str]) -> None:
+        self._waiter, self._audits, self._avoided = waiter, audits, avoided
+        self._records = ApiRecords(waiter.clients)
+        #: How Nova was asked about the victims of the verdict, if it had to be.
+        self.rehearsal: Rehearsal | None = None
+        self.situation, self._pools = waiter.clients.together(
+            self._survey_in_turn, lambda: self._records.pools(waiter.clock.now())
+        )
+
+    def verdict(self, may_preempt: bool, may_move: bool, again: bool) -> Verdict:
+        """Return Watcher's answer for the best hosts. Its plan is not started.
+
+        A request that asks ``again`` has met something that Nova's database does not show.
+        """
+        waiter, situation = self._waiter, self.situation
+        # Without victims it may still learn that room is on its way.
+        asked = {**self._request(), **({} if may_preempt else {"max_preemptions": 0})}
+        overrides = waiter.limits.overrides.union(() if may_preempt else ["max_preemptions"])
+        parameters = replace(Parameters.parse(asked), overrides=overrides)
+        scope = Scope.parse([*self._audits.scope, *self._exclusions])
+        cloud, with_room = waiter.clients.together(
+            lambda: self._estimate(scope, parameters), situation.with_room
+        )
+        cloud = replace(cloud, waiting=self._rivals())
+        usable = {h.name for h in cloud.hosts} - {*self._avoided, *situation.group.closed_hosts}
+        anywhere = situation.demand.required_anywhere
+        shortlist = Shortlist(
+            self._informed(cloud) if again else cloud,
+            # The estimate has one provider for a host's whole tree, with the traits of them all.
+            replace(parameters, request_traits=(*parameters.request_traits, *anywhere)),
+            usable,
+            with_room,
+            situation.passing,
+        )
+        if not shortlist.hosts:
+            if self._avoided:
+                return Verdict(Kind.OUT_OF_REACH)
+            raise NoRoom("No host could take this server, even after preemption.")
+
+        shares = _shares(cloud, parameters)
+        self._moves = MoveProposal(
+            cloud if may_move else replace(cloud, instances=()),
+            parameters,
+            shortlist,
+            lambda: self._informed(cloud),
+        )
+        ask = partial(self._ask, asked, overrides, shortlist, shares)
+        while True:
+            self._announce(shortlist)
+            if not situation.room_suffices(shortlist.hosts):
+                shortlist.learn(self._informed(cloud))
+                parameters = replace(parameters, project_shares=shares)
+                return self._by_rehearsal(scope, parameters, shortlist, ask)
+            verdict = ask()
+            if verdict.kind not in (Kind.PLANNED, *_REFUSED):
+                return verdict
+            victims = None if verdict.kind in _REFUSED else verdict.victims
+            if self._moves.widen(None if victims is None else len(victims)):
+                self._audits.cancel_plan()
+                continue
+            settled = victims and not verdict.has_victims_elsewhere and shortlist.proves(victims)
+            if not settled:
+                shortlist.learn(self._informed(cloud))
+            if not shortlist.widen(victims):
+                proof = "proven" if shortlist.proves(victims) else "not proven"
+                LOG.info("That is %s to be the best, from %d hosts", proof, len(shortlist.hosts))
+                return verdict
+            self._audits.cancel_plan()
+
+    def _by_rehearsal(
+        self,
+        scope: Scope,
+        parameters: Parameters,
+        shortlist: Shortlist,
+        ask: Callable[..., Verdict],
+    ) -> Verdict:
+        """Choose with Nova's filters, and leave Watcher to take or refuse that set."""
+        waiter, situation = self._waiter, self.situation
+        count = len(waiter.waiting_servers())
+        parameters = replace(
+            parameters,
+            request_count=count,
+            request_groups=situation.demand.numbered(),
+            may_move=False,
+        )
+        while True:
+            nodes = self._nodes(shortlist)
+            named = replace(parameters, request_hosts=tuple(nodes), request_nodes=nodes)
+            self.rehearsal = rehearsal = Rehearsal(waiter, situation, scope, named)
+            ids = rehearsal.found and [each.id for each in rehearsal.found.victims]
+            if not shortlist.widen(ids):
+                break
+        if not rehearsal.found:
+            return ask(accepted=[])  # Watcher says why.
+        if rehearsal.must_wait or not ids:
+            return Verdict(Kind.FITS)
+        proof = "proven" if rehearsal.found.proven and shortlist.proves(ids) else "not proven"
+        LOG.info("Nova accepts the going of %s, %s to be the best", ", ".join(ids), proof)
+        waiter.announce(planned_hosts=sorted({*rehearsal.found.servers_by_host, *self._avoided}))
+        victims = {each.id: str(each.host) for each in rehearsal.found.victims}
+        return ask(accepted=[AcceptedSet(victims, count).stored()])
+
+    @property
+    def _exclusions(self) -> list[Any]:
+        partners = [{"uuid": each} for each in self.situation.partners]
+        return [{"exclude": [{"instances": partners}]}] if partners else []
+
+    def _nodes(self, shortlist: Shortlist) -> dict[str, str]:
+        return {host: self.situation.census.provider_ids[host] for host in sorted(shortlist.hosts)}
+
+    def _survey_in_turn(self) -> Situation:
+        waiter, group_id = self._waiter, self._waiter.request.group_id
+
+        def has_turn() -> bool:
+            """Where a member of a server group may go depends on where the one before it went."""
+            return not group_id or all(each.group_id != group_id for each in waiter.earlier())
+
+        while True:
+            waiter.await_peers(has_turn)
+            situation = waiter.request.survey()
+            # One of these that is served from now on holds room that the census does not show.
+            self._waiting_then = {each.id for each in waiter.others()}
+            if has_turn():  # Word of an earlier one may have come meanwhile.
+                return situation
+
+    def _request(self) -> dict[str, Any]:
+        waiter, limits, situation = self._waiter, self._waiter.limits, self.situation
+        # Lists go as text, since Watcher would check each of their items hundreds of times.
+        request = {
+            "request_resources": situation.demand.resources,
+            "request_traits": ",".join(situation.demand.traits.names()),
+            "request_count": len(waiter.request.servers),
+            "request_servers": ",".join(waiter.request.servers),
+            "request_max_per_host": situation.group.max_per_host,
+            "request_same_host": situation.group.same_host,
+            "request_expires_at": to_text(waiter.deadline - SHARE_KEPT * limits.time_limit),
+        }
+        return {**limits.conduct, **{k: v for k, v in request.items() if v}}
+
+    def _estimate(self, scope: Scope, parameters: Parameters) -> Cloud:
+        waiter, census = self._waiter, self.situation.census
+        now = waiter.clock.now()
+        own = Places(dict.fromkeys(census.node_names, ""), [], census.node_names)
+        topology = TopologyReader(waiter.clients, waiter.cache.at(now))
+        places = topology.places_around(own, self._pools, scope)
+        in_scope = scope.hosts(*places)
+        hosts = [host for host in census.hosts if host.name in in_scope]
+        check_mostly_up(hosts)
+        policy = Policy(self._pools, places, parameters)
+        return estimate(now, hosts, census.servers, scope, policy, census.movable_flavors)
+
+    def _informed(self, cloud: Cloud) -> Cloud:
+        reader = LiveReader(self._waiter.clients, self._records, clock=self._waiter.clock)
+        return with_records(cloud, reader.activity())
+
+    def _rivals(self) -> list[Request]:
+        """Let the earlier requests choose first, or all would aim at the same victim."""
+        waiter = self._waiter
+
+        def undecided() -> int:
+            return sum(not each.hosts for each in waiter.earlier())
+
+        def one_decides(count: int) -> bool:
+            return waiter.await_peers(lambda: undecided() < count, _TURN_SECONDS)
+
+        while (count := undecided()) and one_decides(count):
+            pass
+        return [
+            Request(
+                Demand.of_resources(each.resources),
+                each.count,
+                frozenset(each.planned_hosts or each.hosts),
+                planned_hosts=frozenset(each.planned_hosts),
+            )
+            for each in waiter.others(even_over=self._waiting_then)
+            if each.resources and (each.planned_hosts or each.precedes(waiter.reservation))
+        ]
+
+    def _announce(self, shortlist: Shortlist) -> None:
+        """Keep new room from spot servers."""
+        hosts = dict.fromkeys([*shortlist.hosts, *self._avoided, *shortlist.known_to_pass()])
+        self._waiter.announce(
+            resources=self.situation.demand.resources,
+            hosts=sorted(islice(hosts, MAX_REQUEST_HOSTS)),
+            planned_hosts=sorted({*shortlist.expected, *self._avoided}),
+        )
+
+    def _ask(
+        self,
+        asked: Mapping[str, Any],
+        overrides: Collection[str],
+        shortlist: Shortlist,
+        shares: Mapping[str, Any],
+        **binding: Any,
+    ) -> Verdict:
+        waiter, server = self._waiter, self._waiter.request.servers[0]
+        waiter.check_time(SHARE_KEPT * waiter.limits.time_limit)
+        nodes = self._nodes(shortlist)
+        census, helps = self.situation.census, {"nodes": nodes, "shares": shares}
+        if destinations := self._moves.destinations:
+            both = {*nodes, *destinations}
+            helps["nodes"] = {host: census.provider_ids[host] for host in sorted(both)}
+            helps["cells"] = {
+                host.name: host.move_group for host in census.hosts if host.name in both
+            }
+        if numbered := self.situation.demand.numbered():
+            binding["numbered"] = numbered
+        self._audits.ask_pools(
+            f"{BOOT_PREFIX}{server}",
+            {**asked, "request_hosts": ",".join(nodes)},
+            overrides,
+            self._exclusions,
+            binding,
+            shortlist=helps,
+        )
+        full_look_due = waiter.clock.every(FULL_LOOK_SECONDS)
+
+        def answered() -> Verdict | None:
+            if (verdict := self._audits.verdict()) or full_look_due():
+                waiter.waiting_servers()  # Its owner may have deleted it meanwhile.
+                # The engine would say so too, but it may be busy, or stopped.
+                if not verdict and (pause := read_marker(waiter.clients.watcher)):
+                    return Verdict.paused(pause)
+            return verdict
+
+        waiter.clients.together(shortlist.prepare_proof, lambda: waiter.clock.sleep(_HEAD_START))
+        verdict = waiter.poll(answered)
+        assert verdict
+        LOG.info("Audit %s for server %s: %s", self._audits.audit_id, server, verdict)
+        return verdict
+
+
+def _shares(cloud: Cloud, parameters: Parameters) -> ProjectShares:
+    """Return the largest projects' shares of each pool that orders by them.
+
+    Watcher would see only their shares of the shortlist.
+    """
+    terms = [parameters, *set(cloud.terms.values())]
+    shares = {}
+    for pool in {t.pool for t in terms if any(k.key == "project_usage" for k in t.preference)}:
+        largest = sorted(shares_in(cloud, pool).items(), key=lambda pair: -pair[1])
+        shares[pool or ""] = {
+            str(project): float(share) for project, share in largest[:_MOST_SHARES]
+        }
+    return shares

@@ -1,0 +1,1 @@
+"""For tenants: prices and fleets."""

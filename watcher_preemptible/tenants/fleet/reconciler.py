@@ -1,0 +1,181 @@
+"""One pass over a fleet: see what has happened, clear away, and fill the gaps."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from watcher_preemptible.tenants.fleet.backoff import FULL
+from watcher_preemptible.tenants.fleet.blueprint import Blueprint, Offer
+from watcher_preemptible.tenants.fleet.journal import Event, Memory, Sighting
+from watcher_preemptible.tenants.fleet.member import ALIVE, Member, State
+from watcher_preemptible.tenants.fleet.nova import FleetServers, Refused
+from watcher_preemptible.tenants.fleet.placement import Search, next_offer, surplus
+
+LOST = "lost"
+REFUSED = "refused"
+CREATED = "created"
+
+# A full provider answers every request with a server in ERROR, so ask for a few at a time.
+_MAX_BUILDS = 10
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    offer: Offer
+    search: Search
+
+
+class Reconciler:
+    """Nova's tags say which servers there are. ``memory`` only tells what is new about them."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        nova: FleetServers,
+        memory: Memory,
+        report: Callable[[Event], None],
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.blueprint = blueprint
+        self.servers: dict[str, Member] = {}
+        self._nova = nova
+        self._memory = memory
+        self._report = report
+        self._clock = clock
+        self._attempts: dict[str, _Attempt] = {}
+        self._searches: list[Search] = []
+        self._undeletable: set[str] = set()
+        self._waiting = False
+
+    def tend(self) -> None:
+        seen = self._memory.servers
+        expected = [key for key, sighting in seen.items() if not sighting.written_off]
+        self.servers = {server.id: server for server in self._nova.read(expected)}
+        for server_id in seen.keys() - self.servers.keys():
+            self._lose(seen.pop(server_id), "gone")
+            self._attempts.pop(server_id, None)
+        self._undeletable &= self.servers.keys()
+        for server in list(self.servers.values()):
+            self._observe(server)
+        for server in surplus(self.blueprint.fleet, self.servers.values()):
+            if self._delete(server):
+                self._write_off(seen[server.id], "removed", "beyond the count")
+        self._fill()
+
+    def count(self, *states: State) -> int:
+        return sum(server.state in states for server in self.servers.values())
+
+    def _observe(self, server: Member) -> None:
+        fleet, age = self.blueprint.fleet, self._clock() - server.created
+        sighting = self._sighting(server)
+        backoff = self._memory.backoffs[server.provider]
+        if server.state is State.BUILDING and age > fleet.build_timeout:
+            server = replace(server, state=State.REFUSED, detail=f"not built after {age:.0f} s")
+            self.servers[server.id] = server
+        if sighting.building and server.state in (State.RUNNING, State.STOPPED):
+            sighting.building = False
+            backoff.built(sighting.created)
+            self._attempts.pop(server.id, None)
+            self._report(Event("running", server.provider, server.name))
+
+        if server.state is State.REFUSED:
+            self._refused_late(server, sighting)
+            self._delete(server)
+        elif server.state is State.STOPPED and fleet.one_job:
+            if self._write_off(sighting, "finished", "powered off"):
+                backoff.lived(server.created)
+                self._searches.append(Search(spot_first=True))
+            self._delete(server)
+        elif server.state in (State.LEAVING, State.DEAD):
+            self._lose(sighting, server.detail)
+            if server.state is State.DEAD:
+                self._delete(server)
+        elif sighting.written_off:
+            self._report(Event("spared", server.provider, server.name, "it stays after all"))
+            sighting.written_off = None
+        elif server.state is State.RUNNING and age >= fleet.young_seconds:
+            backoff.lived(server.created)
+
+    def _sighting(self, server: Member) -> Sighting:
+        building = server.state is State.BUILDING
+        first = Sighting(server.name, server.provider, server.created, building)
+        return self._memory.servers.setdefault(server.id, first)
+
+    def _refused_late(self, server: Member, sighting: Sighting) -> None:
+        attempt = self._attempts.pop(server.id, None)  # A restart forgets them.
+        detail = f"{attempt.offer}: {server.detail}" if attempt else server.detail
+        if self._write_off(sighting, REFUSED, detail) and attempt:
+            self._searches.append(self._go_on(attempt.search, attempt.offer, server.detail))
+
+    def _write_off(self, sighting: Sighting, kind: str, detail: str) -> bool:
+        """Report a server's end, and return whether it is news."""
+        if sighting.written_off:
+            return False
+        sighting.written_off = kind
+        self._report(Event(kind, sighting.provider, sighting.name, detail))
+        return True
+
+    def _lose(self, sighting: Sighting, detail: str) -> None:
+        fleet, now = self.blueprint.fleet, self._clock()
+        if (
+            self._write_off(sighting, LOST, detail)
+            and now - sighting.created < fleet.young_seconds
+            and self._memory.backoffs[sighting.provider].died_young(now, fleet.backoff_seconds)
+        ):
+            self._report_rest(sighting.provider, "unstable")
+
+    def _delete(self, server: Member) -> bool:
+        try:
+            self._nova.delete(server)
+        except Refused as refusal:  # Locked, most likely.
+            if server.id not in self._undeletable:
+                self._report(Event("error", server.provider, server.name, str(refusal)))
+            self._undeletable.add(server.id)
+            return False
+        if server.state is not State.REFUSED:
+            self.servers[server.id] = replace(server, state=State.LEAVING)
+        return True
+
+    def _fill(self) -> None:
+        searches, self._searches = self._searches, []
+        missing = self.blueprint.fleet.count - self.count(*ALIVE)
+        wanted = min(missing, _MAX_BUILDS - self.count(State.BUILDING))
+        started = [self._start(searches.pop(0) if searches else Search()) for _ in range(wanted)]
+        if not all(started) and not self._waiting:
+            self._report(Event("waiting", detail="every provider is full or at its ceiling"))
+        self._waiting = not all(started)
+
+    def _start(self, search: Search) -> bool:
+        """Ask for one server, through as many offers as Nova refuses at once."""
+        while offer := next_offer(self.blueprint, search, self.servers.values(), self._resting()):
+            try:
+                server = self._nova.create(self.blueprint.request, offer)
+            except Refused as refusal:
+                self._report(Event(REFUSED, offer.provider, detail=f"{offer}: {refusal}"))
+                search = self._go_on(search, offer, str(refusal))
+                continue
+            self.servers[server.id] = server
+            self._sighting(server)
+            self._attempts[server.id] = _Attempt(offer, search)
+            self._report(Event(CREATED, offer.provider, server.name, str(offer)))
+            return True
+        return False
+
+    def _go_on(self, search: Search, offer: Offer, refusal: str) -> Search:
+        """Return the search after a refusal, and rest each provider that has now refused all."""
+        offers, fleet = self.blueprint.offers, self.blueprint.fleet
+        rest = search.after(offer, refusal)
+        before, after = ({o.provider for o in each.left(offers)} for each in (search, rest))
+        for provider in sorted(before - after - self._resting()):
+            self._memory.backoffs[provider].found_full(self._clock(), fleet.backoff_seconds)
+            self._report_rest(provider, FULL)
+        return rest
+
+    def _resting(self) -> set[str]:
+        now = self._clock()
+        return {name for name, backoff in self._memory.backoffs.items() if backoff.resting(now)}
+
+    def _report_rest(self, provider: str, kind: str) -> None:
+        backoff = self._memory.backoffs[provider]
+        detail = f"left alone for {round(backoff.until - backoff.since, 3):g} s"
+        self._report(Event(kind, provider, detail=detail))

@@ -1,0 +1,77 @@
+"""Gets a price table once: from the cloud and a price file, or from an exporter."""
+
+import logging
+import time
+from dataclasses import fields
+
+import jsonschema
+import requests
+
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.history import preempted
+from watcher_preemptible.tenants.pricing.catalog import Catalog, read_catalog
+from watcher_preemptible.tenants.pricing.cloudkitty import read_rates
+from watcher_preemptible.tenants.pricing.price import check_seed
+from watcher_preemptible.tenants.pricing.price_file import PriceFile
+from watcher_preemptible.tenants.pricing.risk import read_server_hours
+from watcher_preemptible.tenants.pricing.table import Quote, quotes
+
+LOG = logging.getLogger(__name__)
+
+_TIMEOUT = 10
+_KEYS = [field.name for field in fields(Quote)]
+_QUOTE = {
+    "type": "object",
+    "required": _KEYS,
+    "properties": {
+        "flavor": {"type": "string"},
+        "zone": {"type": "string"},
+        "price_per_hour": {"type": "number", "exclusiveMinimum": 0},
+        "interruption_probability": {"type": "number", "minimum": 0, "maximum": 1},
+    },
+}
+
+
+def fetch_table(url: str) -> list[Quote]:
+    """Return the table that an exporter serves."""
+    try:
+        answer = requests.get(url, timeout=_TIMEOUT)
+        answer.raise_for_status()
+        rows = answer.json()["prices"]
+        jsonschema.validate(rows, {"type": "array", "items": _QUOTE})
+    except (requests.JSONDecodeError, KeyError, TypeError, jsonschema.ValidationError):
+        raise CloudUnreadable(f"{plain(url)} is not an exporter's price table") from None
+    except requests.RequestException as error:
+        why = "no answer" if error.response is None else f"HTTP {error.response.status_code}"
+        raise CloudUnreadable(f"cannot read {plain(url)}: {why}") from None
+    return [Quote(**{key: row[key] for key in _KEYS}) for row in rows]
+
+
+def read_table(file: PriceFile, clients: Clients) -> list[Quote]:
+    """Return the table, with as much of CloudKitty and of the history as can be read."""
+    catalog = checked_catalog(file, clients)
+    live, history, hours = None, [], {}
+    try:
+        live = read_rates(clients, file.cloudkitty)
+    except CloudUnreadable as error:
+        LOG.warning("Prices come from the file: %s", error)
+    start = time.time() - file.interruption.reach_seconds
+    try:
+        history = preempted(ApiRecords(clients).actions_since(start), start)
+        hours = read_server_hours(clients, file.interruption.history_seconds)
+    except CloudUnreadable as error:
+        LOG.warning("No probability is measured: %s", error)
+    return quotes(file, catalog, live, history, hours)
+
+
+def checked_catalog(file: PriceFile, clients: Clients) -> Catalog:
+    """An unknown flavor in the file may be a typing mistake, or hidden from these credentials."""
+    catalog = read_catalog(clients)
+    check_seed(file, catalog)
+    known = {name for flavor in catalog.flavors for name in (flavor.name, flavor.id)}
+    for name in sorted(file.flavors.keys() - known):
+        LOG.warning("%s: flavors.%s: no such flavor is in sight", file.path, plain(name, 80))
+    return catalog

@@ -1,0 +1,60 @@
+"""The price table: a quote for each flavor in each zone."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.records.history import PreemptionRow
+from watcher_preemptible.tenants.pricing.catalog import Catalog
+from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
+from watcher_preemptible.tenants.pricing.price import Price, Tariff
+from watcher_preemptible.tenants.pricing.price_file import PriceFile
+from watcher_preemptible.tenants.pricing.risk import Risk, Risks
+
+
+@dataclass(frozen=True)
+class Quote:
+    """Its fields are the keys of the exporter's JSON."""
+
+    flavor: str
+    zone: str
+    spot: bool
+    price_per_hour: float
+    price_source: str
+    price_basis: str
+    interruption_probability: float
+    probability_source: str
+    raised_until: str | None
+
+    def effective_cost(self, penalty: float) -> float:
+        return _tidy(self.price_per_hour + self.interruption_probability * penalty)
+
+
+def quotes(
+    file: PriceFile,
+    catalog: Catalog,
+    live: LiveRates | None = None,
+    history: Sequence[PreemptionRow] = (),
+    server_hours: Mapping[str, float] | None = None,
+) -> list[Quote]:
+    """Return the table. A flavor without a price is left out, and never shown as free."""
+    tariff = Tariff(file, live or LiveRates(), catalog)
+    risks = Risks(file.interruption, history, server_hours or {}, time.time())
+    return [
+        _quote(flavor, zone, price, risks.of(flavor, zone))
+        for flavor, zone in product(catalog.flavors, catalog.zones)
+        if (price := tariff.price(flavor, zone)).amount > 0
+    ]
+
+
+def _quote(flavor: Flavor, zone: str, price: Price, risk: Risk) -> Quote:
+    cost = _tidy(price.amount), price.source, price.basis
+    chance = _tidy(risk.probability), risk.source, risk.raised_until
+    return Quote(flavor.name, zone, flavor.preemptible, *cost, *chance)
+
+
+def _tidy(number: float) -> float:
+    """Drop the noise of binary fractions. Unlike fixed decimals, this never rounds to 0."""
+    return float(f"{number:.10g}")

@@ -1,0 +1,1 @@
+"""The protocol: plan, recheck, notice, evict, resume, clean up."""

@@ -1,0 +1,134 @@
+"""Undoes what a preemption leaves: a notice, a stopped guest, a snapshot in our project."""
+
+import contextlib
+
+from oslo_log import log
+
+from watcher_preemptible.clients.calls import SERVICE_ERRORS, describe
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.cloud import SOFT_DELETED
+from watcher_preemptible.model.flavor import DELETE, SHELVE
+from watcher_preemptible.readers.obstacles import Outages
+from watcher_preemptible.records.model import SAME_ORDER_SECONDS, ActionRecord
+from watcher_preemptible.workflow.context import WITHDRAWN, Context
+from watcher_preemptible.workflow.guest_notice import (
+    ACTION_KEY,
+    TIME_KEY,
+    is_time_to_withdraw,
+    withdraw_notice,
+)
+
+LOG = log.getLogger(__name__)
+
+_PATIENCE_SECONDS = 30
+_UPLOAD_TASKS = ("shelving", "shelving_image_pending_upload", "shelving_image_uploading")
+
+
+def clean_up_after_others(context: Context) -> None:
+    """Do what actions could not, because their applier died or a service failed."""
+    untidy = list(filter(_is_untidy, context.recent.read(context.clock.now())))
+    if any(record.inputs.notice_left for record in untidy):  # One call in place of three for each.
+        with contextlib.suppress(CloudUnreadable):
+            away = context.clients.nova.offloaded_ids()
+            untidy = [r for r in untidy if not (r.inputs.notice_left and r.server_id in away)]
+    alive = {claim.id for claim in context.reader.activity().claims()} if untidy else set()
+    for record in untidy:
+        # Read after the claims, since its action may have ended in between.
+        for fresh in context.store.actions_of(record.plan_id) if record.id not in alive else ():
+            if fresh.id == record.id:  # A purged one is missing.
+                clean_up(context, fresh)
+
+
+def clean_up(context: Context, record: ActionRecord, patiently: bool = False) -> None:
+    """Clean up after an action that is over. What cannot be done yet is left for a later cycle."""
+
+    def cleaned() -> bool:
+        try:
+            return _clean(context, record)
+        except SERVICE_ERRORS as error:
+            LOG.warning(
+                "Cannot yet clean up after server %s: %s", record.server_id, describe(error)
+            )
+            return False
+
+    if _is_untidy(record):
+        context.clock.wait_until(cleaned, _PATIENCE_SECONDS if patiently else 0)
+
+
+def _is_untidy(record: ActionRecord) -> bool:
+    inputs = record.inputs
+    if not record.action or inputs.tidied:
+        return False
+    if record.state == "SUCCEEDED":
+        return record.action == SHELVE and bool(inputs.done_at)
+    return bool(inputs.preempt_at or inputs.stopped_at or inputs.done_at)
+
+
+def _clean(context: Context, record: ActionRecord) -> bool:
+    clients, inputs = context.clients, record.inputs
+    server = clients.nova.server(record.server_id)
+    if server and is_time_to_withdraw(server) and _has_our_notice(record, server):
+        withdraw_notice(clients, server.id)
+    # Glance saves whole records, so a change during the upload would be lost, or lose the snapshot.
+    if server and (server.status == "UNKNOWN" or server.task_state in _UPLOAD_TASKS):
+        return False
+    if inputs.done_at and record.action == SHELVE and (not server or server.image_id):
+        clients.glance.hand_over_snapshots(record.server_id, str(inputs.project_id))
+    if server and inputs.done_at and record.state != "SUCCEEDED":
+        at, ours = clients.nova.last_order(server.id, str(record.action))
+        if not (ours and at > inputs.done_at - SAME_ORDER_SECONDS):
+            # An order without an answer may still be on its way.
+            if context.clock.now() < inputs.done_at + SAME_ORDER_SECONDS:
+                _restore(context, record, server)
+                return False
+            record = context.note(record, done_at=None)
+        elif server.status == "SHELVED" and not server.task_state:
+            clients.nova.order("shelve_offload", server.id)  # It is off, and yet frees nothing.
+        elif record.action == DELETE and server.task_state == "deleting":
+            return False
+        elif record.action == DELETE and _delete_broke_off(context, server):
+            # It may hold its room without a guest. One more try, once that can work.
+            if Outages(clients).of_volumes(server):
+                return False
+            clients.nova.order("force_delete", server.id)
+            server = None
+    if server and not _restore(context, record, server):
+        return False
+    if server and server.is_shelved and _has_our_notice(record, server):
+        if not inputs.notice_left:  # Nova refuses to remove it until the server is back.
+            context.note(record, notice_left=True)
+        return True
+    record = context.note(record, tidied=True)
+    if inputs.preempt_at and not record.done_at and inputs.status != SOFT_DELETED:
+        context.notify(WITHDRAWN, record)
+    return True
+
+
+def _delete_broke_off(context: Context, server: Server) -> bool:
+    """An operator's reset of a delete that hangs leaves ERROR too, but no failed event."""
+    failed = server.status == "ERROR" and not server.task_state
+    return failed and any(context.clients.nova.events(server.id, "delete").values())
+
+
+def _restore(context: Context, record: ActionRecord, server: Server) -> bool:
+    """Start a guest that we stopped, and withdraw its notice. Return whether that is done."""
+    nova, inputs = context.clients.nova, record.inputs
+    if inputs.stopped_at:
+        if server.task_state:
+            return False
+        # Its owner may have started it since, and stopped it again.
+        if server.status == "SHUTOFF" and nova.last_order(server.id, "stop")[1]:
+            nova.order("start", server.id)
+    if _has_our_notice(record, server) and not server.is_shelved:
+        withdraw_notice(context.clients, server.id)
+    return True
+
+
+def _has_our_notice(record: ActionRecord, server: Server) -> bool:
+    """A later plan may have warned it anew."""
+    if not (record.inputs.preempt_at and server.metadata.keys() & {ACTION_KEY, TIME_KEY}):
+        return False
+    ours = to_text(record.inputs.preempt_at)
+    return server.metadata.get(TIME_KEY, ours) == ours

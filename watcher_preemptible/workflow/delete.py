@@ -1,0 +1,92 @@
+"""Deleting a victim, after a clean shutdown if one is offered."""
+
+import contextlib
+import math
+
+from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible.model.flavor import DELETE
+from watcher_preemptible.readers.obstacles import Outages
+from watcher_preemptible.records.model import ACTION_TYPES
+from watcher_preemptible.workflow.evict import LOOK_SECONDS, Evict
+from watcher_preemptible.workflow.guest_notice import withdraw_notice
+from watcher_preemptible.workflow.orders import give_order
+from watcher_preemptible.workflow.request import Spared, check_allowed
+
+# Each repeat follows an answer from Neutron, so more would only wait for a broken host.
+_REPEATS = 2
+
+
+class Delete(Evict):
+    TYPE = ACTION_TYPES[DELETE]
+
+    def _evict(self) -> None:
+        self._order("force_delete")
+        self._look_due, self._repeats = self.context.clock.every(LOOK_SECONDS), 0
+        self._wait_for_release(self.context.reader.settings.delete_timeout, self._look_into_delay)
+
+    def _look_into_delay(self) -> None:
+        if not (self._repeats or self._look_due()):
+            return
+        nova = self.context.clients.nova
+        server = nova.server(self.server_id)
+        # The order set a task, and a delete that works never leaves a server without one.
+        if server and server.status == "ERROR" and not server.task_state:
+            if self._repeats == _REPEATS:
+                self._note(tidied=True)  # Or cleaning up would try once more.
+                raise PreemptibleError(
+                    f"Nova failed to delete the server: {server.fault or 'no cause'}"
+                )
+            # Without Neutron, a delete fails after the guest has gone. It has just answered Nova.
+            if Outages(self.context.clients).of_volumes(server):
+                return
+            self._repeats += 1
+        # A delete sticks on a dead host, but once Nova knows that, another goes through.
+        elif all(each.up for each in nova.services(host=str(self._server.host)).values()):
+            return
+        with contextlib.suppress(*API_ERRORS):
+            nova.order("force_delete", self.server_id)
+
+    def _shut_down(self) -> bool:
+        clock = self.context.clock
+        seconds: float = self._terms.shutdown_seconds
+        if expiry := self._mandate.parameters.request_expires_at:
+            served = self.record.inputs.notice_seconds or 0
+            seconds = min(seconds, (expiry - served - clock.now()) / 2)
+        if seconds <= 0 or self._server.status != "ACTIVE" or self._server.task_state:
+            return False
+        with contextlib.suppress(*SERVICE_ERRORS):  # A courtesy must not become a shield.
+            # Nova makes a delete wait for a stop, for as long as the tenant's image asks.
+            if self._image_shutdown_timeout() > seconds:
+                return False
+            # Noted first, so that the guest is started again even if the applier dies.
+            self._note(stopped_at=clock.now())
+            check_allowed(self.context, self.record)
+            give_order(self.context.clients, "stop", self.server_id)
+            clock.wait_until(self._has_stopped, seconds)
+        return True
+
+    def _has_stopped(self) -> bool:
+        if not self.record.inputs.spared:
+            try:
+                check_allowed(self.context, self.record)
+            except Spared as why:  # For good, though it can be started only once it has stopped.
+                if self.record.inputs.preempt_at:
+                    with contextlib.suppress(*API_ERRORS):
+                        withdraw_notice(self.context.clients, self.server_id)
+                self._note(spared=str(why))
+        server = self.context.clients.nova.server(self.server_id)
+        return not (server and server.task_state)
+
+    def _image_shutdown_timeout(self) -> float:
+        """Nova keeps a copy from the boot, and does not show it. Only some images can vouch."""
+        if not self._server.image_id:  # A volume's image metadata can be changed without a trace.
+            return math.inf
+        image = self.context.clients.glance.image(self._server.image_id)
+        vouches = (
+            to_seconds(image["updated_at"]) < self._server.created
+            or image["visibility"] == "public"
+        )
+        text = str(image.get("os_shutdown_timeout", 0))
+        return int(text) if text.isdecimal() and vouches else math.inf

@@ -1,0 +1,61 @@
+"""What every action checks before it takes a server off its host."""
+
+from dataclasses import replace
+
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.flavor import DELETE
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.records.model import NOTICE_TYPE
+from watcher_preemptible.workflow.recheck import GONE, Mandate, recheck
+from watcher_preemptible.workflow.request import Spared, check_allowed
+from watcher_preemptible.workflow.step import Step
+
+
+class Displace(Step):
+    _mandate: Mandate
+    _server: Server
+
+    def _check_mandate(self) -> None:
+        context, plan_id = self.context, self.record.plan_id
+        if not self.record.id:
+            self._mandate = Mandate(
+                Parameters(preemption_mode=self.record.action or DELETE), Scope()
+            )
+            return
+        just_read = recheck(context, plan_id)
+        self.record = context.store.action(self.record.id)
+        if reason := self.record.inputs.spared:
+            raise Spared(reason)
+        # Watcher runs an action even if the notice before it failed or was skipped.
+        if self.record.inputs.notice_seconds and not any(
+            each.type == NOTICE_TYPE and each.state == "SUCCEEDED"
+            for each in context.store.actions_of(plan_id)
+        ):
+            raise Spared("its notice was not served")
+        self._mandate = just_read or Mandate.of(context, self.record).still_wanted(
+            context, self.record
+        )
+        # A cancel can race with the plan's start. The recheck leaves such an action out.
+        if not self.record.inputs.started_at:
+            raise Spared("it was cancelled before its plan began")
+
+    def _read_server(self) -> tuple[Server, Cloud]:
+        """Read the server again, as a cloud of its own."""
+        mandate = self._mandate
+        if (server := self.context.clients.nova.server(self.server_id)) is None:
+            self._note(missing=True)
+            raise Spared(GONE)
+        if not server.host:
+            raise Spared("it is on no host")
+        inputs = replace(
+            self.record.inputs, project_id=server.project_id, flavor=server.flavor.name
+        )
+        self.record = replace(self.record, inputs=inputs)
+        reader = self.context.reader
+        return server, reader.read_server(server, mandate.scope, mandate.parameters, mandate.cloud)
+
+    def _commit(self) -> None:
+        self._note(committed_at=self.context.clock.now())
+        check_allowed(self.context, self.record)

@@ -1,0 +1,82 @@
+"""What deleting and shelving share: the checks before, and the proof after."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+
+from oslo_log import log
+
+from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
+from watcher_preemptible.engine.candidates import filter_candidates
+from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.workflow.context import PREEMPTED
+from watcher_preemptible.workflow.displace import Displace
+from watcher_preemptible.workflow.request import Spared
+
+LOG = log.getLogger(__name__)
+
+# How often to look into an eviction that takes long.
+LOOK_SECONDS = 10
+
+
+class Evict(Displace):
+    _released = False
+    _terms: Terms
+
+    def verify(self) -> None:
+        # The work proved that the allocation went; being unable to look again changes nothing.
+        with contextlib.suppress(CloudUnreadable):
+            back = self._released and self._holds_allocation()
+            server = self.context.clients.nova.server(self.server_id) if back else None
+            if server and server.status != "SHELVED_OFFLOADED":
+                raise PreemptibleError(f"the server is {server.status} again")
+
+    @abc.abstractmethod
+    def _evict(self) -> None:
+        """Have Nova remove the server, and wait for its allocation to go."""
+
+    def _shut_down(self) -> bool:
+        """Ask the guest to stop, if that is offered, and return whether time was spent on it."""
+        return False
+
+    def _check(self) -> None:
+        self._check_victim()
+        # The shutdown belongs here, since Watcher lets an action be skipped only before its work.
+        if self._shut_down():
+            self._check_victim()
+        self._commit()
+
+    def _check_victim(self) -> None:
+        """Apply the candidate filter to the server as it is now."""
+        self._check_mandate()
+        mandate, (server, cloud) = self._mandate, self._read_server()
+        (instance,) = cloud.instances
+        for reason in filter_candidates(cloud.instances, cloud, mandate.parameters).dropped:
+            raise Spared(reason.about(instance))
+        if change := mandate.change(self.record, instance, cloud):
+            raise Spared(change)
+        self._server, self._terms = server, cloud.terms.get(server.host, mandate.parameters)
+
+    def _work(self) -> None:
+        self._evict()
+        self._released = True
+        LOG.info("Preempted server %s (%s)", self.server_id, self.record.action)
+        self.context.notify(PREEMPTED, self.record)
+
+    def _wait_for_release(self, seconds: int, nudge: Callable[[], None]) -> None:
+        """Wait until Placement holds nothing for the server, calling ``nudge`` meanwhile."""
+
+        def released() -> bool:
+            with contextlib.suppress(CloudUnreadable):  # An outage may end before the deadline.
+                if not self._holds_allocation():
+                    return True
+                nudge()
+            return False
+
+        if not self.context.clock.wait_until(released, seconds):
+            raise PreemptibleError(
+                f"the server still holds its allocation on {self._server.host} after {seconds} s"
+            )
+
+    def _holds_allocation(self) -> bool:
+        return bool(self.context.clients.placement.allocations_of(self.server_id))

@@ -1,0 +1,51 @@
+"""Whether anything may still be preempted: by a plan, and for a request."""
+
+from dataclasses import replace
+
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.records.model import ActionRecord
+from watcher_preemptible.records.pause import PAUSED
+from watcher_preemptible.workflow.context import Context
+
+
+class Spared(PreemptibleError):
+    """The action is no longer right. That is no fault."""
+
+
+def check_allowed(context: Context, record: ActionRecord) -> AuditRecord | None:
+    """Raise :class:`Spared` if an operator has called an action off. Return its audit, if any.
+
+    Note the intent to warn, stop or evict first. ``pause`` reads the intents after it has set its
+    marker, so it sees each action that did not see the marker here.
+    """
+    if context.store.pause():
+        raise Spared(PAUSED)
+    if record.plan_id and not context.store.is_running(record.plan_id):
+        raise Spared("the plan was cancelled")
+    audit = context.store.audit(record.inputs.audit_id) if record.inputs.audit_id else None
+    if audit and audit.called_off:
+        raise Spared(f"its audit was {audit.called_off}")
+    return audit
+
+
+def check_expiry(context: Context, parameters: Parameters) -> None:
+    expiry = parameters.request_expires_at
+    if expiry is not None and context.clock.now() >= expiry:
+        raise Spared("the request has expired")
+
+
+def still_wanted(context: Context, parameters: Parameters) -> Parameters:
+    """Return the parameters for the servers that still wait, or raise :class:`Spared`.
+
+    Call it after reading the cloud. A claim that landed between an earlier call and the read would
+    count as use, while its server still asked for room.
+    """
+    check_expiry(context, parameters)
+    if not (servers := parameters.request_servers):
+        return parameters
+    if not (waiting := context.reader.waiting(servers)):
+        raise Spared("the requesting server no longer waits for room")
+    count = parameters.request_count - (len(servers) - len(waiting))
+    return replace(parameters, request_count=max(1, count))

@@ -1,0 +1,100 @@
+"""The shape of every action: a check that may skip it, then the work."""
+
+import abc
+from typing import Any
+
+from watcher_preemptible.clients.calls import API_ERRORS, describe, status_of
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.records.inputs import ActionInputs
+from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
+from watcher_preemptible.records.verdict import Verdict
+from watcher_preemptible.workflow.cleanup import clean_up
+from watcher_preemptible.workflow.context import Context
+from watcher_preemptible.workflow.orders import give_order, was_refused
+from watcher_preemptible.workflow.plan import carrying_on, explained
+from watcher_preemptible.workflow.request import Spared
+
+
+class OrderRefused(PreemptibleError):
+    """Nova's API has answered an order with that HTTP status, and has done with it."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Step(abc.ABC):
+    TYPE: str
+
+    def __init__(self, context: Context, inputs: ActionInputs) -> None:
+        self.context = context
+        self.record = ActionRecord(inputs.action_id, self.TYPE, "PENDING", inputs, 0, 0)
+        self.server_id = inputs.resource_id
+
+    def prepare(self) -> None:
+        """Raise :class:`Spared` unless the action is known to be right."""
+        try:
+            self._check()
+        except Spared as spared:
+            self._give_up("SKIPPED", str(spared))
+            raise
+        except Exception as error:
+            # In doubt, skip: a failure would be held against the server for an hour.
+            self._report(why := explained(error))
+            self._give_up("SKIPPED", why)
+            raise Spared(why) from None
+
+    def run(self) -> None:
+        """Do it, or raise :class:`PreemptibleError`."""
+        try:
+            self._work()
+        except Exception as error:
+            self._give_up("FAILED", why := explained(error))
+            raise PreemptibleError(why) from None
+        self._note_end("SUCCEEDED")
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise :class:`PreemptibleError` if the work has come undone."""
+
+    @abc.abstractmethod
+    def _check(self) -> None: ...
+
+    @abc.abstractmethod
+    def _work(self) -> None: ...
+
+    def _note(self, **notes: Any) -> None:
+        self.record = self.context.note(self.record, **notes)
+
+    def _order(self, verb: str, **options: str) -> None:
+        # Noted first, so that the record of an order outlives a crash of the applier.
+        self._note(done_at=self.context.clock.now())
+        try:
+            give_order(self.context.clients, verb, self.server_id, **options)
+        except API_ERRORS as error:
+            word = verb.removeprefix("force_").removesuffix("_offload")
+            message = f"Nova did not {word} the server: {describe(error)}"
+            if not was_refused(verb, error):
+                raise PreemptibleError(message) from error
+            self._note(done_at=None)
+            raise OrderRefused(message, status_of(error)) from error
+
+    def _report(self, why: str) -> None:
+        """A skip alone looks healthy, and the decision engine may read the cloud well enough."""
+        with carrying_on("report that an action was skipped"):
+            self._note(fault=(fault := f"the applier skips its actions: {why}"))
+            if audit_id := self.record.inputs.audit_id:
+                verdict = Verdict.fault(fault, resuming=self.TYPE == RESUME_TYPE)
+                self.context.store.set_audit_message(audit_id, verdict.encode())
+
+    def _note_end(self, outcome: str, message: str | None = None) -> None:
+        """Archiving a plan erases the states of its actions."""
+        with carrying_on("note how an action ended"):
+            now = self.context.clock.now()
+            self._note(outcome=outcome, message=message, ended_at=now, committed_at=None)
+
+    def _give_up(self, outcome: str, message: str) -> None:
+        self._note_end(outcome, message)
+        with carrying_on("clean up after an action"):
+            # The plan's notice, or a sibling's recheck, may have added to the record.
+            record = self.context.store.action(self.record.id) if self.record.id else self.record
+            clean_up(self.context, record, patiently=bool(record.inputs.stopped_at))

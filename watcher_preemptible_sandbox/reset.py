@@ -1,0 +1,107 @@
+"""Put a running sandbox back as it was when new, much faster than making a new one."""
+
+import contextlib
+import functools
+
+from watcher_preemptible_sandbox import faults, fixtures, layout, libvirtd, seeding
+from watcher_preemptible_sandbox.client import ApiError
+from watcher_preemptible_sandbox.databases import timestamp
+from watcher_preemptible_sandbox.driver import SandboxDriver
+from watcher_preemptible_sandbox.errors import SandboxError
+from watcher_preemptible_sandbox.waiting import wait_for
+
+
+def reset(cloud: SandboxDriver) -> None:
+    faults.clear(cloud.settings)
+    _end_audits(cloud)
+    seeding.remove(cloud)
+    _restore_hosts(cloud)
+    _delete_servers(cloud)
+    _clear_placement(cloud)
+    if cloud.settings.real:
+        _destroy_orphaned_guests(cloud)
+        cloud.volumes.clear(cloud.databases)
+        cloud.networks.clear(cloud.databases)
+    fixtures.arrange(cloud.admin, cloud.settings)
+    cloud.databases.run("nova_api", "DELETE FROM quotas", "DELETE FROM project_user_quotas")
+    # Deleted servers would still show in usage reports and in lists of changes.
+    cloud.databases.in_cells("DELETE FROM migrations", "DELETE FROM instances")
+    cloud.databases.run("nova_api", "DELETE FROM instance_mappings", "DELETE FROM request_specs")
+    # Again, for what a cycle that was under way has saved meanwhile.
+    _end_audits(cloud)
+    for log in ("notifications", "calls"):
+        cloud.settings.log_file(log).write_bytes(b"")
+
+
+def _end_audits(cloud: SandboxDriver) -> None:
+    """Archive them as Watcher would. Its API refuses to, in most states."""
+
+    def archive(table: str, state: str = ", state = 'DELETED'") -> None:
+        change = f"deleted = id, deleted_at = :now{state}"
+        # A cycle that was under way can set an archived audit going again.
+        which = "deleted_at IS NULL" + (" OR state != 'DELETED'" if state else "")
+        statement = f"UPDATE {table} SET {change} WHERE {which}"
+        cloud.databases.run("watcher", statement, now=timestamp())
+
+    archive("audits")
+    running = "SELECT id FROM action_plans WHERE state = 'ONGOING' AND deleted_at IS NULL"
+    # A plan whose applier was killed may never end.
+    with contextlib.suppress(SandboxError):
+        wait_for(lambda: not cloud.databases.run("watcher", running), timeout=30)
+    archive("action_plans")
+    # Purged, since archived ones stay in the history.
+    cloud.databases.run("watcher", "DELETE FROM actions")
+    archive("audit_templates", state="")
+
+
+def _restore_hosts(cloud: SandboxDriver) -> None:
+    # A host that was just restarted would count as down until its first heartbeat.
+    cloud.databases.in_cells("UPDATE services SET last_seen_up = :now", now=timestamp())
+    # An evacuation on record would keep its host from being marked up.
+    cloud.databases.in_cells("DELETE FROM migrations WHERE migration_type = 'evacuation'")
+    for service in cloud.admin.nova.get("/os-services", binary="nova-compute")["services"]:
+        if service["forced_down"]:
+            cloud.update_host(service["host"], forced_down=False)
+        if service["status"] != "enabled":
+            cloud.update_host(service["host"], status="enabled")
+
+
+def _delete_servers(cloud: SandboxDriver) -> None:
+    def remaining() -> set[str]:
+        unscheduled = cloud.databases.run("nova_api", "SELECT instance_uuid FROM build_requests")
+        placed = cloud.databases.in_cells("SELECT uuid FROM instances WHERE deleted = 0")
+        return {*unscheduled, *placed}
+
+    # Nova ignores the deletion of a server that it believes to be under way.
+    cloud.databases.in_cells("UPDATE instances SET task_state = NULL WHERE task_state = 'deleting'")
+    for server_id in remaining():
+        try:
+            cloud.act(server_id, "forceDelete")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            # Nova cannot find a server that it has mapped to no cell.
+            cloud.databases.in_cells(
+                "UPDATE instances SET deleted = id WHERE uuid = :id", id=server_id
+            )
+    wait_for(lambda: not remaining(), "the servers to be deleted")
+
+
+def _destroy_orphaned_guests(cloud: SandboxDriver) -> None:
+    """Nova deletes a server on a host that is down only in its database."""
+    for host in layout.QEMU_HOSTS:
+        virsh = functools.partial(libvirtd.virsh, cloud.settings, host)
+        for guest in virsh("list", "--uuid").split():
+            virsh("destroy", guest)
+        for guest in virsh("list", "--all", "--uuid").split():
+            virsh("undefine", "--managed-save", guest)
+
+
+def _clear_placement(cloud: SandboxDriver) -> None:
+    placement = cloud.admin.placement
+    cloud.databases.run("placement", "DELETE FROM allocations", "DELETE FROM consumers")
+    ours = {name for host in cloud.settings.hosts.values() for name in host.providers}
+    providers = placement.get("/resource_providers")["resource_providers"]
+    for provider in sorted(providers, key=lambda each: each["parent_provider_uuid"] is None):
+        if provider["name"] not in ours:
+            placement.delete(f"/resource_providers/{provider['uuid']}")

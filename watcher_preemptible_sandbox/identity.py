@@ -13,6 +13,7 @@ CATALOG = {
     "network": ("network", ""),
     "nova": ("compute", "/v2.1"),
     "watcher": ("infra-optim", ""),
+    "preemptible": ("preemptible", ""),
 }
 _REAL_CATALOG = {**CATALOG, "cinder": ("block-storage", "/v3")}
 

@@ -16,7 +16,7 @@ LOOPBACK = "127.0.0.1"
 FILE_NAME = "sandbox.json"
 PORT_NAMES = (
     *("keystone", "placement", "glance", "network", "nova", "metadata", "watcher", "horizon"),
-    *("mariadb", "mariadb-cell2", "epmd", "rabbitmq", "erlang", "cinder"),
+    *("mariadb", "mariadb-cell2", "epmd", "rabbitmq", "erlang", "cinder", "preemptible"),
 )
 # Below the kernel's ephemeral range, so that no client takes the port of a restarting service.
 _PORT_RANGE = range(15000, 32000)

@@ -10,6 +10,7 @@ from watcher_preemptible.common.text import plain
 _COLUMNS = (
     *("flavor", "zone", "price_per_hour", "interruption_probability", "effective_cost"),
     *("price_source", "price_basis", "probability_source", "raised_until"),
+    *("currency", "sample_preemptions", "sample_server_hours"),
 )
 
 
@@ -19,8 +20,7 @@ class PriceList(Lister):
     def add_arguments(self, add: Arguments) -> None:
         add(
             "--prices <file>",
-            "A price file, or the URL of an exporter's price table",
-            required=True,
+            "A price file, or the URL of an exporter's price table (default: the cloud's own)",
         )
         add(
             "--penalty <cost>",
@@ -37,7 +37,10 @@ class PriceList(Lister):
         penalty = parsed_args.penalty
         if not 0 <= penalty < float("inf"):
             raise InvalidParameters("--penalty must be a number, 0 or more")
-        if is_url(parsed_args.prices):
+        if parsed_args.prices is None:
+            if not (table := sources.catalog_table(self.clients)):
+                raise InvalidParameters("this cloud publishes no prices; give --prices")
+        elif is_url(parsed_args.prices):
             table = sources.fetch_table(parsed_args.prices)
         else:
             table = sources.read_table(PriceFile.load(parsed_args.prices), self.clients)

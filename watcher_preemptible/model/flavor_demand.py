@@ -23,7 +23,8 @@ _TRAIT_OF_VALUE = {
     ("hw:sound_model", "virtio"): "COMPUTE_SOUND_MODEL_VIRTIO",
     ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
 }
-DEFINED_ELSEWHERE = {"pci_passthrough:alias": "nova.conf", "accel:device_profile": "Cyborg"}
+PCI_ALIAS = "pci_passthrough:alias"
+DEFINED_ELSEWHERE = {PCI_ALIAS: "nova.conf", "accel:device_profile": "Cyborg"}
 _FOR_FILTERS = re.compile(
     r"hw:(numa_|mem_page_size|cpu_policy|pmem)|capabilities:|aggregate_instance_extra_specs:"
 )

@@ -5,12 +5,12 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.ops.exporter.preemptions import Tally
 from watcher_preemptible.ops.exporter.source import Source
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.tenants.pricing.catalog import read_catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates, read_rates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
@@ -25,9 +25,9 @@ class PriceBook:
     """Each part has a source of its own, so that one service's outage ages only its part."""
 
     def __init__(
-        self, file: PriceFile, clients: Clients, actions: Source[Tally], interval: float
+        self, file: PriceFile, reader: LiveReader, actions: Source[Tally], interval: float
     ) -> None:
-        self._file = file
+        self._file, clients = file, reader.clients
         self._actions = actions
         catalog = None
         try:
@@ -36,7 +36,8 @@ class PriceBook:
             LOG.warning("The price file is not checked against the flavors: %s", error)
         rates = partial(read_rates, clients, file.cloudkitty)
         hours = partial(read_server_hours, clients, file.interruption.history_seconds)
-        self._catalog = Source("flavors", partial(read_catalog, clients), catalog, actions.interval)
+        flavors = partial(read_catalog, clients, reader)
+        self._catalog = Source("flavors", flavors, catalog, actions.interval)
         self._rates = Source("prices", rates, LiveRates(), interval)
         self._hours = Source[dict[str, float]]("usage", hours, {}, interval)
         self.sources: list[Source[Any]] = [self._catalog, self._rates, self._hours]

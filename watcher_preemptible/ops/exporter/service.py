@@ -40,7 +40,7 @@ class Exporter(Collector):
         self._sources: list[Source[Any]] = [self._actions, *self._gauges]
         self._public_pages = {}
         if file:
-            book = PriceBook(file, clients, self._actions, options.price_refresh)
+            book = PriceBook(file, reader, self._actions, options.price_refresh)
             self._sources += book.sources
             self._public_pages["/prices"] = json_app(book.document)
 

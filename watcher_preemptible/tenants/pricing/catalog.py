@@ -1,11 +1,18 @@
-"""What is on sale: the flavors and the zones."""
+"""What is on sale: the flavors, and the zones whose hosts can run each."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import flavor_of
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.engine.offers import hosts_able_to_run
 from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.records.api import ApiRecords
+
+LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -13,17 +20,33 @@ class Catalog:
     public: Sequence[Flavor]
     private: Sequence[Flavor]
     zones: Sequence[str]
+    zones_of: Mapping[str, Collection[str | None]] = field(default_factory=dict)
+    """By a flavor's name, where that is known."""
 
     @property
     def flavors(self) -> list[Flavor]:
         return [*self.public, *self.private]
 
+    def offers(self) -> Iterator[tuple[Flavor, str]]:
+        for flavor in self.flavors:
+            able = self.zones_of.get(flavor.name, self.zones)
+            yield from ((flavor, zone) for zone in self.zones if zone in able)
 
-def read_catalog(clients: Clients) -> Catalog:
-    """Return what these credentials can see. A member's are enough."""
+
+def read_catalog(clients: Clients, reader: LiveReader | None = None) -> Catalog:
+    """Return what these credentials can see. A member's are enough, but show no hosts."""
     public: list[Flavor] = []
     private: list[Flavor] = []
     for each in clients.nova.listing("/flavors/detail", "flavors", is_public="none"):
         (public if each["os-flavor-access:is_public"] else private).append(flavor_of(each))
-    zones = clients.nova.listing("/os-availability-zone", "availabilityZoneInfo")
-    return Catalog(public, private, sorted(zone["zoneName"] for zone in zones))
+    listed = clients.nova.listing("/os-availability-zone", "availabilityZoneInfo")
+    zones = sorted(zone["zoneName"] for zone in listed)
+    try:
+        summary, _places = (reader or LiveReader(clients, ApiRecords(clients))).summary()
+    except CloudUnreadable as error:
+        LOG.warning("Every flavor is listed in every zone: %s", error)
+        return Catalog(public, private, zones)
+    zone_of = {host.name: host.zone for host in summary.hosts}
+    able = hosts_able_to_run([*public, *private], summary)
+    zones_of = {flavor.name: set(map(zone_of.get, hosts)) for flavor, hosts in able.items()}
+    return Catalog(public, private, zones, zones_of)

@@ -56,6 +56,7 @@ class PriceFile:
     interruption: Annotated[Interruption, schema_of(Interruption, **_SECTION)] = Interruption()
     cloudkitty: Annotated[HashmapNames, schema_of(HashmapNames, **_SECTION)] = HashmapNames()
     path: FileName = ""
+    currency: Annotated[str | None, {**_NAME, "maxLength": 32}] = None
 
     @classmethod
     def load(cls, path: FileName) -> "PriceFile":

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -14,13 +15,19 @@ from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.records.history import PreemptionRow
 from watcher_preemptible.tenants.pricing.price_file import Interruption
 
-_JUST_PREEMPTED = 0.9
+_USUAL_WEIGHT_HOURS = 20
+"""Beside the last minutes' preemptions, the usual risk counts as a sample of that size."""
 
 
 class Risk(NamedTuple):
     probability: float
     source: str
     raised_until: str | None = None
+
+
+class Sample(NamedTuple):
+    preemptions: int
+    server_hours: float
 
 
 class Risks:
@@ -35,19 +42,31 @@ class Risks:
     ) -> None:
         self._settings = settings
         self._server_hours = server_hours
-        self._now = now
         start = now - settings.history_seconds
         self._counts = Counter(each.flavor for each in history if (each.at or 0) >= start)
-        self._latest = {(each.flavor, each.zone): each.at or 0 for each in history}
+        self._lately: dict[tuple[str | None, str | None], list[float]] = defaultdict(list)
+        for each in history:
+            if each.at and each.at > now - settings.raised_seconds:
+                self._lately[each.flavor, each.zone].append(each.at)
 
     def of(self, flavor: Flavor, zone: str) -> Risk:
         if not flavor.preemptible:
             return Risk(0.0, "on-demand")
-        usual = self._usual(flavor.name)
-        until = self._latest.get((flavor.name, zone), -math.inf) + self._settings.raised_seconds
-        if self._now < until and usual.probability < _JUST_PREEMPTED:
-            return Risk(_JUST_PREEMPTED, "just preempted", to_text(math.ceil(until)))
-        return usual
+        usual, settings = self._usual(flavor.name), self._settings
+        if not (times := self._lately.get((flavor.name, zone))) or usual.probability == 1:
+            return usual
+        share = settings.raised_seconds / settings.history_seconds
+        hours = _USUAL_WEIGHT_HOURS + share * self._server_hours.get(flavor.name, 0)
+        expected = -math.log1p(-usual.probability) * _USUAL_WEIGHT_HOURS
+        probability = -math.expm1(-(expected + len(times)) / hours)
+        until = to_text(math.ceil(max(times) + settings.raised_seconds))
+        return max(usual, Risk(probability, "just preempted", until), key=itemgetter(0))
+
+    def sample(self, flavor: Flavor) -> Sample | None:
+        """Return what a measured risk rests on, or would if it were enough."""
+        if not (flavor.preemptible and self._server_hours):
+            return None
+        return Sample(self._counts[flavor.name], round(self._server_hours.get(flavor.name, 0), 1))
 
     def _usual(self, name: str) -> Risk:
         settings = self._settings

@@ -1,17 +1,19 @@
-"""Gets a price table once: from the cloud and a price file, or from an exporter."""
+"""Gets a price table once: from the cloud and a price file, the tenants' API or an exporter."""
 
 import logging
 import time
-from dataclasses import fields
+from dataclasses import MISSING, fields
 
 import jsonschema
 import requests
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.history import preempted
+from watcher_preemptible.tenants.client import TenantApi
 from watcher_preemptible.tenants.pricing.catalog import Catalog, read_catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import read_rates
 from watcher_preemptible.tenants.pricing.price import check_seed
@@ -22,10 +24,10 @@ from watcher_preemptible.tenants.pricing.table import Quote, quotes
 LOG = logging.getLogger(__name__)
 
 _TIMEOUT = 10
-_KEYS = [field.name for field in fields(Quote)]
+_KEYS = {field.name for field in fields(Quote)}
 _QUOTE = {
     "type": "object",
-    "required": _KEYS,
+    "required": [field.name for field in fields(Quote) if field.default is MISSING],
     "properties": {
         "flavor": {"type": "string"},
         "zone": {"type": "string"},
@@ -40,14 +42,18 @@ def fetch_table(url: str) -> list[Quote]:
     try:
         answer = requests.get(url, timeout=_TIMEOUT)
         answer.raise_for_status()
-        rows = answer.json()["prices"]
-        jsonschema.validate(rows, {"type": "array", "items": _QUOTE})
+        return _quotes(answer.json()["prices"])
     except (requests.JSONDecodeError, KeyError, TypeError, jsonschema.ValidationError):
         raise CloudUnreadable(f"{plain(url)} is not an exporter's price table") from None
     except requests.RequestException as error:
         why = "no answer" if error.response is None else f"HTTP {error.response.status_code}"
         raise CloudUnreadable(f"cannot read {plain(url)}: {why}") from None
-    return [Quote(**{key: row[key] for key in _KEYS}) for row in rows]
+
+
+def catalog_table(clients: Clients) -> list[Quote] | None:
+    """Return the table of the tenants' API, unless the cloud has none or it has no prices."""
+    api = TenantApi(clients)
+    return (_quotes(api.listing("prices").items) or None) if api.exists else None
 
 
 def read_table(file: PriceFile, clients: Clients) -> list[Quote]:
@@ -73,5 +79,10 @@ def checked_catalog(file: PriceFile, clients: Clients) -> Catalog:
     check_seed(file, catalog)
     known = {name for flavor in catalog.flavors for name in (flavor.name, flavor.id)}
     for name in sorted(file.flavors.keys() - known):
-        LOG.warning("%s: flavors.%s: no such flavor is in sight", file.path, plain(name, 80))
+        LOG.warning("%s: flavors.%s: these credentials see no such flavor", file.path, plain(name, 80))
     return catalog
+
+
+def _quotes(rows: list[Json]) -> list[Quote]:
+    jsonschema.validate(rows, {"type": "array", "items": _QUOTE})
+    return [Quote(**{key: row[key] for key in _KEYS & row.keys()}) for row in rows]

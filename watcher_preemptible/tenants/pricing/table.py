@@ -3,20 +3,19 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.records.history import PreemptionRow
 from watcher_preemptible.tenants.pricing.catalog import Catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
-from watcher_preemptible.tenants.pricing.price import Price, Tariff
+from watcher_preemptible.tenants.pricing.price import Tariff
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
-from watcher_preemptible.tenants.pricing.risk import Risk, Risks
+from watcher_preemptible.tenants.pricing.risk import Risks
 
 
 @dataclass(frozen=True)
 class Quote:
-    """Its fields are the keys of the exporter's JSON."""
+    """Its fields are the keys of the exporter's and the API's JSON."""
 
     flavor: str
     zone: str
@@ -27,6 +26,9 @@ class Quote:
     interruption_probability: float
     probability_source: str
     raised_until: str | None
+    currency: str | None = None
+    sample_preemptions: int | None = None
+    sample_server_hours: float | None = None
 
     def effective_cost(self, penalty: float) -> float:
         return _tidy(self.price_per_hour + self.interruption_probability * penalty)
@@ -42,17 +44,15 @@ def quotes(
     """Return the table. A flavor without a price is left out, and never shown as free."""
     tariff = Tariff(file, live or LiveRates(), catalog)
     risks = Risks(file.interruption, history, server_hours or {}, time.time())
-    return [
-        _quote(flavor, zone, price, risks.of(flavor, zone))
-        for flavor, zone in product(catalog.flavors, catalog.zones)
-        if (price := tariff.price(flavor, zone)).amount > 0
-    ]
-
-
-def _quote(flavor: Flavor, zone: str, price: Price, risk: Risk) -> Quote:
-    cost = _tidy(price.amount), price.source, price.basis
-    chance = _tidy(risk.probability), risk.source, risk.raised_until
-    return Quote(flavor.name, zone, flavor.preemptible, *cost, *chance)
+    table = []
+    for flavor, zone in catalog.offers():
+        if (price := tariff.price(flavor, zone)).amount > 0:
+            risk, sample = risks.of(flavor, zone), risks.sample(flavor) or (None, None)
+            cost = _tidy(price.amount), price.source, price.basis
+            chance = _tidy(risk.probability), risk.source, risk.raised_until
+            offer = flavor.name, zone, flavor.preemptible
+            table.append(Quote(*offer, *cost, *chance, file.currency, *sample))
+    return table
 
 
 def _tidy(number: float) -> float:

@@ -12,13 +12,18 @@ case "$1 ${2:-}" in
     "stack post-config")
         configure_watcher_preemptible_filter
         configure_watcher_preemptible_panel
+        configure_watcher_preemptible_api
         ;;
     "stack extra")
         start_watcher_preemptible_scheduler
+        start_watcher_preemptible_api
         create_watcher_preemptible_flavors
         ;;
     "stack test-config")
         configure_watcher_preemptible_tempest
+        ;;
+    "unstack "*)
+        stop_watcher_preemptible_api
         ;;
     "clean "*)
         cleanup_watcher_preemptible

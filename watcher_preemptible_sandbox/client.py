@@ -92,6 +92,7 @@ class Client:
         self.nova = Api(self.session, f"{settings.url('nova')}/v2.1", "compute 2.96")
         self.placement = Api(self.session, settings.url("placement"), "placement 1.39")
         self.watcher = Api(self.session, f"{settings.url('watcher')}/v1", "infra-optim latest")
+        self.preemptible = Api(self.session, f"{settings.url('preemptible')}/v1")
         self.neutron = Api(self.session, f"{settings.url('network')}/v2.0")
 
     @property

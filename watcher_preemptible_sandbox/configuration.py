@@ -23,6 +23,7 @@ RELOADABLE = {
     ("nova", "DEFAULT", "shelved_offload_time"),
     ("nova", "DEFAULT", "shutdown_timeout"),
     ("nova", "api", "max_limit"),
+    ("preemptible", "api", "stock_scheduler"),
 }
 
 
@@ -145,6 +146,17 @@ def _watcher(settings: Settings) -> Options:
     }
 
 
+def _preemptible(settings: Settings) -> Options:
+    return {
+        "api": {
+            "cache_seconds": 1,
+            "price_file": settings.directory / "etc" / "prices.yaml",
+            "stock_scheduler": settings.scheduler == "stock",
+        },
+        "service_credentials": service_account(settings, "preemptible"),
+    }
+
+
 def _nova_with_cinder(settings: Settings) -> Options:
     account = service_account(settings, "nova")
     real: Options = {
@@ -244,6 +256,7 @@ def projects(settings: Settings) -> dict[str, Callable[[Settings], Options]]:
         "glance": _glance,
         "nova": _nova,
         "watcher": _watcher,
+        "preemptible": _preemptible,
         **(real if settings.real else {}),
     }
 
@@ -294,6 +307,8 @@ def write_all(settings: Settings) -> None:
     # Tenants may name a host, so that a test can lay out its cloud exactly.
     policy = {"compute:servers:create:requested_destination": "role:member"}
     replace_file(settings.directory / "etc" / "nova-policy.yaml", yaml.safe_dump(policy))
+    prices = {"currency": "EUR", "core_rate": 0.03, "ram_rate": 0.005}
+    replace_file(settings.directory / "etc" / "prices.yaml", yaml.safe_dump(prices))
     clouds = {
         name: {"auth": credentials(settings, name, name), "region_name": REGION}
         for name in ("admin", *layout.TENANTS)

@@ -43,6 +43,8 @@ def register(settings: Settings) -> None:
         user_id = ensure("user", user, domain_id="default", password=settings.password)
         for role in roles:
             keystone.put(f"/projects/{project_id}/users/{user_id}/roles/{ensure('role', role)}")
+        if user in ("nova", "preemptible"):  # Only so does Keystone list every project's limits.
+            keystone.put(f"/system/users/{user_id}/roles/{ensure('role', 'reader')}")
 
     for name, (service_type, path) in (_REAL_CATALOG if settings.real else CATALOG).items():
         service_id = ensure("service", name, type=service_type)

@@ -31,6 +31,7 @@ def table(settings: Settings) -> dict[str, Service]:
         launched(settings, "placement", "placement", after=storage),
         launched(settings, "glance", "glance", after=storage),
         *(_real(settings) if settings.real else [launched(settings, "network", "network")]),
+        launched(settings, "preemptible", "preemptible"),
         launched(settings, "horizon", "horizon", optional=True),
         *(_full(settings) if settings.full else _light(settings)),
     ]

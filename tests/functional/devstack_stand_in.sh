@@ -9,6 +9,16 @@ function plugin_requires { :; }
 function setup_develop { echo "setup_develop $*"; }
 function stop_process { echo "stop_process $*"; }
 function run_process { echo "run_process $*"; }
+function enable_service { ENABLED_SERVICES+=,$1; }
+function sudo { "$@"; }
+function create_service_user { :; }
+function get_or_create_service { :; }
+function get_or_create_endpoint { echo "get_or_create_endpoint $*"; }
+function write_uwsgi_config { printf '[uwsgi]\nmodule = %s\n' "$2" > "$1"; }
+function remove_uwsgi_config { rm "$1"; }
+function configure_keystone_authtoken_middleware {
+    printf '[%s]\n%s\n' "${3:-keystone_authtoken}" "$SERVICE_ACCOUNT" >> "$1"
+}
 function is_service_enabled { [[ ,$ENABLED_SERVICES, == *,$1,* ]]; }
 function is_plugin_enabled { [[ ,$DEVSTACK_PLUGINS, == *,$1,* ]]; }
 function trueorfalse { echo "${!2:-$1}"; }

@@ -7,12 +7,14 @@ import shutil
 import testtools
 
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
+from tests.functional.scheduling import WITH_NOTICE
 from tests.functional.test_moving import MOVABLE
 from watcher_preemptible_sandbox.driver import HOST
 
 PANEL = "/admin/preemption/"
 # Markup, and an expression for AngularJS, which Horizon defuses by changing its brackets.
 ODD_NAME, AS_SHOWN = "<b>web</b> {$ 6*7 $}", "<b>web</b> {% 6*7 %}"
+LONG_NAME = "<img src=x onerror=alert(1)>" + "w" * 60
 SUBMIT = ".modal input[type=submit]"
 
 
@@ -52,6 +54,7 @@ class DashboardTest(PreemptingTestCase):
         self.see_a_failed_delete()
         self.approve_a_move()
         self.be_refused_as_a_tenant()
+        self.see_the_spot_panel_as_a_member(first)
         self.assertUntouched(*kept)
 
     def see_the_empty_panel(self):
@@ -240,3 +243,46 @@ class DashboardTest(PreemptingTestCase):
         for path in (PANEL, f"{PANEL}headroom/", f"{PANEL}pause/"):
             self.browser.open(path)
             self.browser.find("body", "not authorized")
+
+    def see_the_spot_panel_as_a_member(self, deleted):
+        browser = self.browser
+        self.cloud.create_flavor("spot.warned", 4, 8192, 40, WITH_NOTICE)
+        self.cloud.boot("spot.small", "compute-4", name="analysis", user="bob")
+        self.old(1, "spot.warned", "compute-3", name=LONG_NAME, user="bob")
+        self.watcher.start_plan(self.plan_for([], drain_hosts=["compute-3"]))
+        self.wait_for(
+            lambda: any(
+                each["notice"]
+                for each in self.cloud.users["bob"].preemptible.get("/servers")["servers"]
+            )
+        )
+
+        browser.log_in("bob", self.sandbox.settings.password)
+        browser.too_wide_at(1280, "body")
+        browser.open("/project/key_pairs/")
+        browser.click("#sidebar a", "Spot Instances")
+        left = int(browser.find("#servers [data-seconds-left]").text)
+        warned, shelved, young = browser.rows("#servers")
+        self.assertEqual([LONG_NAME, AS_SHOWN, "analysis"], [warned[0], shelved[0], young[0]])
+        self.assertRegex(warned[-1], r"Will be deleted in \d+ s: its host had to be emptied")
+        self.assertIn("does not come back by itself. Unshelve it or delete it", shelved[-1])
+        self.assertIn("Safe until 20", young[-1])
+        self.assertEqual("deleted, minimum age 1 h, notice 2 min", warned[3])
+        self.wait_for(lambda: int(browser.find("#servers [data-seconds-left]").text) < left <= 121)
+        self.assertIn(
+            [AS_SHOWN, "spot.shelve", "preempted (shelve)"],
+            [row[1:4] for row in browser.rows("#events")],
+        )
+        self.assertIn(["0.016 EUR", "yes"], [row[3::2] for row in browser.rows("#flavors")])
+        self.assertIn(["spot:servers", "3", "none"], browser.rows("#quotas"))
+        self.assertEqual([], browser.all("#content_body b, #content_body img"))
+        for secret in ("compute-", "spot.private", deleted):
+            self.assertNotIn(secret, browser.find("#content_body").get_attribute("outerHTML"))
+        browser.photograph("spot")
+        self.assertEqual([], browser.too_wide_at(390, "#content_body"))
+        browser.photograph("spot-narrow")
+
+        self.sandbox.kill("preemptible")
+        browser.open("/project/spot/")
+        browser.find(".alert", "cannot read the spot API")
+        self.assertNotIn("no spot server", browser.find("#content_body").text)

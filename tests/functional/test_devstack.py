@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import fixtures
@@ -29,6 +30,7 @@ class DevStackTest(PreemptingTestCase):
         (self.root / "clouds.yaml").write_text(yaml.dump({"clouds": {"devstack-admin": admin}}))
 
     def stack(self, *steps, **localrc):
+        account = configuration.service_account(self.sandbox.settings, "preemptible")
         variables = {
             "PATH": f"{services.SCRIPTS}{os.pathsep}{os.environ['PATH']}",
             "OS_CLIENT_CONFIG_FILE": self.root / "clouds.yaml",
@@ -39,6 +41,12 @@ class DevStackTest(PreemptingTestCase):
             "HORIZON_DIR": self.root,
             "NOVA_BIN_DIR": services.SCRIPTS,
             "NOVA_CONF": self.root / "nova.conf",
+            "SERVICE_ACCOUNT": "\n".join(f"{key} = {value}" for key, value in account.items()),
+            "SERVICE_DOMAIN_NAME": "Default",
+            "SERVICE_HOST": "127.0.0.1",
+            "SERVICE_PROTOCOL": "http",
+            "STACK_USER": str(os.getuid()),
+            "WATCHER_PREEMPTIBLE_CONF": self.root / "api.conf",
             "TEMPEST_CONFIG": self.root / "tempest.conf",
         }
         result = subprocess.run(
@@ -55,6 +63,21 @@ class DevStackTest(PreemptingTestCase):
         sections = {}
         cfg.ConfigParser(str(self.root / name), sections).parse()
         return sections
+
+    def flavors_by_the_api_as_written(self):
+        uwsgi = self.written("api-uwsgi.ini")["uwsgi"]
+        module, name = uwsgi["module"][0].split(":")
+        asking = (
+            f"import sys, webob, {module}\n"
+            "request = webob.Request.blank('/v1/flavors', headers={'X-Auth-Token': input()})\n"
+            f"print(request.get_response({module}.{name}).text)"
+        )
+        return subprocess.check_output(
+            [sys.executable, "-Wignore", "-c", asking],
+            input=self.cloud.users["alice"].session.get_token(),
+            env=dict([*self.cloud.environment().items(), uwsgi["env"][0].split("=")]),
+            text=True,
+        )
 
     def test_the_flavors_the_filter_and_the_scheduler_work(self):
         printed = self.stack(
@@ -77,15 +100,20 @@ class DevStackTest(PreemptingTestCase):
         self.assertDeleted(deleted)
         self.assertShelved(shelved)
 
-    def test_by_default_nova_is_left_alone_and_clean_removes_the_panel(self):
+    def test_by_default_nova_is_left_alone_and_clean_removes_the_panels(self):
         before = self.written("nova.conf")
         printed = self.stack(*STACK, "stack test-config", WATCHER_PREEMPTIBLE_FLAVORS="False")
-        self.assertEqual([f"setup_develop {CHECKOUT}"], printed)
+        installing, registering, running = printed
+        self.assertEqual(f"setup_develop {CHECKOUT} api", installing)
+        self.assertIn("preemptible RegionOne http://127.0.0.1/preemptible", registering)
+        self.assertIn(f"--ini {self.root}/api-uwsgi.ini", running)
+        self.assertIn("spot.small", self.flavors_by_the_api_as_written())
         self.assertEqual(before, self.written("nova.conf"))
         self.assertEqual(
             {"service_available": {"watcher_preemptible": ["True"]}}, self.written("tempest.conf")
         )
         self.assertEqual(1, len(list(self.enabled.glob("_*_preemption_panel.py"))))
+        self.assertEqual(1, len(list(self.enabled.glob("_*_spot_panel.py"))))
 
-        self.stack("unstack", "clean")
+        self.assertEqual(["stop_process preemptible-api"], self.stack("unstack", "clean"))
         self.assertEqual([], list(self.enabled.iterdir()))

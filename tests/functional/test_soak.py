@@ -17,7 +17,7 @@ class SoakTest(base.SandboxTestCase):
         self.assertEqual([], report.violations)
         self.assertNotEqual({}, report.figures["faults"])
         self.assertNotEqual({}, report.figures["operator"])
-        for deed in ("deleted", "shelved", "resumed", "notices"):
+        for deed in ("deleted", "shelved", "resumed", "notices", "evictions held to a promise"):
             self.assertGreater(report.figures["nova"][deed], 0, deed)
 
     def test_it_fails_without_the_guard_that_honours_a_flavors_policy(self):

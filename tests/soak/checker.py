@@ -1,5 +1,6 @@
 """Judges what Watcher did to each server by Nova's records. It shares no code with the plugin."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from tests.soak import scenario
 
 # Nova keeps whole seconds, and a call takes a moment to arrive.
 _SLACK_SECONDS = 3
+_RESIZE_SECONDS = 30
 _NOTICE = "preemptible.notice"
 
 
@@ -41,6 +43,7 @@ class Checker:
         self._judged = set()
         self._truces = truces
         self._preemptions = []
+        self._evictions = []
 
     def judge_deleted(self, since):
         """Judge the servers whose story has ended."""
@@ -58,6 +61,20 @@ class Checker:
             if truce.began + _SLACK_SECONDS < self._earliest(deed.at) and deed.at + 1 < truce.ended
             if server_id not in truce.past_saving
         ]
+
+    def judge_promises(self, promises):
+        """Hold each eviction to all that the tenants' API had said of its server until then."""
+        for server_id, deed, before in self._evictions:
+            # Its owner's resize brings another flavor's terms, and ends with one of these.
+            resizes = [each.at for each in before if each.action.lower().endswith("resize")]
+            since = max(resizes, default=-math.inf) + _RESIZE_SECONDS
+            given = [p for p in promises.get(server_id, ()) if since < p.as_of <= deed.at]
+            self.counts["evictions held to a promise"] += any(p.safe_until > p.as_of for p in given)
+            if (early := max((p.safe_until for p in given), default=0) - deed.at) > 0:
+                self.violations.append(
+                    f"{deed.action} of server {server_id} ({deed.request_id}): "
+                    f"the API had called it safe for {early:.0f} s more"
+                )
 
     def deeds(self, server):
         """Return the instance actions, oldest first."""
@@ -112,6 +129,7 @@ class Checker:
         elif deed.action in ("delete", "shelve"):
             if deed.action not in broke_off:  # No truce bars finishing what Nova has taken.
                 self._preemptions.append((server["id"], deed))
+                self._evictions.append((server["id"], deed, before))
             yield from self._wrong_preemption(server, deed, before, notices)
         elif deed.action == "live-migration":
             self._preemptions.append((server["id"], deed))

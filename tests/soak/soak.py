@@ -14,6 +14,7 @@ from unittest import mock
 import tenacity
 
 from tests.soak import scenario
+from tests.soak.asker import Asker
 from tests.soak.checker import Checker
 from tests.soak.faults import Faults
 from tests.soak.operator import Operator
@@ -90,6 +91,7 @@ class _Soak:
         draws = random.Random(f"operator {seed}")
         self.operator = Operator(sandbox.settings, self.watcher, draws, say)
         self.checker = Checker(self.cloud, self.faults.earliest, self.operator.truces)
+        self.asker = Asker(impatient.users["alice"].preemptible)
         self.calm = {}
 
     def run(self, seconds):
@@ -97,16 +99,22 @@ class _Soak:
         self.cloud.set_faults(**scenario.HYPERVISOR_DELAYS)
         self.audits = scenario.create_audits(self.cloud, self.watcher)
         self.operator.pools = self.audits[:2]
-        self.tenants.move_in()
-        self._churn(seconds)
-        violations = self.checker.violations
-        try:
-            if not violations:
-                self._settle()
-        except _Unsettled as unsettled:
-            violations += unsettled.args
+        violations, stop = self.checker.violations, threading.Event()
+        with futures.ThreadPoolExecutor() as pool:
+            asking = pool.submit(self.asker.run, stop)
+            try:
+                self.tenants.move_in()
+                self._churn(seconds)
+                if not violations:
+                    self._settle()
+            except _Unsettled as unsettled:
+                violations += unsettled.args
+            finally:
+                stop.set()
+        asking.result()
         self.checker.judge_all(began)
         self.checker.judge_truces()
+        self.checker.judge_promises(self.asker.promises)
         for audit in map(self.watcher.audit, self.audits):
             if audit["state"] != "ONGOING" and not violations:
                 violations.append(f"audit {audit['uuid']} is {audit['state']}")

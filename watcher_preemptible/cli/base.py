@@ -41,6 +41,13 @@ class Command(command.Command):
         return cast("Clients", make_client(self.app.client_manager))
 
     @cached_property
+    def token(self) -> Any:
+        """keystoneauth's ``AccessInfo``, or ``None`` without Keystone."""
+        session = self.clients.session
+        get_access = getattr(session.auth, "get_access", None)
+        return get_access and get_access(session)
+
+    @cached_property
     def reader(self) -> "LiveReader":
         from watcher_preemptible.readers.live import LiveReader
         from watcher_preemptible.records.api import ApiRecords

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Lister, Table
 from watcher_preemptible.common.durations import to_duration
-from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.errors import CloudUnreadable, InvalidParameters
 from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.common.times import to_seconds, to_text
 
@@ -55,11 +55,14 @@ _MOVES = (
     *("Time", "ID", "Name", "Project", "Flavor", "Host", "Destination", "Outcome", "Cause"),
     *("Request", "Message", "Plan"),
 )
+_RESUMPTIONS = ("Time", "ID", "Name", "Project", "Flavor", "Outcome", "Reason", "Message", "Plan")
 _DAY = 86400
+# Watcher's API may be closed to tenants by a firewall, which never answers.
+_PROBE_SECONDS = 3
 
 
 class History(Lister):
-    """List the servers that were preempted, earliest first."""
+    """List the servers that were preempted, earliest first. A member sees their project's."""
 
     def add_arguments(self, add: Arguments) -> None:
         add("--project <project>", "Only this project's servers (name or id)")
@@ -68,6 +71,7 @@ class History(Lister):
         kind = add.one_of()
         kind("--watching", "Sum up whom the pools that only watch would have taken")
         kind("--moves", "List the servers that were moved instead, and the moves that failed")
+        kind("--resumptions", "List the shelved servers that were brought back")
         kind(
             "--plan <plan>",
             "Every victim of this action plan (id), also one that is only planned or spared",
@@ -87,6 +91,9 @@ class History(Lister):
         if since >= until:
             option = "--through" if parsed_args.through else "--until"
             raise InvalidParameters(f"--since must be earlier than {option}")
+        self._as_tenant = self._is_tenant()
+        if self._as_tenant and (parsed_args.plan or parsed_args.watching):
+            raise InvalidParameters("--plan and --watching need an admin's credentials")
         project_id = self._project_id(parsed_args.project) if parsed_args.project else None
         server = parsed_args.server
 
@@ -105,17 +112,17 @@ class History(Lister):
             return _WATCHED, [
                 _watched_row(w) for w in self._watched(since, until) if wanted(w.latest)
             ]
-        if parsed_args.moves:
-            found = [each for each in self._ordered(since, True) if (each.at or 0) < until]
-            return _MOVES, [_move_row(each) for each in found if wanted(each)]
-        found = self._of_plan(parsed_args.plan) if parsed_args.plan else self._ordered(since)
+        kind = "migrate" if parsed_args.moves else "resume" if parsed_args.resumptions else None
+        found = self._of_plan(parsed_args.plan) if parsed_args.plan else self._ordered(since, kind)
         rows = [
-            dict(zip(_COLUMNS, _row(each), strict=True))
+            dict(zip(_COLUMNS, _row(each), strict=True), Destination=each.destination)
             for each in found
             if (each.at is None or since <= each.at < until) and wanted(each)
         ]
         columns: Sequence[str] = _SHORT_FOR_PLAN if parsed_args.plan else _SHORT
-        if parsed_args.long or parsed_args.columns or parsed_args.formatter != "table":
+        if kind:
+            columns = _MOVES if parsed_args.moves else _RESUMPTIONS
+        elif parsed_args.long or parsed_args.columns or parsed_args.formatter != "table":
             columns = _COLUMNS
         return columns, [[row[name] for name in columns] for row in rows]
 
@@ -143,14 +150,41 @@ class History(Lister):
         self.note(f"{counted(len({w.latest.server_id for w in found}), 'server')} would have gone.")
         return found
 
-    def _ordered(self, since: float, of_moves: bool = False) -> list["PreemptionRow"]:
+    def _is_tenant(self) -> bool:
+        """Whoever Watcher's policy lets in reads it, with the admin role or without."""
         from watcher_preemptible.clients.calls import reading
-        from watcher_preemptible.records.api import ApiRecords
-        from watcher_preemptible.records.history import moves, preempted
+        from watcher_preemptible.tenants.client import TenantApi
 
-        with reading("Watcher"):  # The records pass over a missing Watcher in silence.
-            self.clients.watcher.call("GET", "/goals", limit=1)
-        return (moves if of_moves else preempted)(ApiRecords(self.clients).actions_since(since))
+        clients = self.clients
+        may_be = self.token and "admin" not in self.token.role_names and TenantApi(clients).exists
+        clients.limit_calls(_PROBE_SECONDS if may_be else math.inf)
+        try:
+            with reading("Watcher"):  # The records pass over a missing Watcher in silence.
+                clients.watcher.call("GET", "/actions", limit=1)
+        except CloudUnreadable:
+            if may_be:
+                return True
+            raise
+        finally:
+            clients.limit_calls(math.inf)
+        return False
+
+    def _ordered(self, since: float, kind: str | None) -> list["PreemptionRow"]:
+        """``kind`` is an action other than a preemption's."""
+        from watcher_preemptible.records.api import ApiRecords
+        from watcher_preemptible.records.history import moves, preempted, resumptions
+        from watcher_preemptible.tenants.client import TenantApi, row_of
+
+        if not self._as_tenant:
+            pick = {None: preempted, "migrate": moves, "resume": resumptions}[kind]
+            return pick(ApiRecords(self.clients).actions_since(since), 0)
+        events = TenantApi(self.clients).listing("events", since=to_text(int(max(since, 0))))
+        if since and events.since and since < to_seconds(events.since):
+            self.note(f"This cloud shows tenants nothing from before {events.since}.")
+        if events.warning:
+            self.note(events.warning)
+        actions = (kind,) if kind else ("delete", "shelve")
+        return [row_of(event) for event in events.items if event["action"] in actions]
 
     def _of_plan(self, plan_id: str) -> list["PreemptionRow"]:
         from watcher_preemptible.clients.calls import NOT_FOUND, reading
@@ -172,6 +206,10 @@ class History(Lister):
     def _project_id(self, name_or_id: str) -> str:
         from watcher_preemptible.clients.calls import reading
 
+        if self._as_tenant:
+            if name_or_id not in (self.token.project_id, self.token.project_name):
+                raise InvalidParameters("--project: a member sees only the project logged in to")
+            return str(self.token.project_id)
         if re.fullmatch(r"[0-9a-f]{32}", name_or_id):  # The project may be gone by now.
             return name_or_id
         keystone = self.clients.adapter("identity", version="3")
@@ -192,11 +230,6 @@ def _row(each: "PreemptionRow") -> tuple[Any, ...]:
         " ".join(each.request_servers) or each.request_flavor,
         *(each.ran_seconds, each.reason, each.message, each.plan_id, each.audit_id),
     )
-
-
-def _move_row(each: "PreemptionRow") -> list[Any]:
-    cells = dict(zip(_COLUMNS, _row(each), strict=True), Destination=each.destination)
-    return [cells[name] for name in _MOVES]
 
 
 def _watched_row(each: "WatchedVictim") -> tuple[Any, ...]:

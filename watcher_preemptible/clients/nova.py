@@ -108,6 +108,12 @@ class NovaApi:
         listed = self.listing("/flavors/detail", "flavors", is_public="None")
         return {each["name"]: flavor_of(each) for each in listed}
 
+    def projects_with_access(self, private: Flavor) -> set[str]:
+        with reading("Nova"), contextlib.suppress(*NOT_FOUND):
+            _response, body = self.at().client.get(f"/flavors/{private.id}/os-flavor-access")
+            return {each["tenant_id"] for each in body["flavor_access"]}
+        return set()
+
     def services(self, **query: str) -> dict[str, ComputeService]:
         """Return the compute services by host, provided that every cell answers."""
         listed = self.listing("/os-services", "services", binary="nova-compute", **query)
@@ -128,9 +134,13 @@ class NovaApi:
             )
         return None
 
+    def last_action(self, server_id: str, kind: str) -> Json | None:
+        actions = self.listing(f"/servers/{server_id}/os-instance-actions", "instanceActions")
+        return next((each for each in actions if each["action"] == kind), None)
+
     def last_order(self, server_id: str, kind: str) -> tuple[float, bool]:
         """Return when a server last got such an order, and whether it was ours."""
-        if not (action := self._last_action(server_id, kind)):
+        if not (action := self.last_action(server_id, kind)):
             return 0, False
         with reading("Keystone"):
             ours = action["user_id"] == self._session.get_user_id()
@@ -138,7 +148,7 @@ class NovaApi:
 
     def events(self, server_id: str, kind: str) -> dict[str, str | None]:
         """Return the steps that were begun for the last such order, each with its error."""
-        if not (action := self._last_action(server_id, kind)):
+        if not (action := self.last_action(server_id, kind)):
             return {}
         path = f"/servers/{server_id}/os-instance-actions/{action['request_id']}"
         events = self._if_shown(path, _EXPLAINS_EVENTS).get("instanceAction", {}).get("events", ())
@@ -176,10 +186,6 @@ class NovaApi:
         # Audits that run side by side ask for the same lists, which can take Nova minutes.
         call = (path, key, version, urlencode(query))
         return list(self._lists.read(call, lambda: self._pages(path, key, version, query)))
-
-    def _last_action(self, server_id: str, kind: str) -> Json | None:
-        actions = self.listing(f"/servers/{server_id}/os-instance-actions", "instanceActions")
-        return next((each for each in actions if each["action"] == kind), None)
 
     def _if_shown(self, path: str, version: str, *hidden_by: type[Exception]) -> Json:
         """Return nothing if it is gone, or if Nova is older than that version."""

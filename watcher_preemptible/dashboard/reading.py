@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from functools import cache, cached_property
+from importlib import resources
 from typing import Any
 
 from horizon import exceptions
@@ -19,6 +20,9 @@ from watcher_preemptible.readers.cache import CloudCache
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.history import PreemptionRow
+
+# Not a template: Horizon finds those by panel, and either panel may be installed alone.
+SHARED_MARKUP = resources.files(__package__).joinpath("shared.html").read_text()
 
 # Horizon knows no aliases of a service's type.
 _AUXILIARY = {
@@ -44,8 +48,7 @@ class Reading:
                 with contextlib.suppress(exceptions.ServiceCatalogException):
                     endpoints[service] = {"endpoint_override": base.url_for(self.request, name)}
                     absent.discard(service)
-        auth = token_endpoint.Token(self.request.user.endpoint, self.request.user.token.id)
-        return Clients(utils.get_session(auth=auth), endpoints=endpoints, absent=absent)
+        return Clients(session_of(self.request), endpoints=endpoints, absent=absent)
 
     @cached_property
     def reader(self) -> LiveReader:
@@ -73,6 +76,12 @@ class Reading:
             }
             for victim in victims
         ]
+
+
+def session_of(request: Any) -> Any:
+    return utils.get_session(
+        auth=token_endpoint.Token(request.user.endpoint, request.user.token.id)
+    )
 
 
 @cache

@@ -11,7 +11,7 @@ from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.dashboard import bars
 from watcher_preemptible.dashboard.audits import current_audits
 from watcher_preemptible.dashboard.plans import OpenPlans, PlanView
-from watcher_preemptible.dashboard.reading import Reading, as_datetime
+from watcher_preemptible.dashboard.reading import SHARED_MARKUP, Reading, as_datetime
 from watcher_preemptible.records import history
 from watcher_preemptible.records.activity import HOUR
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
@@ -26,7 +26,9 @@ class IndexView(Reading, views.HorizonTemplateView):
     page_title = "Preemption"
 
     def get_context_data(self, **kwargs: Any) -> Json:
-        context: Json = super().get_context_data(hours=_RECENT_HOURS, **kwargs)
+        context: Json = super().get_context_data(
+            hours=_RECENT_HOURS, shared=SHARED_MARKUP, **kwargs
+        )
         try:
             # First, so that the way to pause or unpause is there whatever else fails.
             if pause := self.reader.records.pause():

@@ -20,6 +20,8 @@ from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.readers.obstacles import Obstacle, Outages
 from watcher_preemptible.records.model import RESUME_TYPE, SAME_ORDER_SECONDS, ActionRecord
 
+NOT_RUNNING = ("SHUTOFF", "PAUSED", "SUSPENDED")
+
 
 def plan_resumption(
     reader: LiveReader,
@@ -59,7 +61,7 @@ def plan_resumption(
         if server.task_state:
             return None  # It is returning, and its room counts.
         # Nova can only bring a server back running.
-        if record.inputs.status in ("SHUTOFF", "PAUSED", "SUSPENDED"):
+        if record.inputs.status in NOT_RUNNING:
             return "was not running when it was shelved"
         # Its snapshot exists, so the quota is no matter.
         if server.image_id and outages.of_snapshots is Obstacle.NO_GLANCE:

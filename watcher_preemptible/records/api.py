@@ -41,11 +41,14 @@ class ApiRecords:
         with reading("Watcher"):
             return list(map(ActionRecord.parse, actions))
 
-    def continuous(self, strategy: str = PREEMPTION_STRATEGY) -> list[AuditRecord]:
+    def standing(self, strategy: str = PREEMPTION_STRATEGY) -> list[AuditRecord]:
+        """Return the continuous audits and the event audits."""
         with reading("Watcher"), contextlib.suppress(EndpointNotFound):
-            rows = self._watcher.standing_audits(strategy=strategy)
-            return [AuditRecord.parse(row) for row in rows if row["audit_type"] == "CONTINUOUS"]
+            return list(map(AuditRecord.parse, self._watcher.standing_audits(strategy=strategy)))
         return []
+
+    def continuous(self, strategy: str = PREEMPTION_STRATEGY) -> list[AuditRecord]:
+        return [audit for audit in self.standing(strategy) if audit.continuous]
 
     def pools(self, now: float) -> list[Pool]:
         return pools_among(self.continuous(), now)

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from watcher_preemptible.records.inputs import Phase
-from watcher_preemptible.records.model import ActionRecord, Records
+from watcher_preemptible.records.model import RESUME, ActionRecord, Records
 
 # Covers clocks that differ, and records that are saved while a list is being read.
 _OVERLAP = 300
 
 PREEMPTED = "preempted"
 MOVED = "moved"
+RESUMED = "resumed"
 
 
 @dataclass(frozen=True)
 class PreemptionRow:
-    """A victim or a move. An action that was written by hand may name nothing but its server."""
+    """A victim, a move or a resumption. An action written by hand may name only its server."""
 
     action_id: str
     outcome: str
@@ -50,7 +51,7 @@ class PreemptionRow:
             outcome=_outcome(record),
             at=at,
             ran_seconds=max(0, int(at - created)) if at and created else None,
-            action=str(record.displaces),
+            action=record.displaces or RESUME,
             server_id=record.server_id,
             name=inputs.resource_name,
             project_id=inputs.project_id,
@@ -85,6 +86,11 @@ def moves(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionR
     return displaced(tried)
 
 
+def resumptions(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
+    tried = {r.id: r for r in records if r.is_resumption and r.done_at and r.done_at >= since}
+    return sorted(map(PreemptionRow.of, tried.values()), key=lambda each: each.at or 0)
+
+
 def preempted(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
     """Return the victims whose order Nova took, earliest first. It may have failed at some."""
     return [each for each in victims(records) if each.at and each.at >= since]
@@ -113,8 +119,8 @@ class RecentActions:
 
 
 def _outcome(record: ActionRecord) -> str:
-    if record.is_move and record.state == "SUCCEEDED":
-        return MOVED
+    if not record.action and record.state == "SUCCEEDED":
+        return MOVED if record.is_move else RESUMED
     # Its owner may have undone a shelve at once, which fails the action all the same.
     if (
         record.action

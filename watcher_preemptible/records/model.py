@@ -19,6 +19,7 @@ _ACTION_OF_TYPE = {action_type: action for action, action_type in ACTION_TYPES.i
 OUR_TYPES = {*_ACTION_OF_TYPE, MOVE_TYPE, NOTICE_TYPE, RESUME_TYPE}
 
 MIGRATE = "migrate"
+RESUME = "resume"
 
 SAME_ORDER_SECONDS = 120
 """How far apart our record of an order and Nova's can be: a slow call, and two clocks."""
@@ -64,6 +65,10 @@ class ActionRecord:
     @property
     def is_move(self) -> bool:
         return self.type == MOVE_TYPE
+
+    @property
+    def is_resumption(self) -> bool:
+        return self.type == RESUME_TYPE
 
     @property
     def displaces(self) -> str | None:

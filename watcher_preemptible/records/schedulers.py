@@ -28,6 +28,11 @@ class SchedulerOptions:
     audit_template: str | None
     written: Mapping[str, Any]
     """The strategy's parameters that are written in nova.conf."""
+    headroom: Mapping[str, float] | None = None
+    """What the headroom filter keeps of the cloud, or ``None`` if that filter is not enabled."""
+
+    def terms(self) -> Parameters:
+        return _overriding(self.written)
 
     def is_current(self, now: float) -> bool:
         """A scheduler that was stopped, or replaced by a stock one, leaves its options behind."""
@@ -55,8 +60,10 @@ def published(watcher: WatcherApi) -> list[SchedulerOptions]:
         except exceptions.EndpointNotFound:
             return []
     stored = [r["parameters"]["request"]["scheduler"] for r in rows if r["name"].startswith(PREFIX)]
-    names = SchedulerOptions.__dataclass_fields__  # A later release may publish more.
-    options = [SchedulerOptions(**{name: each[name] for name in names}) for each in stored]
+    names = SchedulerOptions.__dataclass_fields__.keys()  # A later release may publish more.
+    options = [
+        SchedulerOptions(**{name: each[name] for name in names & each.keys()}) for each in stored
+    ]
     return sorted(options, key=lambda each: -each.published)
 
 
@@ -65,6 +72,9 @@ def as_for_a_boot(
 ) -> Parameters:
     """Return the terms that a boot would bring, with ``given`` on top, and no target."""
     written = next((each.written for each in schedulers if each.is_current(now)), {})
-    values = {**written, **(given or {})}
+    return _overriding({**written, **(given or {})})
+
+
+def _overriding(values: Mapping[str, Any]) -> Parameters:
     parameters = Parameters.parse({"cpu_free_percentage": 0, **values})
     return replace(parameters, overrides=frozenset(values)).without_targets()

@@ -33,6 +33,8 @@ def keep_publishing() -> None:
 
 def _options() -> SchedulerOptions:
     written = {name: SECTION[name] for name in options.written(CONF)}
-    return SchedulerOptions(
-        CONF.host, time.time(), SECTION.enabled, SECTION.time_limit, SECTION.audit_template, written
-    )
+    headroom = None
+    if "PreemptibleHeadroomFilter" in CONF.filter_scheduler.enabled_filters:
+        headroom = {name: float(share) for name, share in options.headroom(SECTION).items()}
+    waiting = SECTION.enabled, SECTION.time_limit, SECTION.audit_template
+    return SchedulerOptions(CONF.host, time.time(), *waiting, written, headroom)

@@ -1,1 +1,1 @@
-"""For tenants: prices and fleets."""
+"""For tenants: their API, prices and fleets."""

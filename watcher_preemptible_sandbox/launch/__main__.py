@@ -55,7 +55,7 @@ def main(directory: str, name: str, project: str, *parts: str) -> None:
     # The services take their configuration files from the command line.
     sys.argv = [name, *service.config_arguments(settings, project, name)]
     compat.choose_concurrency(project)
-    if project not in ("horizon", "network") and not settings.full:
+    if project not in ("horizon", "network", "preemptible") and not settings.full:
         from watcher_preemptible_sandbox.launch import light
 
         light.adapt()

@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.records.history import PreemptionRow
 from watcher_preemptible.tenants.pricing.catalog import Catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
@@ -31,7 +30,7 @@ class Quote:
     sample_server_hours: float | None = None
 
     def effective_cost(self, penalty: float) -> float:
-        return _tidy(self.price_per_hour + self.interruption_probability * penalty)
+        return tidy(self.price_per_hour + self.interruption_probability * penalty)
 
 
 def quotes(
@@ -48,13 +47,13 @@ def quotes(
     for flavor, zone in catalog.offers():
         if (price := tariff.price(flavor, zone)).amount > 0:
             risk, sample = risks.of(flavor, zone), risks.sample(flavor) or (None, None)
-            cost = _tidy(price.amount), price.source, price.basis
-            chance = _tidy(risk.probability), risk.source, risk.raised_until
+            cost = tidy(price.amount), price.source, price.basis
+            chance = tidy(risk.probability), risk.source, risk.raised_until
             offer = flavor.name, zone, flavor.preemptible
             table.append(Quote(*offer, *cost, *chance, file.currency, *sample))
     return table
 
 
-def _tidy(number: float) -> float:
+def tidy(number: float) -> float:
     """Drop the noise of binary fractions. Unlike fixed decimals, this never rounds to 0."""
     return float(f"{number:.10g}")

@@ -1,0 +1,217 @@
+"""The API for tenants, and the commands that use it."""
+
+import csv
+import io
+import json
+import time
+
+import jsonschema
+import requests
+
+from tests.functional.pooled import PooledTestCase
+from tests.functional.preempting import RACK
+from tests.functional.scheduling import WITH_NOTICE, filters
+from tests.functional.shell import commands_in
+from tests.functional.test_moving import MOVABLE
+from watcher_preemptible.common.times import to_seconds, to_text
+from watcher_preemptible.tenants.service.query import DESCRIPTION
+from watcher_preemptible_sandbox import layout
+
+
+class TenantApiTest(PooledTestCase):
+    options = {"nova": {"filter_scheduler": filters("PreemptibleHeadroomFilter")}}
+
+    def setUp(self):
+        super().setUp()
+        self.sandbox.restart("preemptible")  # It remembers the actions of earlier tests.
+        self.http = requests.Session()
+        self.http.trust_env = False
+        self.addCleanup(self.http.close)
+
+    def ask(self, path, token):
+        url = self.sandbox.settings.url("preemptible") + path
+        return self.http.get(url, headers={"X-Auth-Token": token} if token else {}, timeout=60)
+
+    def listed(self, kind, user="alice"):
+        """Return what the API says of the cloud as it is now, checked against its description."""
+        now = time.time()
+
+        def fresh():
+            page = self.cloud.users[user].preemptible.get(f"/{kind}")
+            return page if to_seconds(page["as_of"]) >= now else None
+
+        page = self.wait_for(fresh, "a new read")
+        content = DESCRIPTION["paths"][f"/v1/{kind}"]["get"]["responses"]["200"]["content"]
+        jsonschema.validate(page, {**content["application/json"]["schema"], **DESCRIPTION})
+        return page[kind]
+
+    def server(self, server_id):
+        return next(each for each in self.listed("servers") if each["id"] == server_id)
+
+    def flavors(self, user="alice"):
+        return {(each["name"], each["zone"]): each for each in self.listed("flavors", user)}
+
+    def as_member(self, *arguments, user="alice"):
+        return json.loads(self.openstack("preemptible", *arguments, "-f", "json", user=user)[0])
+
+    def token(self, identity, **scope):
+        url = f"{self.sandbox.settings.url('keystone')}/v3/auth/tokens"
+        body = {"auth": {"identity": {"methods": list(identity), **identity}, **scope}}
+        return self.http.post(url, json=body, timeout=60).headers["X-Subject-Token"]
+
+    def credential(self, **fields):
+        """Return a token of a new application credential of alice's."""
+        alice = self.cloud.users["alice"]
+        path = f"/users/{alice.session.get_user_id()}/application_credentials"
+        body = {"application_credential": {"name": self.getUniqueString()[-30:], **fields}}
+        made = alice.keystone.post(path, body)["application_credential"]
+        self.addCleanup(alice.keystone.delete, f"{path}/{made['id']}")
+        return self.token({"application_credential": {key: made[key] for key in ("id", "secret")}})
+
+    def test_each_token_sees_its_own_project_and_no_host(self):
+        expiry = time.time() + 20
+        expiring = self.credential(expires_at=to_text(int(expiry)))
+        self.assertEqual(200, self.ask("/v1/events", expiring).status_code)
+        self.only("compute-1", "compute-2")
+        self.cloud.create_flavor("spot.movable", 2, 4096, 40, MOVABLE)
+        (moved,) = self.old(1, "spot.movable")
+        (shelved,) = self.old(1, "spot.shelve", name="=notebook")
+        (deleted,) = self.old(1, "spot.medium")
+        (bobs,) = self.old(1, "spot.medium", user="bob")
+        self.preempt([], drain_hosts=["compute-1"])
+        self.cloud.wait_for_status(shelved, "SHELVED_OFFLOADED")
+        self.assertEqual(False, self.server(shelved)["shelved"]["resumes"])
+        resuming = {"cpu_free_percentage": 0, "min_shelved_seconds": 0}
+        template = self.watcher.create_template(RACK, strategy="workload_resumption")
+        self.watcher.run_plan(self.watcher.recommend(resuming, template=template)["uuid"])
+        self.cloud.boot("ondemand.large", "compute-1", user="bob")
+        (victim,) = self.old(1, "spot.medium")
+        urgent = self.cloud.boot("ondemand.medium", "compute-1", user="bob")
+        self.wait_for_plans_to_end()
+
+        told = {(e["server_id"], e["outcome"], e["cause"]) for e in self.listed("events")}
+        drained = {(each, "preempted", "drain") for each in (shelved, deleted)}
+        others = {(moved, "moved", "drain"), (shelved, "resumed", None)}
+        self.assertEqual({*drained, *others, (victim, "preempted", "request")}, told)
+        self.assertEqual({moved, shelved}, {each["id"] for each in self.listed("servers")})
+        self.listed("quotas")
+
+        alice, bob = (self.cloud.users[name] for name in layout.TENANTS)
+        hosts = [word for h in layout.HOSTS.values() for word in (h.name, h.node, h.uuid)]
+        not_for_alice = [*hosts, bob.project_id, bobs, urgent]
+        not_for_bob = [*hosts, alice.project_id, moved, shelved, deleted, victim, "spot.private"]
+        account = {"id": alice.session.get_user_id(), "password": self.sandbox.settings.password}
+        unscoped = self.token({"password": {"user": account}}, scope="unscoped")
+        admin = {"token": {"id": self.cloud.admin.session.get_token()}}
+        system = self.token(admin, scope={"system": {"all": True}})
+        reader = self.credential(roles=[{"name": "reader"}])
+        self.wait_for(lambda: time.time() > expiry, "the token to expire")
+        for route in DESCRIPTION["paths"]:
+            path = route.replace("{id}", moved)
+            for token, status, secrets in (
+                *((each, 401, not_for_bob) for each in (None, expiring, "nonsense")),
+                *((each, 403, not_for_bob) for each in (unscoped, system)),
+                (reader, 200, not_for_alice),
+                (alice.session.get_token(), 200, not_for_alice),
+                (bob.session.get_token(), 200 if path == route else 404, not_for_bob),
+            ):
+                answer = self.ask(path, token)
+                self.assertEqual(status, answer.status_code, (path, answer.text))
+                self.assertEqual([], [each for each in secrets if each in answer.text], path)
+        self.http.headers["X-Project-Id"] = alice.project_id
+        self.assertNotIn(moved, self.ask("/v1/servers", bob.session.get_token()).text)
+        self.assertEqual(DESCRIPTION, self.ask("/v1/openapi.json", None).json())
+
+        self.check_the_history(urgent, bobs, moved, shelved)
+
+    def check_the_history(self, urgent, bobs, moved, shelved):
+        for flags in ((), ("--moves",), ("--resumptions",), ("--server", "=notebook")):
+            own = self.as_member("history", *flags)
+            admins = self.rows("history", "--project", "alice", *flags)
+            hidden = dict.fromkeys(("Host", "Destination", "Request", "Message", "Plan", "Audit"))
+            self.assertNotEqual([], own)
+            self.assertEqual(
+                sorted(str({**row, "Reason": ""}) for row in own),
+                sorted(
+                    str({**row, **{k: None for k in hidden if k in row}, "Reason": ""})
+                    for row in admins
+                ),
+            )
+        self.assertEqual([bobs], [row["ID"] for row in self.as_member("history", user="bob")])
+        table = self.openstack("preemptible", "history", "-f", "csv", user="alice")[0]
+        self.assertIn("'=notebook", [row["Name"] for row in csv.DictReader(io.StringIO(table))])
+        for flags, words in (
+            (("--project", "bob"), "only the project logged in to"),
+            (("--watching",), "need an admin's credentials"),
+        ):
+            self.assertIn(
+                words, self.openstack("preemptible", "history", *flags, user="alice", code=1)[1]
+            )
+
+    def test_terms_chances_and_notices_follow_the_pools_and_the_scheduler(self):
+        self.cloud.create_flavor("spot.warned", 4, 8192, 40, WITH_NOTICE)
+        self.cloud.create_flavor(
+            "spot.pci", extra_specs={**layout.SPOT, "pci_passthrough:alias": "gpu:1"}
+        )
+        young = self.cloud.boot("spot.small", "compute-1")
+        (warned,) = self.old(1, "spot.warned")
+        unknown = self.server(young)
+        self.assertEqual((None, None), (unknown["safe_until"], unknown["terms"]["action"]))
+
+        self.publish()
+        terms = {"min_instance_age": 600, "notice_seconds": 30, "preemption_mode": "shelve"}
+        self.pool("rack", **terms)
+        self.pool(
+            "b", [{"availability_zones": [{"name": "zone-b"}]}], cpu_free_percentage=90, **terms
+        )
+        created = to_seconds(self.cloud.server(young)["created"])
+        self.assertEqual(to_text(created + 630), self.server(young)["safe_until"])
+        flavors = self.flavors()
+        for zone, least in {"zone-a": ["delete", 600, 0], "zone-b": ["shelve", 600, 30]}.items():
+            self.assertEqual(least, list(flavors["spot.small", zone]["terms"].values())[:3])
+        small = flavors["spot.small", "zone-b"]
+        self.assertEqual({"per_hour": 0.016, "currency": "EUR"}, small["price"])
+        for name in ("spot.gpu", "spot.pci", "spot.fpga"):
+            self.assertEqual(["zone-b"], [zone for each, zone in flavors if each == name])
+        self.assertIsNone(flavors["spot.pci", "zone-b"]["boots_now"])
+        self.assertIn(("spot.private", "zone-a"), flavors)
+
+        large = flavors["spot.large", "zone-b"]
+        self.assertEqual((False, "no-capacity"), (large["boots_now"], large["refusal"]))
+        self.refused("spot.large", availability_zone="zone-b")
+        self.assertEqual(True, small["boots_now"])
+        self.cloud.boot("spot.small", availability_zone="zone-b")
+
+        self.watcher.start_plan(self.plan_for(cpu_free_percentage=75))
+        self.wait_for_notice()
+        due = self.cloud.server(warned)["metadata"]["lifecycle:preempt_at"]
+        forged = {"metadata": {"lifecycle:preempt_at": due, "lifecycle:preempt_action": "delete"}}
+        self.cloud.users["alice"].nova.post(f"/servers/{young}/metadata", forged)
+        told = self.server(warned)
+        self.assertEqual((due, due), (told["notice"]["at"], told["safe_until"]))
+        rows = {row["ID"]: row["Preempt At"] for row in self.as_member("server", "list")}
+        self.assertEqual((due, None), (rows[warned], rows[young]))
+        printed = [self.openstack(*each, user="alice")[0] for each in commands_in("tenants")]
+        for words in ("spot.warned", "spot:class:VCPU", "EUR"):
+            self.assertIn(words, "".join(printed))
+
+        self.sandbox.kill("watcher")  # The last answers stand, with their time.
+        self.assertIn(warned, json.dumps(self.cloud.users["alice"].preemptible.get("/servers")))
+        self.sandbox.restart("preemptible")
+        answer = self.ask("/v1/servers", self.cloud.users["alice"].session.get_token())
+        self.assertEqual((503, "10"), (answer.status_code, answer.headers["Retry-After"]))
+
+    def test_a_shelve_by_the_owner_is_not_promised_to_come_back(self):
+        ours, again = self.old(2, "spot.shelve")
+        self.preempt(cpu_free_percentage=100)
+        self.assertShelved(ours, again)
+        for action, status in ("unshelve", "ACTIVE"), ("shelve", "SHELVED_OFFLOADED"):
+            self.cloud.act(again, action, user="alice")
+            self.cloud.wait_for_status(again, status)
+        template = self.watcher.create_template(strategy="workload_resumption")
+        later = {"cpu_free_percentage": 0, "min_shelved_seconds": 3600}
+        self.watcher.create_audit(later, template=template, interval=600, auto_trigger=True)
+
+        self.assertEqual({"preempted_at": None, "resumes": False}, self.server(again)["shelved"])
+        (row,) = self.as_member("server", "list", ours.upper())
+        self.assertIn("comes back by itself", row["Remark"])

@@ -1,0 +1,116 @@
+"""``openstack preemptible flavor list``, ``server list`` and ``quota show``, for any member."""
+
+import argparse
+from typing import Any
+
+from watcher_preemptible.cli.arguments import Arguments
+from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.tenants.wording import advice, outlook
+
+_Row = dict[str, Any]
+_TERMS = {
+    "Action": "action",
+    "Min Age": "min_age_seconds",
+    "Notice": "notice_seconds",
+    "Max Age": "max_age_seconds",
+    "Priority": "priority",
+    "Moves": "moves",
+}
+
+
+class _TenantLister(Lister):
+    COLUMNS: tuple[str, ...]
+    ONLY_IF_LONG: tuple[str, ...] = ()
+
+    def add_arguments(self, add: Arguments) -> None:
+        add("--long", "Show every column in the table too")
+
+    def listed(self, kind: str) -> list[_Row]:
+        from watcher_preemptible.tenants.client import TenantApi
+
+        listing = TenantApi(self.clients).listing(kind)
+        if listing.warning:
+            self.note(listing.warning)
+        return listing.items
+
+    def table(self, parsed_args: argparse.Namespace, rows: list[tuple[Any, ...]]) -> Table:
+        whole = parsed_args.long or parsed_args.columns or parsed_args.formatter != "table"
+        kept = [n for n, name in enumerate(self.COLUMNS) if whole or name not in self.ONLY_IF_LONG]
+        return [self.COLUMNS[n] for n in kept], [[row[n] for n in kept] for row in rows]
+
+
+class FlavorList(_TenantLister):
+    """List spot flavors in each zone: terms in seconds, price, risk, and whether one boots now."""
+
+    COLUMNS = (
+        *("ID", "Name", "Zone", *_TERMS, "Price", "Currency", "Risk", "Risk Source"),
+        *("Sample Preemptions", "Sample Hours", "Boots Now"),
+    )
+    ONLY_IF_LONG = ("ID", "Max Age", "Priority", "Moves", "Sample Preemptions", "Sample Hours")
+
+    def add_arguments(self, add: Arguments) -> None:
+        add("--zone <zone>", "Only this availability zone")
+        super().add_arguments(add)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
+        rows = []
+        for each in self.listed("flavors"):
+            price, risk = each["price"] or {}, each["risk"]
+            sample = map((risk["sample"] or {}).get, ("preemptions", "server_hours"))
+            if parsed_args.zone in (None, each["zone"]):
+                cost = price.get("per_hour"), price.get("currency")
+                chance = round(risk["per_hour"], 4) or risk["per_hour"], risk["source"], *sample
+                names = each["id"], each["name"], each["zone"]
+                rows.append((*names, *_terms(each), *cost, *chance, outlook(each)))
+        if parsed_args.zone and not rows:
+            raise InvalidParameters(f"no zone {plain(parsed_args.zone, 80)} offers a spot flavor")
+        return self.table(parsed_args, sorted(rows, key=lambda row: row[1:3]))
+
+
+class ServerList(_TenantLister):
+    """List your project's spot servers: until when each is safe, its notice, and its terms."""
+
+    COLUMNS = (
+        *("ID", "Name", "Status", "Flavor", "Zone", "Safe Until", "Preempt At"),
+        *(*_TERMS, "Remark"),
+    )
+    ONLY_IF_LONG = ("Zone", "Min Age", "Max Age", "Priority", "Moves")
+
+    def add_arguments(self, add: Arguments) -> None:
+        add("<server>", "Only these servers (name or id)", nargs="*")
+        super().add_arguments(add)
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
+        servers, wanted = self.listed("servers"), parsed_args.server
+        for name in wanted:
+            if not any(_is_named(each, name) for each in servers):
+                raise InvalidParameters(f"this project has no spot server {plain(name, 80)}")
+        rows = []
+        for each in sorted(servers, key=lambda each: each["name"]):
+            if not wanted or any(_is_named(each, name) for name in wanted):
+                notice = each["notice"] or {}
+                facts = map(each.get, ("id", "name", "status", "flavor", "zone", "safe_until"))
+                remark = notice.get("reason") or advice(each)
+                rows.append((*facts, notice.get("at"), *_terms(each), remark))
+        return self.table(parsed_args, rows)
+
+
+class QuotaShow(_TenantLister):
+    """Show your project's use of spot, and its limits. Nova's own quota holds as well."""
+
+    def add_arguments(self, add: Arguments) -> None:
+        """It has none."""
+
+    def take_action(self, parsed_args: argparse.Namespace) -> Table:
+        rows = [(each["resource"], each["used"], each["limit"]) for each in self.listed("quotas")]
+        return ("Resource", "Used", "Limit"), rows
+
+
+def _terms(row: _Row) -> list[Any]:
+    return [row["terms"][key] for key in _TERMS.values()]
+
+
+def _is_named(server: _Row, name_or_id: str) -> bool:
+    return name_or_id == server["name"] or name_or_id.strip().lower() == str(server["id"])

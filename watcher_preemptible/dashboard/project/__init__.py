@@ -1,0 +1,1 @@
+"""The panel for tenants. It needs only their API."""

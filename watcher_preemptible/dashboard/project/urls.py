@@ -1,0 +1,7 @@
+"""The panel's address."""
+
+from django.urls import path
+
+from watcher_preemptible.dashboard.project import views
+
+urlpatterns = [path("", views.IndexView.as_view(), name="index")]

@@ -1,0 +1,54 @@
+"""What was preempted, moved and resumed, in words that are fit for the server's owner."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST
+from watcher_preemptible.records.history import PreemptionRow
+from watcher_preemptible.records.model import ActionRecord
+
+# The records' own reasons and messages name hosts and other servers, so none is passed on.
+_REASONS: dict[str | None, str] = {
+    HEADROOM: "the cloud ran short of the capacity that it keeps free",
+    REQUEST: "an on-demand server needed the room",
+    LIFETIME: "it reached its maximum age",
+    DRAIN: "its host had to be emptied, as for maintenance",
+}
+_BY_HAND = "an operator asked for it"
+_RESUMED = "there was room for it again"
+
+
+def events_by_project(records: Iterable[ActionRecord], since: float) -> dict[str, list[Json]]:
+    """Return the orders that Nova took, earliest first."""
+    found = defaultdict(list)
+    taken = (r for r in records if (r.displaces or r.is_resumption) and (r.done_at or 0) >= since)
+    for record in sorted(taken, key=lambda each: each.done_at or 0):
+        if project_id := record.inputs.project_id:
+            found[project_id].append(_event(record))
+    return dict(found)
+
+
+def why(record: ActionRecord) -> Json:
+    cause = record.inputs.cause
+    reason = _RESUMED if record.is_resumption else _REASONS.get(cause, _BY_HAND)
+    return {"cause": cause if cause in _REASONS else None, "reason": reason}
+
+
+def _event(record: ActionRecord) -> Json:
+    row = PreemptionRow.of(record)
+    return {
+        "id": row.action_id,
+        "time": to_text(int(row.at or 0)),
+        "action": row.action,
+        "outcome": row.outcome,
+        **why(record),
+        "server_id": row.server_id,
+        "server_name": row.name,
+        "project_id": row.project_id,
+        "flavor": row.flavor,
+        "zone": row.zone,
+        "ran_seconds": row.ran_seconds,
+        "notice_seconds": record.inputs.notice_seconds if record.action else None,
+    }

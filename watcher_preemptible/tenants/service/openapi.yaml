@@ -1,0 +1,284 @@
+openapi: 3.1.0
+info:
+  title: Spot API
+  version: "1.0"
+  description: >-
+    The terms, chances and history of the spot servers of a token's project. The catalog lists it
+    as the service type `preemptible`. Answers come from a cache; `as_of` says when it was read.
+    A path and its query may have 4096 characters (414), no request has a body (413), and only GET
+    and HEAD are allowed (405). Later versions may add keys and values.
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+security:
+  - token: []
+paths:
+  /v1/flavors:
+    get:
+      summary: Each spot flavor that the project may use, in each zone that can run it
+      parameters:
+        - $ref: "#/components/parameters/zone"
+        - &limit {$ref: "#/components/parameters/limit"}
+        - &marker {$ref: "#/components/parameters/marker"}
+      responses:
+        default: &refusal {$ref: "#/components/responses/refusal"}
+        "200":
+          description: By zone and name.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/page"
+                required: [flavors]
+                properties:
+                  flavors: {type: array, items: {$ref: "#/components/schemas/flavor"}}
+  /v1/servers:
+    get:
+      summary: The project's spot servers that are on a host or shelved
+      parameters: [*limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: By id.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/page"
+                required: [servers]
+                properties:
+                  servers: {type: array, items: {$ref: "#/components/schemas/server"}}
+  /v1/servers/{id}:
+    get:
+      summary: One of them
+      parameters:
+        - $ref: "#/components/parameters/id"
+      responses:
+        default: *refusal
+        "200":
+          description: Any other id is not found.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [server, as_of]
+                properties:
+                  server: {$ref: "#/components/schemas/server"}
+                  as_of: &time {type: string, format: date-time}
+  /v1/events:
+    get:
+      summary: What was preempted, moved and resumed
+      parameters:
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
+        - $ref: "#/components/parameters/server_id"
+        - *limit
+        - *marker
+      responses:
+        default: *refusal
+        "200":
+          description: Earliest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/page"
+                required: [events, since]
+                properties:
+                  events: {type: array, items: {$ref: "#/components/schemas/event"}}
+                  since: {type: string, format: date-time, description: Earlier ones are not kept.}
+  /v1/prices:
+    get:
+      summary: Price and risk of each flavor, on-demand ones too. Empty if the cloud has no prices
+      parameters: [*limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: By zone and flavor.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/page"
+                required: [prices]
+                properties:
+                  prices: {type: array, items: {$ref: "#/components/schemas/quote"}}
+  /v1/quotas:
+    get:
+      summary: The project's use of spot, and its limits. Nova's own quota holds as well
+      parameters: [*limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: By resource.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/page"
+                required: [quotas]
+                properties:
+                  quotas: {type: array, items: {$ref: "#/components/schemas/quota"}}
+components:
+  securitySchemes:
+    token: {type: apiKey, in: header, name: X-Auth-Token, description: Scoped to a project.}
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    limit:
+      name: limit
+      in: query
+      schema: {type: integer, minimum: 1, maximum: 1000, default: 1000}
+    marker:
+      name: marker
+      in: query
+      description: Taken from the link to the next page.
+      schema: {type: string, maxLength: 511}
+    zone: {name: zone, in: query, schema: {type: string, maxLength: 255}}
+    since: {name: since, in: query, description: From this time on., schema: *time}
+    until: {name: until, in: query, description: Before this time., schema: *time}
+    server_id:
+      name: server_id
+      in: query
+      schema:
+        type: string
+        format: uuid
+        pattern: "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+        description: give a server's id
+  responses:
+    refusal:
+      description: >-
+        400 for a bad query, 403 without a project or the role, 404, and 503 until the cloud has
+        been read once. A 401 has Keystone's `error` in place of `errors`.
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              errors:
+                type: array
+                items:
+                  type: object
+                  required: [status, title, detail]
+                  properties: {status: {type: integer}, title: &text {type: string}, detail: *text}
+  schemas:
+    page:
+      type: object
+      required: [next, as_of]
+      properties:
+        next: {type: [string, "null"], description: The address of the next page.}
+        as_of: *time
+    terms:
+      description: >-
+        The least that holds, over the flavor, the operator's audits and the schedulers' options.
+        The first three are null if they are unknown.
+      type: object
+      required: [action, min_age_seconds, notice_seconds, max_age_seconds, priority, moves]
+      properties:
+        action: {enum: [delete, shelve, null]}
+        min_age_seconds: &count {type: [integer, "null"]}
+        notice_seconds: *count
+        max_age_seconds: {type: [integer, "null"], description: Null if there is no maximum.}
+        priority: {type: integer, description: Servers with a higher one go later.}
+        moves: {type: boolean, description: Whether it is live-migrated where that saves it.}
+    flavor:
+      type: object
+      required: [id, name, zone, terms, price, risk, boots_now, refusal]
+      properties:
+        id: *text
+        name: *text
+        zone: *text
+        terms: {$ref: "#/components/schemas/terms"}
+        price:
+          type: [object, "null"]
+          required: [per_hour, currency]
+          properties:
+            per_hour: {type: number}
+            currency: &optional {type: [string, "null"]}
+        risk:
+          type: object
+          required: [per_hour, source, raised_until, sample]
+          properties:
+            per_hour: {type: number, description: The chance of a preemption within an hour.}
+            source: {enum: [forecast, measured, just preempted]}
+            raised_until: &moment {type: [string, "null"], format: date-time}
+            sample:
+              description: The flavor's recent history, over all zones and projects.
+              type: [object, "null"]
+              required: [preemptions, server_hours]
+              properties: {preemptions: {type: integer}, server_hours: {type: number}}
+        boots_now:
+          type: [boolean, "null"]
+          description: >-
+            By Placement's room, the headroom and the spot quota; null if those cannot tell.
+            Nova's own quota and filters can still refuse a boot.
+        refusal: {enum: [no-capacity, over-quota, null]}
+    server:
+      type: object
+      required: [id, name, status, flavor, zone, terms, safe_until, notice, shelved]
+      properties:
+        id: *text
+        name: *text
+        status: *text
+        flavor: *text
+        zone: *optional
+        terms: {$ref: "#/components/schemas/terms"}
+        safe_until:
+          type: [string, "null"]
+          format: date-time
+          description: >-
+            It is not preempted before then, unless an operator shortens its terms, migrates it or
+            runs a one-shot audit, or its owner resizes, shelves or deletes it. A time that has
+            passed means at any moment. Null if its terms are unknown, or if it is on no host.
+        notice:
+          type: [object, "null"]
+          required: [action, at, cause, reason]
+          properties:
+            action: {enum: [delete, shelve]}
+            at: *time
+            cause: &cause {enum: [headroom, request, lifetime, drain, null]}
+            reason: *text
+        shelved:
+          type: [object, "null"]
+          required: [preempted_at, resumes]
+          properties:
+            preempted_at:
+              type: [string, "null"]
+              format: date-time
+              description: Null if somebody else shelved it, or before the events that are kept.
+            resumes: {type: boolean, description: Whether it is to come back by itself.}
+    event:
+      type: object
+      required: [id, time, action, outcome, cause, reason, server_id, server_name, project_id,
+        flavor, zone, ran_seconds, notice_seconds]
+      properties:
+        id: *text
+        time: {type: string, format: date-time, description: When Nova took the order.}
+        action: {enum: [delete, shelve, migrate, resume]}
+        outcome: {type: string, examples: [preempted, moved, resumed, under way, failed]}
+        cause: *cause
+        reason: *text
+        server_id: *text
+        server_name: *optional
+        project_id: *text
+        flavor: *optional
+        zone: *optional
+        ran_seconds: *count
+        notice_seconds: *count
+    quote:
+      type: object
+      required: [flavor, zone, spot, price_per_hour, currency, price_source, price_basis,
+        interruption_probability, probability_source, raised_until, sample_preemptions,
+        sample_server_hours]
+      properties:
+        flavor: *text
+        zone: *text
+        spot: {type: boolean}
+        price_per_hour: {type: number}
+        currency: *optional
+        price_source: *text
+        price_basis: *text
+        interruption_probability: {type: number}
+        probability_source: *text
+        raised_until: *moment
+        sample_preemptions: *count
+        sample_server_hours: {type: [number, "null"]}
+    quota:
+      type: object
+      required: [resource, used, limit]
+      properties:
+        resource: {type: string, examples: ["spot:servers", "spot:class:VCPU"]}
+        used: {type: integer}
+        limit: {type: [integer, "null"], description: Null if there is none.}

@@ -1,0 +1,175 @@
+"""One read of the cloud, and what each project may see of it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.engine.decision import LIFETIME
+from watcher_preemptible.engine.offers import hosts_able_to_run, hosts_with_room
+from watcher_preemptible.engine.targets.admission import eats_headroom, pools_without_room
+from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, Summary
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.flavor_demand import unresolvable
+from watcher_preemptible.model.request import flavor_resources
+from watcher_preemptible.policy.quota import usage_of
+from watcher_preemptible.readers.shelved import NOT_RUNNING
+from watcher_preemptible.records.model import ActionRecord
+from watcher_preemptible.tenants.service.events import why
+from watcher_preemptible.tenants.service.terms import Guarantee, Guarantees
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A spot flavor in a zone."""
+
+    flavor: Flavor
+    zone: str
+    terms: Json
+    has_room: bool | None
+
+
+@dataclass(frozen=True)
+class Outlook:
+    as_of: float
+    """Before the records were read, so no notice that is missing here began earlier."""
+    cloud: Cloud
+    guarantees: Guarantees
+    claims: Mapping[str, ActionRecord]
+    """The unfinished preemption of each server that has one."""
+    failed: Collection[str]
+    """The servers whose preemption failed lately. Nova may yet carry the order out."""
+    offloaded: Sequence[Server]
+    our_shelves: Mapping[str, ActionRecord]
+    """For each shelved server that preemption was the last to shelve, our record of that."""
+    resumes: bool
+    headroom: Mapping[str, Fraction] | None
+    """What the headroom filter keeps of the cloud, beside the pools. ``None`` if it is off."""
+
+    def servers_of(self, project_id: str) -> list[Json]:
+        return [
+            self._on_a_host(each) if isinstance(each, Instance) else self._off_hosts(each)
+            for each in self._by_project.get(project_id, ())
+            if each.flavor.preemptible
+        ]
+
+    def usage_of(self, project_id: str) -> dict[str, int]:
+        """Only an allocation tells the class of the devices that a PCI alias stands for."""
+        return usage_of(
+            (each.flavor.preemptible, _allocated(each) | flavor_resources(each.flavor))
+            for each in self._by_project.get(project_id, ())
+        )
+
+    @cached_property
+    def offers(self) -> list[Offer]:
+        cloud, offers = self.cloud, []
+        summary = Summary(cloud.taken_at, cloud.hosts, cloud.providers)
+        spot = [flavor for flavor in cloud.flavors.values() if flavor.preemptible]
+        for flavor, able in hosts_able_to_run(spot, summary).items():
+            with_room = self._open_to(flavor, summary)
+            for zone, hosts in self._by_zone(able).items():
+                has_room: bool | None = not with_room.isdisjoint(hosts)
+                if has_room and unresolvable(flavor):
+                    has_room = None
+                terms = _terms(self.guarantees.on(flavor, hosts))
+                offers.append(Offer(flavor, zone, terms, has_room))
+        return offers
+
+    def _open_to(self, flavor: Flavor, summary: Summary) -> set[str]:
+        hosts, asked = hosts_with_room(flavor, Usage(summary)), flavor_resources(flavor)
+        if self.headroom is None:
+            return hosts
+        if eats_headroom(summary, asked, self.headroom):
+            return set()
+        full = pools_without_room(summary, asked, self.guarantees.policy)
+        return hosts.difference(*(pool.hosts or () for pool, _why in full))
+
+    def _on_a_host(self, instance: Instance) -> Json:
+        guarantee = self.guarantees.on(instance.flavor, [str(instance.host)])
+        safe_until = guarantee.safe_until(instance.resumed or instance.created, self.as_of)
+        notice = None
+        if claim := self.claims.get(instance.id):
+            inputs = claim.inputs
+            # The notice's end is worked out before it is saved, but never before the start is.
+            due = inputs.preempt_at or (inputs.started_at or 0) + (inputs.notice_seconds or 0)
+            if inputs.preempt_at:
+                notice = {"action": claim.action, "at": to_text(due), **why(claim)}
+                safe_until = due
+            elif safe_until is not None:
+                safe_until = min(safe_until, due or self.as_of)
+        elif instance.id in self.failed and safe_until is not None:
+            safe_until = min(safe_until, self.as_of)
+        return {
+            **self._common(instance, self._zones[str(instance.host)]),
+            "terms": _terms(guarantee),
+            "safe_until": None if safe_until is None else to_text(math.floor(safe_until)),
+            "notice": notice,
+        }
+
+    def _off_hosts(self, server: Server) -> Json:
+        # It can come back on any host of the zone to which it is pinned.
+        hosts = [h for h, zone in self._zones.items() if server.pinned_zone in (None, zone)]
+        return {
+            **self._common(server, server.pinned_zone),
+            "terms": _terms(self.guarantees.on(server.flavor, hosts)),
+            "safe_until": None,
+            "notice": None,
+        }
+
+    def _common(self, server: Instance | Server, zone: str | None) -> Json:
+        shelved: Json | None = None
+        if server.status.startswith("SHELVED"):
+            shelved = {"preempted_at": None, "resumes": False}
+            if record := self.our_shelves.get(server.id):
+                owed = record.inputs.cause != LIFETIME and record.inputs.status not in NOT_RUNNING
+                at = to_text(int(record.done_at or 0))
+                shelved = {"preempted_at": at, "resumes": owed and self.resumes}
+        return {
+            "id": server.id,
+            "name": server.name,
+            "status": server.status,
+            "flavor": server.flavor.name,
+            "zone": zone,
+            "shelved": shelved,
+        }
+
+    def _by_zone(self, hosts: Iterable[str]) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for host in hosts:
+            found[str(self._zones[host])].append(host)
+        return found
+
+    @cached_property
+    def _zones(self) -> dict[str, str | None]:
+        return {host.name: host.zone for host in self.cloud.hosts}
+
+    @cached_property
+    def _by_project(self) -> Mapping[str | None, list[Instance | Server]]:
+        found = defaultdict(list)
+        servers: list[Instance | Server] = [*self.offloaded, *self.cloud.instances]
+        # One that was shelved or came back between the two reads is in both lists.
+        for server in {each.id: each for each in servers}.values():
+            if server.status != SOFT_DELETED:
+                found[server.project_id].append(server)
+        return found
+
+
+def _allocated(server: Instance | Server) -> dict[str, int]:
+    return server.resources() if isinstance(server, Instance) else {}
+
+
+def _terms(guarantee: Guarantee) -> Json:
+    return {
+        "action": guarantee.action,
+        "min_age_seconds": guarantee.min_age,
+        "notice_seconds": guarantee.notice,
+        "max_age_seconds": guarantee.max_age,
+        "priority": guarantee.flavor.terms.priority,
+        "moves": guarantee.flavor.terms.movable,
+    }

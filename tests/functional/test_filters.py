@@ -1,8 +1,9 @@
-"""The two filters, in stock ``nova-scheduler``, and CPU time in the strategy."""
+"""Our filters, in stock ``nova-scheduler``, and CPU time in the strategy."""
 
 import math
 
 from tests.functional import scheduling
+from tests.functional.limits import KeystoneLimits
 from watcher_preemptible_sandbox import layout
 
 
@@ -12,7 +13,9 @@ class FilterTest(scheduling.SchedulingTestCase):
     scheduler = "stock"
     options = {
         "nova": {
-            "filter_scheduler": scheduling.filters("CpuUsageFilter", "PreemptibleHeadroomFilter"),
+            "filter_scheduler": scheduling.filters(
+                "CpuUsageFilter", "PreemptibleHeadroomFilter", "PreemptibleQuotaFilter"
+            ),
             "preemptible": {"ram_free_percentage": 25, "cpu_used_ratio": 0.5},
         }
     }
@@ -34,7 +37,7 @@ class FilterTest(scheduling.SchedulingTestCase):
         self.cloud.act(shelved, "shelve")
         self.cloud.wait_for_status(shelved, "SHELVED_OFFLOADED")
 
-        self.refused("spot.fat", min_count=4)
+        self.assertIn("[spot:no-capacity]", self.refused("spot.fat", min_count=4))
         self.cloud.boot_many(3, "spot.fat")
         self.refused("spot.fat")
         self.cloud.act(shelved, "unshelve")
@@ -42,6 +45,17 @@ class FilterTest(scheduling.SchedulingTestCase):
 
         self.assertEqual("SHELVED_OFFLOADED", self.cloud.status(shelved))
         self.cloud.boot("ondemand.fat")
+
+    def test_the_quota_and_cpu_time_give_their_reasons(self):
+        self.throttled("spot.thin", 1, 1000, **layout.SPOT)
+        self.useFixture(KeystoneLimits(self.cloud)).set("bob", {"spot:servers": 2})
+
+        self.assertIn("[spot:no-capacity]", self.refused("spot.large", user="bob"))
+        self.assertNotIn("[spot", self.refused("ondemand.large", user="bob"))
+        self.assertIn("[spot:over-quota]", self.refused("spot.thin", user="bob", min_count=3))
+        self.wait_for(lambda: {s["status"] for s in self.cloud.servers().values()} == {"ERROR"})
+        self.cloud.boot("spot.thin", user="bob", min_count=2)
+        self.assertIn("with 2 in use", self.refused("spot.thin", user="bob"))
 
     def test_cpu_time_adds_up_and_the_boundary_is_refused(self):
         """The host offers 4 * 0.5 = 2 cores."""

@@ -136,6 +136,7 @@ class SparingTest(scheduling.SchedulingTestCase):
         self.sandbox.kill("placement")
 
         self.assertIn("A service", self.refused("ondemand.small"))
+        self.assertIn("found. A service", self.refused("spot.small"))
 
         self.assertEqual([], self.audits())
 
@@ -190,7 +191,8 @@ class SparingTest(scheduling.SchedulingTestCase):
         waiting = self.cloud.boot("ondemand.large", "compute-1", wait=False)
         self.wait_for(lambda: not self.cloud.allocations(quick), "the first victim to go")
 
-        self.assertIn("kept for on-demand", self.refused("spot.small", "compute-1"))
+        kept = "[spot:no-capacity] The room that is left is kept for on-demand servers"
+        self.assertIn(kept, self.refused("spot.small", "compute-1"))
         self.cloud.act(shelved, "unshelve", {"host": "compute-1"})
         self.wait_until_idle(shelved)
         self.assertEqual("SHELVED_OFFLOADED", self.cloud.status(shelved))

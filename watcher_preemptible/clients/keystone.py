@@ -1,5 +1,6 @@
 """Keystone. Calls raise ``CloudUnreadable``."""
 
+import contextlib
 from typing import Any, cast
 
 from keystoneauth1 import exceptions, plugin
@@ -30,8 +31,15 @@ class KeystoneApi:
         return self._list("registered_limits", service_id=service_id)
 
     def limits(self, service_id: str) -> list[Json]:
-        """Return those of all projects. A project's token, even an admin's, lists only its own."""
-        return self._list("limits", self._on_the_system(), service_id=service_id)
+        """Return those of all projects, as far as Keystone shows them to this account."""
+        found = self._list("limits", service_id=service_id)
+        with reading("Keystone"):
+            own = self._access().project_id
+            # Keystone 28 shows a project's token only that project's, even if it is an admin's.
+            if own and all(each["project_id"] == own for each in found):
+                with contextlib.suppress(exceptions.Unauthorized, exceptions.Forbidden):
+                    return self._list("limits", self._on_the_system(), service_id=service_id)
+        return found
 
     def region_of(self, service: RegionalAdapter) -> str | None:
         """Return the one region in which the catalog has a service."""
@@ -42,20 +50,11 @@ class KeystoneApi:
             )
         return found[0].region_name if found else None
 
-    def _on_the_system(self) -> v3.Token | None:
-        """Return the same account in the system's scope, unless it is there already."""
-        with reading("Keystone"):
-            if (access := self._access()).system_scoped:
-                return None
-            auth = v3.Token(self._root(), str(access.auth_token), system_scope="all")
-            try:
-                auth.get_access(self._session)
-            except (exceptions.Unauthorized, exceptions.Forbidden):
-                raise CloudUnreadable(
-                    "cannot read the projects' limits without a role on the system: "
-                    f"openstack role add --user {access.user_id} --system all reader"
-                ) from None
-            return auth
+    def _on_the_system(self) -> v3.Token:
+        """Return the same account in the system's scope. Raises keystoneauth's errors."""
+        auth = v3.Token(self._root(), str(self._access().auth_token), system_scope="all")
+        auth.get_access(self._session)
+        return auth
 
     def _list(self, kind: str, auth: v3.Token | None = None, **query: Any) -> list[Json]:
         with reading("Keystone"):

@@ -12,8 +12,8 @@ SERVICE_TYPE = "preemptible"
 def read_limits(clients: Clients) -> Limits:
     """Return every project's limits in this region. Raises ``CloudUnreadable``.
 
-    It takes two calls if no limit is registered, and otherwise four. The account then needs a
-    role on the system: ``openstack role add --user NAME --system all reader``.
+    It takes two calls if no limit is registered, and otherwise five at most. The account needs the
+    admin role, and with a Keystone as old as 28 also a role on the system.
     """
     keystone = clients.keystone
     services = keystone.service_ids(SERVICE_TYPE)

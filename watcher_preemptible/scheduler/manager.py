@@ -18,13 +18,15 @@ from watcher_preemptible.common.errors import CloudUnreadable, InvalidParameters
 from watcher_preemptible.model.flavor import is_preemptible
 from watcher_preemptible.model.request import Operation
 from watcher_preemptible.readers.cache import CloudCache
-from watcher_preemptible.scheduler import connection, options
+from watcher_preemptible.scheduler import connection, options, refusals
 from watcher_preemptible.scheduler.census import keep_census_fresh
 from watcher_preemptible.scheduler.connection import CONF, SECTION
+from watcher_preemptible.scheduler.diagnosis import Diagnosis
+from watcher_preemptible.scheduler.filters.quota import PreemptibleQuotaFilter
 from watcher_preemptible.scheduler.groups import must_share_a_host, strict_group_id
 from watcher_preemptible.scheduler.needs import needs_of, shortage
 from watcher_preemptible.scheduler.nova_compat import hooks
-from watcher_preemptible.scheduler.operation import operation_of
+from watcher_preemptible.scheduler.operation import MOVES, operation_of
 from watcher_preemptible.scheduler.peers import Peers, keep_renewing
 from watcher_preemptible.scheduler.publishing import keep_publishing
 from watcher_preemptible.scheduler.query import drawn, fits, free_by_root
@@ -38,7 +40,6 @@ from watcher_preemptible.scheduler.waiting.waiter import Waiter
 
 LOG = log.getLogger(__name__)
 
-_MOVES = (Operation.MIGRATION, Operation.EVACUATION)
 _Schedule = Callable[[Sequence[str], QueuePosition | None], Selections | None]
 
 
@@ -62,6 +63,11 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         self._reservations = peers.reservations
         self._try = _Try()
         self._cache = CloudCache()
+        self._diagnosis = Diagnosis(self.host_manager)
+        enabled = self.host_manager.enabled_filters
+        self._quota = next((f for f in enabled if isinstance(f, PreemptibleQuotaFilter)), None)
+        if self._quota:
+            self._quota.is_enforced_earlier = True
 
     def post_start_hook(self) -> None:
         super().post_start_hook()
@@ -80,12 +86,21 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             more.update({"spec_obj": spec_obj} if spec_obj else {})
             return super().select_destinations(context, instance_uuids=instance_uuids, **more)
 
+        # Before all else: no filter runs on a full cloud, and nobody may go for a refused server.
+        if self._quota:
+            self._quota.enforce(spec_obj, instance_uuids)
         schedule = functools.partial(self._schedule_once, context, spec_obj, more)
         if selections := schedule(instance_uuids, QueuePosition()):
             return selections
         reason, passed_over = self._try.reason, self._try.passed_over
         operations = (operation_of(server, spec_obj) for server in instance_uuids)
         if (operation := next(filter(None, operations), None)) is None:
+            raise exception.NoValidHost(reason=reason)
+        if is_preemptible(spec_obj.flavor.extra_specs) and operation not in MOVES:
+            if reason != refusals.SERVICE_FAILED:
+                no_room = refusals.ROOM_IS_KEPT if passed_over else refusals.NO_ROOM
+                reason = self._diagnosis.other_cause(context, spec_obj) or no_room
+            LOG.info("No host for spot server %s: %s", instance_uuids[0], reason)
             raise exception.NoValidHost(reason=reason)
         try:
             selections = self._second_chance(
@@ -107,13 +122,10 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         schedule: _Schedule,
         passed_over: bool,
     ) -> Selections | None:
-        spot, moving = is_preemptible(spec.flavor.extra_specs), operation in _MOVES
+        spot, moving = is_preemptible(spec.flavor.extra_specs), operation in MOVES
         preempts = SECTION.enabled and not spot and operation is not Operation.MIGRATION
-        if passed_over and not preempts:
-            if spot and not moving:
-                raise NoRoom("The room that is left is kept for on-demand servers.")
-            if selections := schedule(servers, None):
-                return selections
+        if passed_over and not preempts and (selections := schedule(servers, None)):
+            return selections
         takes_spare = moving and SECTION.wait_for_spare
         if not (preempts or takes_spare):
             return None

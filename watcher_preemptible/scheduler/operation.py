@@ -7,6 +7,8 @@ from nova import exception, objects
 
 from watcher_preemptible.model.request import Operation
 
+MOVES = (Operation.MIGRATION, Operation.EVACUATION)
+
 
 def operation_of(server_id: str, spec: Any) -> Operation | None:
     """Return ``None`` for a server that no longer waits. A rebuild looks like an evacuation."""

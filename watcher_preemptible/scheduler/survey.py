@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
+from http import HTTPStatus
 from typing import Any
 
 from nova.scheduler import request_filter, utils
 from nova.scheduler.filters import numa_topology_filter, pci_passthrough_filter
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.clients.calls import Json, status_of
+from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.engine.targets.providers import large_enough
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Demand
 from watcher_preemptible.scheduler.census import take_census
@@ -24,6 +27,13 @@ from watcher_preemptible.spares import REASON
 # For more hosts than these, one list of all is cheaper than a question about each.
 _FEW_PROVIDERS = 2
 _FITTING = numa_topology_filter.NUMATopologyFilter(), pci_passthrough_filter.PciPassthroughFilter()
+# These go by what a host holds, or how it fares, at the moment.
+_MOMENTARY_FILTERS = (
+    *("ComputeFilter", "IoOpsFilter", "MetricsFilter", "NumInstancesFilter"),
+    *("PciPassthroughFilter", "CpuUsageFilter", "PreemptibleHeadroomFilter"),
+)
+# To find one host that would do, load a few, and only then more. Past the most, assume one.
+_FIRST_TRIED, _MOST_TRIED = 4, 200
 
 
 class Survey:
@@ -72,6 +82,49 @@ class Survey:
         ]
         released = list(map(host_states.as_enabled, spares))
         return sorted(state.host for state in self._passing(released, self._spec))
+
+    def is_understood(self) -> bool:
+        """Return whether Placement knows the request's traits and resource classes."""
+        try:
+            self._clients.placement.get("/allocation_candidates", limit=1, **self._query.fields)
+        except CloudUnreadable as error:
+            if status_of(error.__cause__) != HTTPStatus.BAD_REQUEST:
+                raise
+            return False
+        return True
+
+    @cached_property
+    def likeness(self) -> str:
+        """Equal for requests that the same empty hosts would take."""
+        spec = self._spec
+        image = spec.image and "id" in spec.image and spec.image.id
+        # Where a member of a group may go changes with every other member.
+        alone = spec.instance_uuid if spec.instance_group or spec.scheduler_hints else None
+        return repr((self._query, spec.flavor.id, spec.project_id, image, alone))
+
+    def fits_an_empty_host(self) -> bool:
+        """Return whether any host, even one that is down or disabled, could take one server."""
+        demand = self._query.demand()
+        traits, needs = demand.required_anywhere, Demand.of_resources(demand.resources).needs
+        census = take_census(self._clients, self._cells, {}, traits)
+        ids = self._allowed(
+            [
+                census.provider_ids[host.name]
+                for host in census.hosts
+                if traits <= host.traits and demand.traits.forbidden.isdisjoint(host.traits)
+                if all(large_enough(host, need) for need in needs)
+            ]
+        )
+        manager = host_states.without_filters(self._host_manager, _MOMENTARY_FILTERS)
+        spec = self._spec.obj_clone()
+        spec.pci_requests = None  # The NUMA filter would look for free devices.
+        for some in (ids[:_FIRST_TRIED], ids[_FIRST_TRIED:_MOST_TRIED]):
+            empty = [
+                host_states.with_empty_nodes(without(s, (), {})) for s in self._states(some, {})
+            ]
+            if empty and manager.get_filtered_hosts(empty, spec):
+                return True
+        return len(ids) > _MOST_TRIED
 
     def _with_room(self) -> set[str]:
         # After the census: a server that is deleted in between then shows as room, not as use.

@@ -2,8 +2,9 @@
 
 from watcher_preemptible.scheduler.filters.cpu_usage import CpuUsageFilter
 from watcher_preemptible.scheduler.filters.headroom import PreemptibleHeadroomFilter
+from watcher_preemptible.scheduler.filters.quota import PreemptibleQuotaFilter
 
 
 def all_filters() -> list[type]:
     """For ``[filter_scheduler] available_filters``."""
-    return [CpuUsageFilter, PreemptibleHeadroomFilter]
+    return [CpuUsageFilter, PreemptibleHeadroomFilter, PreemptibleQuotaFilter]

@@ -5,15 +5,18 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any
 
+from nova import exception
 from nova.scheduler import filters, utils
 from nova.scheduler.filters import utils as filter_utils
 from oslo_log import log
 
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.model.cpu_time import RATIO_KEY, cpu_time, used_ratio
-from watcher_preemptible.scheduler import connection
+from watcher_preemptible.model.flavor import is_preemptible
+from watcher_preemptible.scheduler import connection, refusals
 from watcher_preemptible.scheduler.cpu_ledger import Account, CpuLedger
 from watcher_preemptible.scheduler.nova_compat import hooks
+from watcher_preemptible.scheduler.operation import MOVES, operation_of
 
 LOG = log.getLogger(__name__)
 
@@ -35,13 +38,18 @@ class CpuUsageFilter(filters.BaseHostFilter):
         except CloudUnreadable as error:
             LOG.warning("No host is accepted, since CPU time is unknown: %s", error)
             return []
-        return [
+        kept = [
             state
             for state in hosts
             if (account := accounts.get(state.uuid))
             and account.cores * _ratio(state) - account.used - getattr(state, "cpu_time_change", 0)
             > wanted
         ]
+        # So that a stock scheduler gives our reason too. But an exception in the middle of a
+        # multi-create would leave the claims of its first servers behind.
+        if hosts and not kept and spec.num_instances == 1 and _is_new_spot(spec):
+            raise exception.NoValidHost(reason=refusals.NO_ROOM)
+        return kept
 
     def _accounts(self, states: list[Any]) -> dict[str, Account]:
         if not (states and hasattr(states[0], "real")):
@@ -62,6 +70,11 @@ def wanted_cpu_time(spec: Any) -> Fraction:
     # Dedicated CPUs are not shared, so they take nothing from the cores that count.
     vcpus = utils.ResourceRequest.from_request_spec(spec).merged_resources().get("VCPU", 0)
     return cpu_time(vcpus, spec.flavor.extra_specs)
+
+
+def _is_new_spot(spec: Any) -> bool:
+    spot = is_preemptible(spec.flavor.extra_specs)
+    return spot and operation_of(spec.instance_uuid, spec) not in MOVES
 
 
 def _ratio(state: Any) -> Fraction:

@@ -1,12 +1,11 @@
 """``PreemptibleHeadroomFilter``."""
 
-import threading
 import time
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from cachetools import TTLCache
+from nova import exception
 from nova.scheduler import filters, utils
 from oslo_log import log
 
@@ -22,30 +21,29 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.pools import Policy, Pool
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.scheduler import connection, options
+from watcher_preemptible.scheduler import connection, options, refusals
+from watcher_preemptible.scheduler.filters.last_known import FRESH_SECONDS, LastKnown
 from watcher_preemptible.scheduler.operation import operation_of
 
 LOG = log.getLogger(__name__)
 
-# A change to a pool takes hold within ten seconds, the read included.
-_POOLS_SECONDS = 5
-
 
 class PreemptibleHeadroomFilter(filters.BaseHostFilter):
-    """Keeps a spot boot or unshelve from eating the headroom of a pool, or of the cloud."""
+    """Keeps a spot boot or unshelve from eating the headroom of a pool, or of the cloud.
+
+    Where it leaves no host it raises, so that a stock scheduler gives our reason too.
+    """
 
     run_filter_once_per_request = True
 
     def __init__(self) -> None:
         self._percentages = options.headroom(connection.SECTION)
-        self._pools: list[Pool] = []
-        self._fresh = TTLCache[None, bool](1, _POOLS_SECONDS)
-        self._lock = threading.Lock()
+        self._pools = LastKnown[list[Pool]]("pools", lambda: self._records.pools(time.time()), [])
 
     def filter_all(self, hosts: Iterable[Any], spec: Any) -> Iterable[Any]:
-        if not is_preemptible(spec.flavor.extra_specs):
+        if not (hosts and is_preemptible(spec.flavor.extra_specs)):
             return hosts
-        pools = self._known_pools()
+        pools = self._pools.get()
         guarded = set(self._percentages).union(*map(guarded_classes, pools))
         if not guarded or guarded.isdisjoint(asked := _asked(spec)):
             return hosts
@@ -53,30 +51,23 @@ class PreemptibleHeadroomFilter(filters.BaseHostFilter):
             summary, places = self._reader.summary()
             why = eats_headroom(summary, asked, self._percentages)
         except CloudUnreadable as error:
-            why = f"the headroom is unknown: {error}"
+            LOG.warning("Spot server %s is refused: %s", spec.instance_uuid, error)
+            raise exception.NoValidHost(reason=refusals.SERVICE_FAILED) from None
         if why:
             LOG.info("Spot server %s is refused: %s", spec.instance_uuid, why)
-            return []
+            raise exception.NoValidHost(reason=refusals.NO_ROOM)
         closed: set[str] = set()
         for pool, why in pools_without_room(summary, asked, Policy(pools, places, Parameters())):
             LOG.info("Spot server %s is kept from pool %s: %s", spec.instance_uuid, pool.name, why)
             closed.update(pool.hosts or ())
-        return [state for state in hosts if state.host not in closed]
-
-    def _known_pools(self) -> list[Pool]:
-        with self._lock:  # Boots that come together share a read.
-            if not self._fresh:
-                try:
-                    self._pools = self._records.pools(time.time())
-                except CloudUnreadable as error:
-                    LOG.warning("Keeping the pools that were last known: %s", error)
-                self._fresh[None] = True
-            return self._pools
+        if not (kept := [state for state in hosts if state.host not in closed]):
+            raise exception.NoValidHost(reason=refusals.NO_ROOM)
+        return kept
 
     @cached_property
     def _records(self) -> ApiRecords:
         clients = connection.new_clients()
-        clients.limit_calls(_POOLS_SECONDS)  # A Watcher that hangs must not hold up boots.
+        clients.limit_calls(FRESH_SECONDS)  # A Watcher that hangs must not hold up boots.
         return ApiRecords(clients)
 
     @cached_property

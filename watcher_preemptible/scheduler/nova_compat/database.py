@@ -17,7 +17,7 @@ from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.model.flavor import MIGRATE, Flavor
 
-_DATA = "nova_object.data"
+DATA = "nova_object.data"
 _STATUSES = {
     "building": "BUILD",
     "stopped": "SHUTOFF",
@@ -49,7 +49,7 @@ def nodes_in(cells: list[Any]) -> list[Any]:
 def movable_flavors() -> set[str]:
     """Return the names of the flavors that now allow moves."""
     flavor, spec = top_models.Flavors, top_models.FlavorExtraSpecs
-    rows = _at_top(
+    rows = at_top(
         lambda query: (
             query(flavor.name, spec.value)
             .join(spec, spec.flavor_id == flavor.id)
@@ -95,7 +95,7 @@ def _server(row: Any) -> Server:
     key, project, host, flavor, state, task, created, locked, image, deleted = row
     host = None if deleted or state == "deleted" else host
     return Server(
-        *(key, "", project, host, _flavor(flavor, "cur"), _STATUSES.get(state, state.upper())),
+        *(key, "", project, host, flavor_in(flavor, "cur"), _STATUSES.get(state, state.upper())),
         *(task, at := created.replace(tzinfo=timezone.utc).timestamp(), at, {}),
         *(bool(locked), image),
     )
@@ -116,7 +116,7 @@ def flavors_if_at_rest(hosts: Collection[str]) -> dict[str, dict[str, Flavor]] |
     """Do as :func:`flavors_on`, unless a server other than one new one is on its way anywhere."""
 
     # In this order, since Nova puts a server in its cell before it drops the build request.
-    if len(_at_top(lambda query: query(top_models.BuildRequest.id).limit(2))) > 1:
+    if len(at_top(lambda query: query(top_models.BuildRequest.id).limit(2))) > 1:
         return None
     rows = _servers(models.Instance.host.in_(hosts) | _on_its_way())
     return None if any(on_its_way for *_, on_its_way in rows) else _by_host(hosts, rows)
@@ -133,7 +133,7 @@ def _on_its_way() -> Any:
 
 
 def _servers(condition: Any) -> list[Any]:
-    return _in_cells(
+    return in_cells(
         lambda query: (
             query(
                 models.Instance.host,
@@ -151,23 +151,23 @@ def _servers(condition: Any) -> list[Any]:
 def _by_host(hosts: Collection[str], rows: list[Any]) -> dict[str, dict[str, Flavor]]:
     flavors: dict[str, dict[str, Flavor]] = {host: {} for host in hosts}
     for host, server_id, text, _moving in rows:
-        flavors.setdefault(host, {})[server_id] = _flavor(text, "cur")
+        flavors.setdefault(host, {})[server_id] = flavor_in(text, "cur")
     return flavors
 
 
 def new_flavors_of(server_ids: Collection[str]) -> dict[str, Flavor]:
     """Return the flavors that those servers have or are being resized to, if they are in a cell."""
-    rows = _in_cells(
+    rows = in_cells(
         lambda query: query(models.InstanceExtra.instance_uuid, models.InstanceExtra.flavor).filter(
             models.InstanceExtra.instance_uuid.in_(server_ids)
         )
     )
-    return {server_id: _flavor(text, "new") for server_id, text in rows}
+    return {server_id: flavor_in(text, "new") for server_id, text in rows}
 
 
 def flavors_left_behind(migration_ids: Collection[str]) -> dict[str, Flavor]:
     """Return the flavor for which each of those migrations holds room on its source."""
-    rows = _in_cells(
+    rows = in_cells(
         lambda query: (
             query(models.Migration.uuid, models.InstanceExtra.flavor)
             .join(
@@ -177,39 +177,37 @@ def flavors_left_behind(migration_ids: Collection[str]) -> dict[str, Flavor]:
             .filter(models.Migration.uuid.in_(migration_ids))
         )
     )
-    return {migration_id: _flavor(text, "old") for migration_id, text in rows}
+    return {migration_id: flavor_in(text, "old") for migration_id, text in rows}
 
 
 def flavors_requested(server_ids: Collection[str]) -> dict[str, Flavor]:
     """Return the flavors of servers that may be in no cell yet."""
 
     spec = top_models.RequestSpec
-    rows = _at_top(
+    rows = at_top(
         lambda query: query(spec.instance_uuid, spec.spec).filter(
             spec.instance_uuid.in_(server_ids)
         )
     )
-    return {
-        server_id: _from_primitive(json.loads(text)[_DATA]["flavor"]) for server_id, text in rows
-    }
+    return {server_id: from_primitive(json.loads(text)[DATA]["flavor"]) for server_id, text in rows}
 
 
 @lru_cache(maxsize=1024)
-def _flavor(text: str, which: str) -> Flavor:
+def flavor_in(text: str, which: str) -> Flavor:
     """Return a server's ``old`` or ``new`` flavor during a resize, or else its current one."""
     stored = json.loads(text)
-    return _from_primitive(stored[which] or stored["cur"])
+    return from_primitive(stored[which] or stored["cur"])
 
 
-def _from_primitive(primitive: Any) -> Flavor:
-    fields = primitive[_DATA]
+def from_primitive(primitive: Any) -> Flavor:
+    fields = primitive[DATA]
     sizes = fields["vcpus"], fields["memory_mb"], fields["root_gb"], fields["ephemeral_gb"] or 0
     return Flavor(
         fields["name"], *sizes, fields["swap"] or 0, extra_specs=fields.get("extra_specs", {})
     )
 
 
-def _at_top(build: Callable[[Any], Any]) -> list[Any]:
+def at_top(build: Callable[[Any], Any]) -> list[Any]:
     rows = top_api.context_manager.reader(lambda context: build(context.session.query).all())
     return list(rows(nova_context.get_admin_context()))
 
@@ -228,7 +226,7 @@ def in_each(cells: list[Any], read: Callable[[Any], list[Any]]) -> dict[str, lis
     return results
 
 
-def _in_cells(build: Callable[[Any], Any]) -> list[Any]:
+def in_cells(build: Callable[[Any], Any]) -> list[Any]:
     """Return the rows of every cell that answers. Nova offers no host of the others."""
     rows = cell_api.pick_context_manager_reader(lambda context: build(context.session.query).all())
     results = nova_context.scatter_gather_skip_cell0(nova_context.get_admin_context(), rows)

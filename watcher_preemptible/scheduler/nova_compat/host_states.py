@@ -41,6 +41,13 @@ def load(hosts: Any, context: Any, spec: Any, provider_ids: list[str]) -> list[A
     return list(hosts._get_host_states(context, nodes, services))
 
 
+def without_filters(hosts: Any, names: Collection[str]) -> Any:
+    """Return a copy of the host manager that does not run those filters."""
+    other = copy.copy(hosts)
+    other.enabled_filters = [f for f in hosts.enabled_filters if type(f).__name__ not in names]
+    return other
+
+
 def zones_of(hosts: Any) -> dict[str, str]:
     """Return the zone of each host that an aggregate gives one."""
     zoned = (a for a in list(hosts.aggs_by_id.values()) if a.metadata.get("availability_zone"))

@@ -53,7 +53,6 @@ class FilterTest(scheduling.SchedulingTestCase):
         self.assertIn("[spot:no-capacity]", self.refused("spot.large", user="bob"))
         self.assertNotIn("[spot", self.refused("ondemand.large", user="bob"))
         self.assertIn("[spot:over-quota]", self.refused("spot.thin", user="bob", min_count=3))
-        self.wait_for(lambda: {s["status"] for s in self.cloud.servers().values()} == {"ERROR"})
         self.cloud.boot("spot.thin", user="bob", min_count=2)
         self.assertIn("with 2 in use", self.refused("spot.thin", user="bob"))
 

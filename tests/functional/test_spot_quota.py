@@ -17,7 +17,7 @@ class SpotQuotaTest(scheduling.SchedulingTestCase, ShellTestCase):
             "filter_scheduler": scheduling.filters(
                 "PreemptibleQuotaFilter", "ImagePropertiesFilter", "CpuUsageFilter"
             ),
-            "preemptible": {"cpu_used_ratio": 1.1},
+            "preemptible": {"cpu_used_ratio": 1.9},
         }
     }
 
@@ -26,16 +26,10 @@ class SpotQuotaTest(scheduling.SchedulingTestCase, ShellTestCase):
         self.limits = self.useFixture(KeystoneLimits(self.cloud))
 
     def told(self, flavor, user="alice", **options):
-        """Return the fault as a member reads it, once all servers of the boot have failed."""
+        """Return the fault as a member reads it."""
         server = self.cloud.boot(flavor, wait=False, user=user, **options)
         self.cloud.wait_for_status(server, "ERROR")
-        self.wait_until_all_are_scheduled()
         return self.cloud.users[user].nova.get(f"/servers/{server}")["server"]["fault"]["message"]
-
-    def wait_until_all_are_scheduled(self):
-        self.wait_for(
-            lambda: not self.cloud.databases.run("nova_api", "SELECT 1 FROM build_requests")
-        )
 
     def resize(self, server, flavor):
         """Return whether Nova takes it as far as the confirmation."""
@@ -54,7 +48,8 @@ class SpotQuotaTest(scheduling.SchedulingTestCase, ShellTestCase):
         # Alice's boots are of one size, so they use up her limit exactly.
         with ThreadPoolExecutor(12) as pool:
             list(pool.map(boot, ["alice", "bob"] * 6, [2, 1, 2, 2, 2, 1] * 2))
-        self.wait_until_all_are_scheduled()
+        unscheduled = "SELECT id FROM build_requests"
+        self.wait_for(lambda: not self.cloud.databases.run("nova_api", unscheduled))
 
         servers = self.cloud.servers().values()
         faults = [each["fault"]["message"] for each in servers if each["status"] == "ERROR"]
@@ -111,8 +106,12 @@ class SpotQuotaTest(scheduling.SchedulingTestCase, ShellTestCase):
         self.cloud.act(shelved, "shelve")
         self.cloud.wait_for_status(shelved, "SHELVED_OFFLOADED")
         self.only("compute-1")
-        self.assertIn(NO_CAPACITY, self.told("spot.large", min_count=3))
-        spot = self.old(2, "spot.large")
+        # The host has 7.6 cores of CPU time, and 16 GiB.
+        self.cloud.create_flavor("spot.fat", ram=8192, extra_specs=layout.SPOT)
+        self.assertIn(NO_CAPACITY, self.told("spot.fat", min_count=3))
+        spot = self.old(1, "spot.large")
+        self.assertIn(NO_CAPACITY, self.told("spot.large"))
+        spot += self.old(1, "spot.fat")
 
         self.assertIn(f"found. {NO_CAPACITY} There is no room", self.told("spot.small"))
         self.assertIn(OVER_QUOTA, self.told("spot.small", "bob"))

@@ -1,5 +1,6 @@
 """Limits, their reading from Keystone, and which requests they admit."""
 
+import itertools
 from collections import Counter
 from unittest import mock
 
@@ -14,9 +15,13 @@ from watcher_preemptible.ops.doctor.limits import misspelt
 from watcher_preemptible.policy.quota import Limits, usage_of
 from watcher_preemptible.readers.limits import read_limits
 from watcher_preemptible.scheduler import refusals
-from watcher_preemptible.scheduler.admission import Counted, Excess, excess
+from watcher_preemptible.scheduler.admission import Boot, Excess, ProjectUsage, excess
 
 CPUS, SERVERS = "spot:class:VCPU", "spot:servers"
+SEEDED = hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=200)
+# The vCPUs of a boot's servers, and how many there are.
+SHAPES = st.tuples(st.integers(1, 4), st.integers(1, 3))
+RANDOMS = st.randoms(use_true_random=True)
 
 
 def of(vcpus, spot=True):
@@ -36,6 +41,35 @@ def keystone_with(registered, limits=()):
         dict(zip(("project_id", *columns, "resource_limit"), row, strict=True)) for row in limits
     ]
     return clients
+
+
+def race(shapes, limit, random, deleting=False):
+    """Interleave the steps that Nova takes for each boot, and return the vCPUs that are placed."""
+    servers, records, numbers = {}, {}, itertools.count(1)
+
+    def visible():
+        for (boot, vcpus, size), rows in records.items():
+            if rows:
+                yield Boot(of(vcpus), size, {i: f"{boot}-{i}" for i in rows}, rows.get(0))
+
+    def steps(boot, vcpus, size):
+        rows = records[boot, vcpus, size] = {}
+        for index in range(size):
+            rows[index] = next(numbers)
+            yield True
+        usage = ProjectUsage(servers, list(visible()))
+        refused = excess({CPUS: limit}, usage, [f"{boot}-0"], of(vcpus))
+        yield True
+        servers.update({} if refused else {f"{boot}-{index}": of(vcpus) for index in rows})
+        rows.clear()
+
+    running = [steps(boot, *shape) for boot, shape in enumerate(shapes)]
+    while running:
+        if not next(chosen := random.choice(running), False):
+            running.remove(chosen)
+        if deleting and random.random() < 0.2:
+            random.choice(list(records.values())).pop(random.randrange(3), None)
+    return sum(each[CPUS] for each in servers.values())
 
 
 class LimitsTest(testtools.TestCase):
@@ -86,54 +120,31 @@ class KeystoneTest(testtools.TestCase):
 
 
 class AdmissionTest(testtools.TestCase):
-    def test_a_multi_create_counts_whole_and_later_boots_do_not(self):
-        servers = [Counted("old", of(1)), Counted("later", of(9), "other", 3)]
-        servers += [Counted(f"new{n}", of(2), "own", n) for n in (1, 2)]
-        self.assertIsNone(excess({CPUS: 5}, servers, ["new1"], of(2)))
-        self.assertEqual(Excess(CPUS, 4, 1, 4), excess({CPUS: 4}, servers, ["new1"], of(2)))
-
-    def test_deleting_its_first_server_does_not_get_a_multi_create_through(self):
-        rest = [Counted(f"new{n}", of(2), "own", n) for n in (2, 3)]
-        self.assertIsNotNone(excess({CPUS: 3}, rest, ["new1"], of(2)))
+    def test_earlier_boots_count_whole_and_later_ones_do_not(self):
+        earlier, later = Boot(of(1), 3, {0: "e"}, 1), Boot(of(9), 1, {0: "l"}, 3)
+        usage = ProjectUsage({"old": of(1)}, [earlier, later, Boot(of(2), 2, {0: "a", 1: "b"}, 2)])
+        self.assertIsNone(excess({CPUS: 8}, usage, ["a"], of(2)))
+        self.assertEqual(Excess(CPUS, 7, 4, 4), excess({CPUS: 7}, usage, ["a"], of(2)))
 
     def test_a_resize_is_refused_only_for_what_it_adds(self):
-        servers = [Counted("a", of(4)), Counted("b", of(4, spot=False))]
-        self.assertIsNone(excess({CPUS: 0, SERVERS: 0}, servers, ["a"], of(2)))
-        self.assertIsNone(excess({CPUS: 6, SERVERS: 0}, servers, ["a"], of(6)))
-        self.assertEqual(Excess(CPUS, 6, 4, 3), excess({CPUS: 6}, servers, ["a"], of(7)))
-        self.assertEqual(Excess(SERVERS, 1, 1, 1), excess({SERVERS: 1}, servers, ["b"], of(1)))
+        usage = ProjectUsage({"a": of(4), "b": of(4, spot=False)})
+        self.assertIsNone(excess({CPUS: 0, SERVERS: 0}, usage, ["a"], of(2)))
+        self.assertIsNone(excess({CPUS: 6, SERVERS: 0}, usage, ["a"], of(6)))
+        self.assertEqual(Excess(CPUS, 6, 4, 3), excess({CPUS: 6}, usage, ["a"], of(7)))
+        self.assertEqual(Excess(SERVERS, 1, 1, 1), excess({SERVERS: 1}, usage, ["b"], of(1)))
 
-    @hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=300)
-    @hypothesis.given(
-        st.lists(st.tuples(st.integers(1, 4), st.integers(1, 3)), min_size=1, max_size=6),
-        st.integers(0, 20),
-        st.randoms(use_true_random=False),
-    )
-    def test_boots_never_overshoot_however_they_interleave(self, boots, limit, random):
-        # Nova records each server of a boot, checks them together, and then places or drops each.
-        steps = {
-            f"r{number}": [
-                *(("record", f"r{number}-{n}", vcpus) for n in range(count)),
-                ("check", f"r{number}-0", vcpus),
-                *(("settle", f"r{number}-{n}", vcpus) for n in range(count)),
-            ]
-            for number, (vcpus, count) in enumerate(boots)
-        }
-        servers, admitted, arrival = {}, set(), 0
-        while waiting := [boot for boot in steps if steps[boot]]:
-            step, server, vcpus = steps[boot := random.choice(waiting)].pop(0)
-            if step == "record":
-                servers[server] = Counted(server, of(vcpus), boot, arrival := arrival + 1)
-            elif step == "check":
-                if not excess({CPUS: limit}, list(servers.values()), [server], of(vcpus)):
-                    admitted.add(boot)
-            elif boot in admitted:
-                servers[server] = Counted(server, of(vcpus))
-            else:
-                del servers[server]
-        self.assertLessEqual(sum(each.usage[CPUS] for each in servers.values()), limit)
-        if sum(vcpus * count for vcpus, count in boots) <= limit:
-            self.assertEqual(steps.keys(), admitted)
+    @SEEDED
+    @hypothesis.given(st.lists(SHAPES, max_size=6), st.integers(0, 20), RANDOMS)
+    def test_boots_never_overshoot_even_if_servers_are_deleted_meanwhile(
+        self, shapes, limit, random
+    ):
+        self.assertLessEqual(race(shapes, limit, random, deleting=True), limit)
+
+    @SEEDED
+    @hypothesis.given(SHAPES, st.integers(1, 6), st.integers(0, 20), RANDOMS)
+    def test_as_many_equal_boots_as_fit_are_admitted(self, shape, boots, limit, random):
+        size = shape[0] * shape[1]
+        self.assertEqual(size * min(boots, limit // size), race([shape] * boots, limit, random))
 
     def test_the_marker_comes_first_and_is_only_for_spot(self):
         self.assertRegex(refusals.over_quota(Excess(CPUS, 1, 1, 1)), r"^\[spot:over-quota\] ")

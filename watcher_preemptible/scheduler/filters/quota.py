@@ -50,7 +50,7 @@ class PreemptibleQuotaFilter(filters.BaseHostFilter):
             return
         if operation_of(spec.instance_uuid, spec) in _ADDING_NOTHING:
             return
-        if over := excess(limits, project_usage.servers_of(spec.project_id), servers, each):
+        if over := excess(limits, project_usage.of_project(spec.project_id), servers, each):
             LOG.info("Server %s is refused: %s", spec.instance_uuid, over)
             raise exception.NoValidHost(reason=refusals.over_quota(over))
 

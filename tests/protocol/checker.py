@@ -11,6 +11,8 @@ MIN_AGE = 3600
 _SHARED_SECONDS = 10
 # And a request may turn to another host, once, when its victim has taken this long to go.
 _SLOW_SECONDS = TIME_LIMIT / 4
+# And a waiting request looks at the other hosts at least this often.
+_LOOK_SECONDS = 3
 
 
 class Checker:
@@ -19,11 +21,14 @@ class Checker:
         self.violations = []
         #: How long threads have been held up, in which time their knowledge has aged.
         self.delays = 0
+        #: How many calls of the scheduler have failed, each of which can cost it a look.
+        self.lost_looks = 0
+        self.scheduler_died_at = math.inf
         self.excluded_at = None
         self._pause = None
         self._promised = set()
         self._states = []
-        self._last_read = {}
+        self._last_read, self._read_at = {}, {}
         self._evictions = []
         self._world.on_change = self._remember
         self._world.on_order = self._judge
@@ -32,6 +37,7 @@ class Checker:
     def reading(self, plan_id):
         """A plan begins to read the cloud, and so has no excuse for anything older."""
         self._last_read[plan_id] = len(self._states) - 1
+        self._read_at[plan_id] = self._world.loop.time
 
     def paused(self, stoppage, undisturbed):
         """The command has returned, and has said whom it saved."""
@@ -221,11 +227,9 @@ class Checker:
             return any(self._is_short(state, going) for state in states)
         (server_id,), audit = inputs["request_servers"], self._watcher.audits[inputs["audit_id"]]
         usable = self._world.generations.keys() - {*self._slow_hosts(inputs), *without}
-        named = usable.intersection(audit.record.parameters["request_hosts"].split(","))
-        # Only the scheduler looks at the other hosts, and for room on its way only when it asks.
-        asked_at, since = audit.record.created - self.delays, len(self._states) - 1
-        while since and self._states[since][0] >= asked_at:
-            since -= 1
+        named = usable.intersection(audit["first"].parameters["request_hosts"].split(","))
+        asked = self._last_before(audit.record.created - self.delays)
+        since = max(asked, self._last_before(self._last_look(inputs["plan_id"])))
         elsewhere = min(
             (
                 self._places(s, going, usable - named, server_id)
@@ -235,7 +239,7 @@ class Checker:
             default=0,
         )
         # A rival that has failed since then was counted on to take such room.
-        rivals = (self._world.guests.get(each) for each in self._states[since][2])
+        rivals = (self._world.guests.get(each) for each in self._states[asked][2])
         elsewhere -= min(elsewhere, sum(bool(each and each.status == "ERROR") for each in rivals))
         return any(
             self._places(state, going, named, server_id) + elsewhere
@@ -243,6 +247,19 @@ class Checker:
             for state in states
             if server_id in state[2]
         )
+
+    def _last_look(self, plan_id):
+        """Return the time after which room off the shortlist may have gone unseen.
+
+        A recheck may not read the whole cloud, so it knows what the scheduler's last look found.
+        """
+        read_at = max(self._read_at.get(plan_id, 0), self._world.loop.time - _SHARED_SECONDS)
+        gap = _LOOK_SECONDS * (1 + self.lost_looks) + self.delays
+        return min(read_at, self.scheduler_died_at) - gap
+
+    def _last_before(self, moment):
+        """Return the index of the state that held until then."""
+        return max((n for n, state in enumerate(self._states) if state[0] < moment), default=0)
 
     def _free(self, state, going):
         free = dict.fromkeys(self._world.generations, HOST_VCPUS)

@@ -48,6 +48,8 @@ class Scenario:
     order: tuple = (0,)
     move_fates: tuple = ()
     """How the moves of the first servers go wrong."""
+    rehearses: bool = False
+    """Whether a boot has to ask Nova about its victims, as one with a NUMA topology does."""
 
 
 _HOSTS = (

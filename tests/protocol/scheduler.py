@@ -7,10 +7,10 @@ from watcher_preemptible.clients.calls import SERVICE_ERRORS
 from watcher_preemptible.model.cloud import Host, Inventory
 from watcher_preemptible.model.request import Demand
 from watcher_preemptible.readers.cache import CloudCache
+from watcher_preemptible.scheduler.waiting.departures import LiveCensus
 from watcher_preemptible.scheduler.waiting.errors import NoRoom
 from watcher_preemptible.scheduler.waiting.preemption import make_room
 from watcher_preemptible.scheduler.waiting.request import (
-    Census,
     GroupRule,
     PendingRequest,
     Situation,
@@ -22,8 +22,28 @@ from watcher_preemptible.scheduler.waiting.waiter import Waiter
 TIME_LIMIT = 30
 
 
+class FakeTrial:
+    def __init__(self, world, host, vcpus):
+        self._held = {key: n for key, at, n in world.claims() if at == host}
+        self._vcpus = vcpus
+
+    def accepts(self, gone, most):
+        used = sum(n for key, n in self._held.items() if key not in gone)
+        return min(most, (HOST_VCPUS - used) // self._vcpus)
+
+    def has(self, server_id):
+        return server_id in self._held
+
+    def footprint(self, server_id):
+        return None
+
+    def nodes_of(self, server_id):
+        return ()
+
+
 class FakeScheduler:
-    def __init__(self, watcher, conduct):
+    def __init__(self, watcher, conduct, rehearses=False):
+        self._rehearses = rehearses
         self.world, self.loop, self._clients = watcher.world, watcher.loop, watcher.clients
         self._limits = WaitLimits(
             TIME_LIMIT, 3, 32, None, {"victim_selection": "fewest", **conduct}, frozenset(conduct)
@@ -72,9 +92,9 @@ class FakeScheduler:
         return Situation(
             *(Demand.of_resources({"VCPU": guest.flavor.vcpus}), GroupRule(), True, census),
             with_room=lambda: with_room,
-            passing=list,
-            room_suffices=lambda _hosts: True,
-            trials=None,
+            passing=lambda hosts: [each for each in hosts if each not in world.filtered],
+            room_suffices=lambda _hosts: not self._rehearses,
+            trials=lambda hosts: {h: FakeTrial(world, h, guest.flavor.vcpus) for h in hosts},
         )
 
     @remote("nova.database")
@@ -87,7 +107,13 @@ class FakeScheduler:
         ]
         names = {name: name for name in world.generations}
         servers = [shown(world, each) for each in world.guests.values() if each.host]
-        return Census(hosts, names, names, servers)
+        return LiveCensus(hosts, names, names, servers, whereabouts=self._whereabouts)
+
+    @remote("nova.whereabouts")
+    def _whereabouts(self, since):
+        changed = [shown(self.world, g) for g in self.world.guests.values() if g.updated >= since]
+        gone = {key: None for key, moment in self.world.deleted.items() if moment >= since}
+        return {each.id: None if each.is_leaving else each.host for each in changed} | gone
 
     def _schedule(self, guest, position):
         self._look()

@@ -57,7 +57,7 @@ class Simulation:
             guest.move_fate = fate
         self.watcher = FakeWatcher(self.world, settings)
         conduct = {"notice_seconds": scenario.notice, "shutdown_seconds": scenario.shutdown}
-        self.scheduler = FakeScheduler(self.watcher, conduct)
+        self.scheduler = FakeScheduler(self.watcher, conduct, scenario.rehearses)
         self.checker = Checker(self.watcher, scenario)
         self.boots = []
         self.audit = None
@@ -140,9 +140,10 @@ class Simulation:
             return None
         self._calls[name] += 1
         match self._due.pop((name, self._calls[name]), None):
-            case ("fail", "before"):
-                raise _error(name)
-            case ("fail", "after"):
+            case ("fail", when):
+                self.checker.lost_looks += getattr(thread, "process", None) == "scheduler"
+                if when == "before":
+                    raise _error(name)
                 return _error(name)
             case ("delay", seconds):
                 self.checker.delays += seconds
@@ -158,6 +159,7 @@ class Simulation:
         if verb == "restart":
             if which == "scheduler":
                 self.boots.clear()  # Nova's conductor times out on those.
+                self.checker.scheduler_died_at = self.loop.time
             self.watcher.restart(which)
         elif verb == "boot":
             self._boot(which)

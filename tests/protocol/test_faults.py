@@ -135,6 +135,56 @@ class ShortlistTest(ProtocolTestCase):
         self.assertEqual({"headroom"}, causes)
 
 
+class RoomElsewhereTest(ProtocolTestCase):
+    """The first server is the victim. The third and fourth are off the shortlist."""
+
+    def under_notice(self, *moves, hosts=(FULL, FULL), **fields):
+        fields = {"boots": BOOT, "notice": 8, "timing": Timing(delete=15), **fields}
+        return self.play(*hosts, moves=moves, **fields)
+
+    def test_a_delete_that_begins_while_two_boots_wait_spares_one_victim(self):
+        fields = {"timing": Timing(delete=5, conductor=25), "order": (0, 0, 1, 0, 0)}
+        orders = self.play(FULL, FULL, boots=2 * BOOT, moves=((1, ("delete", 2)),), **fields)
+        self.assertEqual((1, [None, None]), (orders.count("delete"), self.answers))
+
+    def test_room_on_a_host_that_falls_silent_at_once_spares_a_victim(self):
+        moves = (1, ("delete", 2)), (1, ("silence", 1))
+        for boots, notice in ((2, 0), (1, 8)):
+            fields = {"notice": notice, "order": (0, 0, 1, 0, 0)}
+            orders = self.play(FULL, FULL, boots=boots * BOOT, moves=moves, **fields)
+            self.assertEqual(boots - 1, orders.count("delete"))
+
+    def test_a_slow_departure_spares_a_victim_under_notice(self):
+        timing = Timing(delete=15, shelve=15)
+        for verb, rehearses in itertools.product(("delete", "shelve"), (False, True)):
+            orders = self.under_notice((5, (verb, 3)), timing=timing, rehearses=rehearses)
+            self.assertEqual((4 * [""], [None]), (orders, self.answers))
+
+    def test_a_spot_boot_does_not_get_the_room_for_which_a_victim_was_spared(self):
+        spot_boots = [(at, ("boot", "spot.4")) for at in range(19, 24)]
+        self.assertEqual(4 * [""], self.under_notice((5, ("delete", 3)), *spot_boots))
+        self.assertEqual("host-1", self.played.boots[0].host)
+
+    def test_a_departure_that_frees_too_little_changes_nothing(self):
+        hosts = FULL, ("spot.2", "spot.2", "ondemand.4")
+        orders = self.under_notice((5, ("delete", 3)), hosts=hosts, timing=Timing(delete=5))
+        self.assertEqual(("delete", [None]), (orders[0], self.answers))
+        (audit,) = self.played.watcher.audits.values()
+        self.assertEqual(["host-0"], list(audit.record.shortlist["nodes"]))
+
+    def test_a_look_that_fails_is_made_again(self):
+        for call in ("nova.whereabouts", "watcher.patch"):
+            lost = ((call, 2 if call == "nova.whereabouts" else 1, BEFORE),)
+            orders = self.under_notice((3, ("delete", 3)), disturbances=lost)
+            self.assertEqual((4 * [""], [None]), (orders, self.answers))
+
+    def test_no_plan_starts_without_a_look(self):
+        self.assertEqual(
+            4 * [""], self.under_notice(disturbances=(("nova.whereabouts", 1, BEFORE),))
+        )
+        self.assertIn("nova.whereabouts fails", self.answers[0])
+
+
 class AuditTest(ProtocolTestCase):
     def test_missed_heartbeats_take_nobody(self):
         silence = tuple(("store.audit", nth, ("silence", 1 + nth)) for nth in (1, 2))

@@ -11,6 +11,7 @@ from watcher_preemptible.engine import candidates
 from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.readers import queue
 from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.scheduler.waiting.asking import Inquiry
 from watcher_preemptible.workflow import cleanup
 
 
@@ -57,6 +58,10 @@ class WithoutAFixTest(testtools.TestCase):
             return server.task_state == "scheduling"
 
         self.useFixture(fixtures.MockPatchObject(queue, "is_waiting", by_task_alone))
+        self.assertFinds("needless victim")
+
+    def test_it_finds_a_boot_that_misses_room_elsewhere(self):
+        self.useFixture(fixtures.MockPatchObject(Inquiry, "follow_departures", return_value=False))
         self.assertFinds("needless victim")
 
     def test_it_finds_a_boot_that_ignores_the_pools(self):

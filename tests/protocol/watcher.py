@@ -10,7 +10,7 @@ from tests.protocol.loop import remote
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.readers.live import LiveReader, ReadSettings
-from watcher_preemptible.records.audits import AuditRecord, pools_among
+from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, AuditRecord, pools_among
 from watcher_preemptible.records.inputs import ActionInputs, with_notes
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.pause import Pause
@@ -134,6 +134,11 @@ class FakeWatcher:
 
     @remote("watcher.each")
     def each(self, kind, page_size=100, archived=False, audit_uuid=None, sort_key=None, **_):
+        if kind == "audits":
+            rows = [row for row in reversed(self.audits.values()) if not row["resumes"]]
+            return [{**row, "strategy_name": PREEMPTION_STRATEGY} for row in rows]
+        if sort_key == "id":
+            return list(reversed(self.actions.values()))
         if sort_key:
             return sorted(self.actions.values(), key=lambda row: row[sort_key] or "", reverse=True)
         plans = [plan for plan in self.plans.values() if plan["audit"] == audit_uuid]
@@ -168,10 +173,11 @@ class FakeWatcher:
 
     @remote("watcher.patch")
     def _patch(self, kind, uuid, body):
-        ((_op, path, value),) = (change.values() for change in body)
         if kind == "audits":
-            self.update_audit(self.audits[uuid], **_patched(self.audits[uuid], path, value))
-        elif (value == "CANCELLING") == (self.plans[uuid]["state"] == "ONGOING"):
+            audit = self.audits[uuid]
+            for change in body:
+                self.update_audit(audit, **_patched(audit, change["path"], change["value"]))
+        elif (body[0]["value"] == "CANCELLING") == (self.plans[uuid]["state"] == "ONGOING"):
             self.cancel(self.plans[uuid])
         else:
             raise exceptions.BadRequest

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from nova import servicegroup
@@ -20,8 +21,9 @@ from watcher_preemptible.readers.capacities import Capacities
 from watcher_preemptible.scheduler import connection
 from watcher_preemptible.scheduler.connection import SECTION
 from watcher_preemptible.scheduler.nova_compat import database
+from watcher_preemptible.scheduler.nova_compat.whereabouts import whereabouts_in
 from watcher_preemptible.scheduler.server_list import ServerList
-from watcher_preemptible.scheduler.waiting.request import Census
+from watcher_preemptible.scheduler.waiting.departures import LiveCensus
 
 LOG = log.getLogger(__name__)
 
@@ -47,7 +49,7 @@ _servers = ServerList(database.servers_in, database.server_changes_in)
 
 def take_census(
     clients: Clients, cells: list[Any], zones: Mapping[str, str], traits: Collection[str]
-) -> Census:
+) -> LiveCensus:
     """``traits`` are the request's. Hosts get what a provider might lend them."""
     key = tuple(cell.uuid for cell in cells)
     nodes = _reads.read(("nodes", key), lambda: database.nodes_in(cells))
@@ -81,12 +83,13 @@ def take_census(
         )
 
     nodes = [node for node in nodes if node.uuid in capacities.trees]
-    return Census(
+    return LiveCensus(
         list(map(host, nodes)),
         {node.host: node.uuid for node in nodes},
         {node.host: node.hypervisor_hostname for node in nodes},
         servers,
         database.movable_flavors(),
+        whereabouts=partial(whereabouts_in, cells),
     )
 
 

@@ -11,7 +11,7 @@ from oslo_log import log
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.order import shares_in
 from watcher_preemptible.model.cloud import Cloud
-from watcher_preemptible.model.request import AcceptedSet, Demand, Request
+from watcher_preemptible.model.request import AcceptedSet, Request
 from watcher_preemptible.model.terms import ProjectShares
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.pools import Policy
@@ -25,7 +25,9 @@ from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.records.audits import BOOT_PREFIX
 from watcher_preemptible.records.pause import read_marker
 from watcher_preemptible.records.schedulers import SHARE_KEPT
+from watcher_preemptible.records.shortlist import add_to_shortlist
 from watcher_preemptible.records.verdict import Kind, Verdict
+from watcher_preemptible.scheduler.waiting.departures import Departures
 from watcher_preemptible.scheduler.waiting.destinations import MoveProposal
 from watcher_preemptible.scheduler.waiting.errors import NoRoom
 from watcher_preemptible.scheduler.waiting.rehearsal import Rehearsal
@@ -52,6 +54,8 @@ class Inquiry:
         self._records = ApiRecords(waiter.clients)
         #: How Nova was asked about the victims of the verdict, if it had to be.
         self.rehearsal: Rehearsal | None = None
+        self._named: set[str] = set()
+        self._doubtful: set[str] = set()
         self.situation, self._pools = waiter.clients.together(
             self._survey_in_turn, lambda: self._records.pools(waiter.clock.now())
         )
@@ -65,13 +69,18 @@ class Inquiry:
         # Without victims it may still learn that room is on its way.
         asked = {**self._request(), **({} if may_preempt else {"max_preemptions": 0})}
         overrides = waiter.limits.overrides.union(() if may_preempt else ["max_preemptions"])
-        parameters = replace(Parameters.parse(asked), overrides=overrides)
-        scope = Scope.parse([*self._audits.scope, *self._exclusions])
-        cloud, with_room = waiter.clients.together(
-            lambda: self._estimate(scope, parameters), situation.with_room
-        )
+        self._parameters = parameters = replace(Parameters.parse(asked), overrides=overrides)
+        self._scope = Scope.parse([*self._audits.scope, *self._exclusions])
+        cloud, with_room = waiter.clients.together(self._estimate, situation.with_room)
         cloud = replace(cloud, waiting=self._rivals())
         usable = {h.name for h in cloud.hosts} - {*self._avoided, *situation.group.closed_hosts}
+        self._departures = Departures(
+            waiter,
+            situation.census,
+            self._surveyed_at,
+            usable,
+            partial(estimate, cloud.taken_at, scope=self._scope, policy=self._policy),
+        )
         anywhere = situation.demand.required_anywhere
         shortlist = Shortlist(
             self._informed(cloud) if again else cloud,
@@ -99,7 +108,7 @@ class Inquiry:
             if not situation.room_suffices(shortlist.hosts):
                 shortlist.learn(self._informed(cloud))
                 parameters = replace(parameters, project_shares=shares)
-                return self._by_rehearsal(scope, parameters, shortlist, ask)
+                return self._by_rehearsal(parameters, shortlist, ask)
             verdict = ask()
             if verdict.kind not in (Kind.PLANNED, *_REFUSED):
                 return verdict
@@ -116,26 +125,65 @@ class Inquiry:
                 return verdict
             self._audits.cancel_plan()
 
-    def _by_rehearsal(
-        self,
-        scope: Scope,
-        parameters: Parameters,
-        shortlist: Shortlist,
-        ask: Callable[..., Verdict],
-    ) -> Verdict:
-        """Choose with Nova's filters, and leave Watcher to take or refuse that set."""
+    def follow_departures(self) -> bool:
+        """Have the plan's rechecks read the other hosts on which room has begun to appear.
+
+        The census ages while a request waits for its turn, for Watcher and for a notice. A try
+        to schedule misses room that is still on its way, or whose host has just fallen silent.
+        Return whether the plan is known to be needless, which its recheck could not tell.
+        """
         waiter, situation = self._waiter, self.situation
-        count = len(waiter.waiting_servers())
-        parameters = replace(
+        request = self._parameters.request({})
+        assert request
+        if not (gaining := self._departures.with_room(request, self._named)):
+            return False
+        hosts = set(situation.passing(gaining))
+        sure = {h for h in hosts if not self.rehearsal and situation.room_suffices([h])}
+        if added := sorted(sure)[: MAX_REQUEST_HOSTS - len(self._named)]:
+            LOG.info("Room is on its way on %s, which may spare victims", ", ".join(added))
+            # Kept from spot servers before anybody is spared for it.
+            waiter.announce(hosts=sorted({*waiter.reservation.hosts, *added}))
+            add_to_shortlist(waiter.clients.watcher, str(self._audits.audit_id), self._nodes(added))
+            self._named.update(added)
+        self._doubtful |= hosts - sure
+        needless = hosts != sure and self._nova_takes_it_on(self._doubtful)
+        self._departures.settle(gaining)
+        return needless
+
+    def _nova_takes_it_on(self, hosts: Collection[str]) -> bool:
+        """Return whether Nova accepts the whole request there, once the leaving have left."""
+        # A new survey, since the old one cannot tell what an on-demand server's going frees.
+        situation = self._waiter.request.survey()
+        known = sorted(situation.census.provider_ids.keys() & hosts)[:MAX_REQUEST_HOSTS]
+        if not known:
+            return False
+        count = len(self._waiter.waiting_servers())
+        rehearsal = self._rehearse(situation, self._parameters, known, count)
+        return bool(rehearsal.found and not (rehearsal.found.victims or rehearsal.must_wait))
+
+    def _rehearse(
+        self, situation: Situation, parameters: Parameters, hosts: Collection[str], count: int
+    ) -> Rehearsal:
+        nodes = self._nodes(hosts)
+        named = replace(
             parameters,
             request_count=count,
             request_groups=situation.demand.numbered(),
+            request_hosts=tuple(nodes),
+            request_nodes=nodes,
             may_move=False,
         )
+        return Rehearsal(self._waiter, situation, self._scope, named)
+
+    def _by_rehearsal(
+        self, parameters: Parameters, shortlist: Shortlist, ask: Callable[..., Verdict]
+    ) -> Verdict:
+        """Choose with Nova's filters, and leave Watcher to take or refuse that set."""
+        waiter = self._waiter
+        count = len(waiter.waiting_servers())
         while True:
-            nodes = self._nodes(shortlist)
-            named = replace(parameters, request_hosts=tuple(nodes), request_nodes=nodes)
-            self.rehearsal = rehearsal = Rehearsal(waiter, situation, scope, named)
+            rehearsal = self._rehearse(self.situation, parameters, shortlist.hosts, count)
+            self.rehearsal = rehearsal
             ids = rehearsal.found and [each.id for each in rehearsal.found.victims]
             if not shortlist.widen(ids):
                 break
@@ -154,8 +202,8 @@ class Inquiry:
         partners = [{"uuid": each} for each in self.situation.partners]
         return [{"exclude": [{"instances": partners}]}] if partners else []
 
-    def _nodes(self, shortlist: Shortlist) -> dict[str, str]:
-        return {host: self.situation.census.provider_ids[host] for host in sorted(shortlist.hosts)}
+    def _nodes(self, hosts: Collection[str]) -> dict[str, str]:
+        return {host: self.situation.census.provider_ids[host] for host in sorted(hosts)}
 
     def _survey_in_turn(self) -> Situation:
         waiter, group_id = self._waiter, self._waiter.request.group_id
@@ -166,6 +214,7 @@ class Inquiry:
 
         while True:
             waiter.await_peers(has_turn)
+            self._surveyed_at = waiter.clock.now()
             situation = waiter.request.survey()
             # One of these that is served from now on holds room that the census does not show.
             self._waiting_then = {each.id for each in waiter.others()}
@@ -186,8 +235,8 @@ class Inquiry:
         }
         return {**limits.conduct, **{k: v for k, v in request.items() if v}}
 
-    def _estimate(self, scope: Scope, parameters: Parameters) -> Cloud:
-        waiter, census = self._waiter, self.situation.census
+    def _estimate(self) -> Cloud:
+        waiter, census, scope = self._waiter, self.situation.census, self._scope
         now = waiter.clock.now()
         own = Places(dict.fromkeys(census.node_names, ""), [], census.node_names)
         topology = TopologyReader(waiter.clients, waiter.cache.at(now))
@@ -195,7 +244,7 @@ class Inquiry:
         in_scope = scope.hosts(*places)
         hosts = [host for host in census.hosts if host.name in in_scope]
         check_mostly_up(hosts)
-        policy = Policy(self._pools, places, parameters)
+        self._policy = policy = Policy(self._pools, places, self._parameters)
         return estimate(now, hosts, census.servers, scope, policy, census.movable_flavors)
 
     def _informed(self, cloud: Cloud) -> Cloud:
@@ -215,12 +264,7 @@ class Inquiry:
         while (count := undecided()) and one_decides(count):
             pass
         return [
-            Request(
-                Demand.of_resources(each.resources),
-                each.count,
-                frozenset(each.planned_hosts or each.hosts),
-                planned_hosts=frozenset(each.planned_hosts),
-            )
+            each.request()
             for each in waiter.others(even_over=self._waiting_then)
             if each.resources and (each.planned_hosts or each.precedes(waiter.reservation))
         ]
@@ -244,7 +288,7 @@ class Inquiry:
     ) -> Verdict:
         waiter, server = self._waiter, self._waiter.request.servers[0]
         waiter.check_time(SHARE_KEPT * waiter.limits.time_limit)
-        nodes = self._nodes(shortlist)
+        nodes, self._named = self._nodes(shortlist.hosts), set(shortlist.hosts)
         census, helps = self.situation.census, {"nodes": nodes, "shares": shares}
         if destinations := self._moves.destinations:
             both = {*nodes, *destinations}

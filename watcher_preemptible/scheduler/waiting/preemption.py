@@ -70,7 +70,7 @@ class _Attempts:
 
         # 2. Ask Watcher for a plan on the most promising hosts.
         slow, self._slow_hosts = self._slow_hosts, ()
-        inquiry = Inquiry(waiter, self._audits, slow)
+        self._inquiry = inquiry = Inquiry(waiter, self._audits, slow)
         full_look_due = waiter.clock.every(FULL_LOOK_SECONDS)
         self._closed_hosts = inquiry.situation.group.closed_hosts
         # If Nova refuses the room that it had accepted, it may refuse the next as well.
@@ -129,6 +129,8 @@ class _Attempts:
                 return selections
             return self._full_look(verdict.plan_id, started) if full_look_due() else None
 
+        if self._needless():
+            return None
         waiter.check_time()
         started = waiter.clock.now()
         self._audits.start(verdict.plan_id)
@@ -165,7 +167,20 @@ class _Attempts:
         except SERVICE_ERRORS as error:  # Its victims go all the same, so keep trying.
             LOG.warning("Cannot read action plan %s: %s", plan_id, describe(error))
             return self._schedule()
-        return (self._schedule() if state else self._schedule_apart()) or state
+        if outcome := (self._schedule() if state else self._schedule_apart()) or state:
+            return outcome
+        try:
+            return "NEEDLESS" if self._needless() else None
+        except SERVICE_ERRORS as error:
+            LOG.warning("Cannot look for room on other hosts: %s", describe(error))
+            return None
+
+    def _needless(self) -> bool:
+        """Let room that is on its way to other hosts spare the victims."""
+        if needless := self._inquiry.follow_departures() and not self._past_saving():
+            self._audits.expire(self._waiter.clock.now())
+            self._audits.cancel_plan()
+        return needless
 
     def _slow(self, started: float) -> str | None:
         """Give up waiting for victims that were told to go long ago. Only once: it costs more."""

@@ -13,6 +13,8 @@ from typing import Any
 
 from cachetools import TTLCache
 
+from watcher_preemptible.model.request import Demand, Request
+
 RENEW_SECONDS = 5
 LEASE_SECONDS = 30
 
@@ -38,6 +40,11 @@ class Reservation:
 
     def precedes(self, other: "Reservation") -> bool:
         return (self.since, self.id) < (other.since, other.id)
+
+    def request(self) -> Request:
+        hosts, planned = frozenset(self.hosts), frozenset(self.planned_hosts)
+        demand = Demand.of_resources(self.resources)
+        return Request(demand, self.count, planned or hosts, planned_hosts=planned)
 
     def keeps_from_spot(self, host: str, free: Mapping[str, int]) -> bool:
         """Return whether room is being made on that host, or has appeared there."""

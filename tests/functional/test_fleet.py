@@ -4,12 +4,13 @@ import base64
 import json
 import math
 import re
+import shutil
 import signal
 from collections import Counter
 
 import yaml
 
-from tests.functional import manual
+from tests.functional import base, manual
 from watcher_preemptible.workflow.guest_notice import TIME_KEY
 from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.driver import HOST
@@ -18,10 +19,9 @@ RUN, STATUS, EVENTS, DELETE = manual.commands("fleets")
 FIRST, RUNNERS, WORKERS = map(yaml.safe_load, manual.blocks("fleets", "yaml"))
 
 
-class TestFleet(manual.ManualTestCase):
+class FleetTestCase(manual.ManualTestCase):
     def setUp(self):
         super().setUp()
-        self.cloud.create_image("ubuntu")
         self.settings = {}
 
     def write(self, **changes):
@@ -47,6 +47,12 @@ class TestFleet(manual.ManualTestCase):
             f"the fleet to be {counts}",
         )
 
+
+class TestFleet(FleetTestCase):
+    def setUp(self):
+        super().setUp()
+        self.cloud.create_image("ubuntu")
+
     def finish(self, provider):
         """Have the provider's oldest server power off, as after its job."""
         server = self.members(provider)[0]["id"]
@@ -65,7 +71,12 @@ class TestFleet(manual.ManualTestCase):
         self.cloud.create_flavor("spot.other", 4, extra_specs=layout.SPOT)
         spot = {**FIRST["providers"][0], "flavors": ["spot.large", "spot.other"]}
         steady = {**FIRST["providers"][1], "flavors": ["ondemand.medium"], "max_servers": 2}
-        changes = {"count": 1, "one_job": True, "backoff_seconds": [0.5, 1, 2]}
+        changes = {
+            "count": 1,
+            "one_job": True,
+            "return_to_spot": False,
+            "backoff_seconds": [0.5, 1, 2],
+        }
         self.write(**FIRST | changes | {"providers": [spot, steady]})
         fleet = self.start()
 
@@ -192,3 +203,56 @@ class TestFleet(manual.ManualTestCase):
         self.settles(spot=2, steady=1)
         self.write(count=1)
         self.settles(spot=1)
+
+    def test_a_return_to_spot_in_a_group(self):
+        self.cloud.update_host("compute-2", status="disabled")
+        self.cloud.update_host("compute-1", status="disabled")
+        alice = self.cloud.users["alice"].nova
+        body = {"server_group": {"name": "apart", "policy": "soft-anti-affinity"}}
+        group = alice.post("/os-server-groups", body)["server_group"]["id"]
+        self.addCleanup(alice.delete, f"/os-server-groups/{group}")
+        quick = {"count": 1, "return_seconds": 1, "young_seconds": 600, "backoff_seconds": [1]}
+        self.write(**FIRST | quick, server_group="apart", metadata={"team": "ci", "shard": 1})
+        fleet = self.start()
+        old = fleet.find(r"(?s)running  steady  (\S+).*refused  spot")[1]
+
+        self.cloud.update_host("compute-1", status="enabled")
+        new = fleet.find(r"running  spot  (\S+)")[1]
+        # Nova alone knows of the trial, and the old server stays until it is over.
+        fleet.stop()
+        shutil.rmtree(self.directory / "state")
+        fleet = self.start()
+        fleet.find("started")
+        self.write(server_group="away")
+        fleet.find("server_group: no server group is named away")
+        self.write(server_group=group, volumes=[{"size": 1}])
+        fleet.find("volumes: the cloud has no volume service")
+        self.settles(spot=1, steady=1)
+        self.write(volumes=[], young_seconds=1)
+        fleet.find(f"removed  steady  {old}  replaced on spot by {new}")
+        self.settles(spot=1)
+        (server,) = self.members()
+        self.assertEqual({"team": "ci", "shard": "1"}, server["metadata"])
+        self.assertEqual([group], alice.get(f"/servers/{server['id']}")["server"]["server_groups"])
+
+
+@base.needs_real
+class TestFleetVolumes(FleetTestCase):
+    def test_volumes_come_and_go_with_their_server(self):
+        providers = [{"name": "spot", "flavors": "spot.small", "zones": "zone-a"}]
+        self.write(**FIRST | {"count": 1, "image": "tiny", "providers": providers})
+        self.write(volumes=[{"size": 2, "type": "__DEFAULT__"}])
+        fleet = self.start()
+        fleet.find("running  spot")
+        self.write(volumes=[{"size": 1, "type": "gold"}])
+        fleet.find(r"volumes\[0\].type: no volume type is named gold")
+        self.write(count=2, volumes=[{"size": "3G"}, {"size": 1, "boot": True}])
+        self.settles(spot=2)
+        local, on_volume = (server["id"] for server in self.members())
+        volumes = self.cloud.volumes.all()
+        self.assertEqual(
+            {(local, 2, "false"), (on_volume, 3, "false"), (on_volume, 1, "true")},
+            {(v["attachments"][0]["server_id"], v["size"], v["bootable"]) for v in volumes},
+        )
+        self.write(count=0)
+        self.wait_for(lambda: not self.cloud.volumes.all(), "the volumes to go")

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +14,14 @@ from hypothesis import strategies as st
 
 from watcher_preemptible.common.errors import CloudUnreadable, InvalidFile
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.refusal import NO_CAPACITY, OVER_QUOTA
 from watcher_preemptible.tenants.fleet.blueprint import Blueprint, Offer
-from watcher_preemptible.tenants.fleet.fleet_file import Fleet, FleetProvider
+from watcher_preemptible.tenants.fleet.fleet_file import Fleet, FleetProvider, FleetVolume
 from watcher_preemptible.tenants.fleet.journal import Event, Journal, Memory
 from watcher_preemptible.tenants.fleet.member import ALIVE, Member, State, member_of, tags
 from watcher_preemptible.tenants.fleet.nova import Refused
 from watcher_preemptible.tenants.fleet.reconciler import Reconciler
+from watcher_preemptible.tenants.fleet.spot_return import counted
 
 SPOT = FleetProvider("spot", ("big", "small"), ("a", "b"))
 STEADY = FleetProvider("steady", ("dear",), ("a",), max_servers=2)
@@ -27,16 +30,18 @@ STEADY = FleetProvider("steady", ("dear",), ("a",), max_servers=2)
 class World:
     """Stands for Nova. A build ends at the next step, in ERROR if its provider is ``full``."""
 
-    def __init__(self, count=1, **options):
-        options.setdefault("placement", "pack")
-        fleet = Fleet(name="ci", count=count, image="image", providers=(SPOT, STEADY), **options)
+    def __init__(self, count=1, costs=None, **options):
+        options = {"placement": "pack", "providers": (SPOT, STEADY), **options}
+        fleet = Fleet(name="ci", count=count, image="image", **options)
         offers = [
-            Offer(provider.name, flavor, zone, flavor, provider is SPOT)
+            Offer(provider.name, flavor, zone, flavor, flavor in SPOT.flavors)
             for provider in fleet.providers
             for zone in provider.zones
             for flavor in provider.flavors
         ]
-        self.blueprint = Blueprint(fleet, offers, {}, {})
+        costs = {offer: costs[offer.flavor] for offer in offers} if costs else {}
+        self.blueprint = Blueprint(fleet, offers, {}, costs)
+        self.fault = "No valid host was found."
         self.now = 1000.0
         self.servers, self.asked, self.events = {}, [], []
         self.full, self.over_quota = set(), set()
@@ -53,12 +58,14 @@ class World:
     def read(self, _expected):
         return list(self.servers.values())
 
-    def create(self, _request, offer):
+    def create(self, _request, offer, replaces):
         self.asked.append(str(offer))
         if offer.flavor in self.over_quota:
             raise Refused("Quota exceeded for cores")
         key = next(self._ids)
-        self.servers[key] = Member(key, key, offer.provider, State.BUILDING, self.now, offer.spot)
+        self.servers[key] = Member(
+            key, key, offer.provider, State.BUILDING, self.now, offer.spot, replaces=replaces
+        )
         if self.loses_answers:
             raise CloudUnreadable("timed out")
         return self.servers[key]
@@ -68,15 +75,23 @@ class World:
             raise Refused("locked")
         del self.servers[server.id]
 
-    def set(self, key, state):
-        self.servers[key] = replace(self.servers[key], state=state)
+    def set(self, key, state, **changes):
+        self.servers[key] = replace(self.servers[key], state=state, **changes)
+
+    def edit(self, **changes):
+        fleet = replace(self.blueprint.fleet, **changes)
+        self.blueprint = self.reconciler.blueprint = replace(self.blueprint, fleet=fleet)
 
     def step(self, seconds=1):
         for _ in range(seconds):
             self.now += 1
             for key, server in self.servers.items():
-                if server.state is State.BUILDING and not self.hangs:
-                    self.set(key, State.REFUSED if server.provider in self.full else State.RUNNING)
+                if server.state is not State.BUILDING or self.hangs:
+                    continue
+                if server.provider in self.full:
+                    self.set(key, State.REFUSED, detail=self.fault)
+                else:
+                    self.set(key, State.RUNNING, launched=self.now)
             with contextlib.suppress(CloudUnreadable):
                 self.reconciler.tend()
 
@@ -103,6 +118,19 @@ class KeeperTest(testtools.TestCase):
         world.full, world.over_quota = {"spot"}, {"big"}
         world.step(6)
         self.assertEqual(["big in a", "small in a", "small in b", "dear in a"], world.asked)
+
+    def test_a_marker_says_which_offers_would_be_refused_too(self):
+        again = FleetProvider("again", ("big", "dear"), ("a",))
+        spot = ["big in a", "small in a", "big in b", "small in b"]
+        for fault, asked, why in (
+            (OVER_QUOTA, ["big in a", "dear in a"], "over the spot quota"),
+            (NO_CAPACITY, [*spot, "dear in a"], "full"),
+            ("", [*spot, "big in a"], "full"),
+        ):
+            world = World(providers=(SPOT, again))
+            world.full, world.fault = {"spot"}, f"No valid host was found. {fault} Sorry."
+            world.step(7)
+            self.assertEqual((asked, why), (world.asked, world.memory.backoffs["spot"].why))
 
     def test_rests_grow_however_many_servers_are_refused_and_a_success_resets_them(self):
         world = World(count=6)
@@ -214,6 +242,148 @@ class KeeperTest(testtools.TestCase):
         self.assertEqual(3, sum(s.state is not State.LEAVING for s in world.servers.values()))
 
 
+class ReturnTest(testtools.TestCase):
+    def fallen_back(self, **options):
+        """Return a fleet on demand, at the moment that spot has room again."""
+        settings = {"return_to_spot": True, "return_seconds": 100, "young_seconds": 20}
+        world = World(**settings | options)
+        world.full = {"spot"}
+        world.step(10)
+        world.full = set()
+        world.asked.clear()
+        self.assertFalse(any(server.spot for server in counted(world.servers)))
+        return world
+
+    def until_trial(self, world):
+        """Return the seconds until a spot server is asked for, and its id."""
+        for seconds in range(1, 5000):
+            world.step()
+            if world.tally()["spot"]:
+                return seconds, next(key for key, each in world.servers.items() if each.spot)
+        self.fail("it never returned")
+
+    def test_only_if_the_file_says_so(self):
+        world = self.fallen_back(return_to_spot=False)
+        world.step(1000)
+        self.assertEqual([], world.asked)
+
+    def test_the_old_server_goes_once_the_new_has_run_a_while_even_after_a_restart(self):
+        world = self.fallen_back()
+        world.hangs = True
+        seconds, new = self.until_trial(world)
+        self.assertEqual(95, seconds)
+        world.step(50)
+        world.hangs = False
+        world.restart()
+        world.step(20)
+        self.assertEqual({"spot": 1, "steady": 1}, world.tally())
+        world.step()
+        self.assertEqual([new], list(world.servers))
+        self.assertEqual([f"replaced on spot by {new}"], world.details("removed"))
+        self.assertEqual([], world.details("lost"))
+
+    def test_without_room_each_offer_is_tried_once_in_a_while_and_no_provider_is_rested(self):
+        world = self.fallen_back(count=2)
+        world.full, before = {"spot"}, set(world.servers)
+        world.step(250)
+        self.assertEqual(["big in a", "small in a", "big in b", "small in b"] * 2, world.asked)
+        self.assertEqual((before, rests(15)), (set(world.servers), world.details("full")))
+
+    def test_each_return_that_does_not_last_doubles_the_wait_until_one_does(self):
+        world = self.fallen_back()
+        (old,), waits = world.servers, []
+        _, new = self.until_trial(world)
+        for _ in range(5):
+            world.step(5)
+            del world.servers[new]
+            seconds, new = self.until_trial(world)
+            waits.append(seconds - 1)
+        self.assertEqual([200, 400, 800, 1600, 1600], waits)
+        self.assertIn(old, world.servers)
+        world.step(1600)
+        del world.servers[new]
+        world.full = {"spot"}
+        world.step(10)
+        world.full = set()
+        self.assertEqual(95, self.until_trial(world)[0])
+
+    def test_a_return_is_called_off(self):
+        for change in (
+            lambda world, old, new: world.edit(return_to_spot=False),
+            lambda world, old, new: world.set(old, State.RUNNING, locked=True),
+            lambda world, old, new: world.set(old, State.STOPPED),
+            lambda world, old, new: world.set(new, State.STOPPED),
+            lambda world, old, new: world.set(new, State.DEAD),
+        ):
+            world = self.fallen_back()
+            (old,) = world.servers
+            _, new = self.until_trial(world)
+            world.step(5)
+            change(world, old, new)
+            world.step(90)
+            self.assertEqual(([old], ["big in a"]), (list(world.servers), world.asked))
+
+    def test_a_server_on_trial_takes_over_from_one_that_is_lost(self):
+        world = self.fallen_back()
+        (old,) = world.servers
+        _, new = self.until_trial(world)
+        del world.servers[old]
+        world.step(50)
+        self.assertEqual(([new], ["big in a"]), (list(world.servers), world.asked))
+
+    def test_it_returns_only_to_what_the_placement_prefers(self):
+        base = replace(STEADY, name="base", max_servers=1)
+        for options, asked, tally in (
+            ({"placement": "spread"}, ["big in a"] * 2, {"spot": 2}),
+            ({"providers": (base, SPOT, STEADY)}, ["big in a"], {"base": 1, "spot": 1}),
+            (
+                {"placement": "cheapest", "costs": {"big": 3, "small": 1, "dear": 2}},
+                ["small in a"] * 2,
+                {"spot": 2},
+            ),
+            (
+                {"placement": "cheapest", "costs": {"big": 3, "small": 3, "dear": 2}},
+                [],
+                {"steady": 2},
+            ),
+        ):
+            world = self.fallen_back(count=2, **options)
+            world.step(500)
+            self.assertEqual((asked, tally), (world.asked, world.tally()))
+
+    @settings(derandomize=True, max_examples=100, deadline=None, database=None)
+    @given(
+        st.sampled_from(["pack", "spread"]),
+        st.lists(st.sampled_from(["restart", "fill", "free", "cut", "mend", "lose"]), max_size=30),
+    )
+    def test_whatever_happens_it_never_deletes_below_the_count(self, placement, happenings):
+        quick = {"return_seconds": 2, "young_seconds": 3, "backoff_seconds": (2,)}
+        world = self.fallen_back(count=2, placement=placement, **quick)
+        delete = world.delete
+
+        def checked_delete(server):
+            delete(server)
+            if server.state is State.RUNNING:
+                running = [each for each in world.servers.values() if each.state is State.RUNNING]
+                self.assertGreaterEqual(len(running), 2)
+
+        world.delete = checked_delete
+        for what in happenings:
+            if what == "restart":
+                world.restart()
+            elif what in ("fill", "free"):
+                world.full = {"spot"} if what == "fill" else set()
+            elif what in ("cut", "mend"):
+                world.loses_answers = what == "cut"
+            elif world.servers:
+                world.servers.popitem()
+            world.step(2)
+            self.assertLessEqual(len(counted(world.servers)), 2)
+        world.full, world.loses_answers = set(), False
+        world.step(60)
+        self.assertEqual({"spot": 2}, world.tally())
+
+
 class ServerTest(testtools.TestCase):
     def state(self, **changes):
         body = {"id": "a", "name": "a", "status": "ACTIVE", "created": to_text(0), "flavor": {}}
@@ -235,7 +405,8 @@ class ServerTest(testtools.TestCase):
 
     def test_an_error_is_a_loss_only_if_the_server_ran(self):
         self.assertEqual(State.REFUSED, self.state(status="ERROR"))
-        self.assertEqual(State.DEAD, self.state(status="ERROR", **{"OS-SRV-USG:launched_at": "x"}))
+        launched = {"OS-SRV-USG:launched_at": "1970-01-01T00:00:09.000000"}
+        self.assertEqual(State.DEAD, self.state(status="ERROR", **launched))
 
 
 class FilesTest(testtools.TestCase):
@@ -260,13 +431,44 @@ class FilesTest(testtools.TestCase):
         self.assertEqual((b"\x1f\x8b", ("private",)), (fleet.user_data, fleet.networks))
         self.assertEqual(str(self.directory / "p.yaml"), fleet.prices)
 
+    def test_sizes_may_have_a_unit_and_metadata_becomes_text(self):
+        for size in ("20", "'20'", "20.0", "20G", "20 GB", "20Gi", "20 GiB", "20gb"):
+            fleet = self.load(f"{self.PROVIDERS}volumes: [{{size: {size}, type: 7}}]")
+            self.assertEqual((FleetVolume(20, "7"),), fleet.volumes)
+        fleet = self.load(self.PROVIDERS + "metadata: {team: ci, 1: 2, empty: ''}")
+        self.assertEqual({"team": "ci", "1": "2", "empty": ""}, fleet.metadata)
+
+    def test_a_released_memory_opens_whole_and_the_wait_for_a_return_is_kept(self):
+        server = {"name": "a", "provider": "p", "created": 1, "building": False}
+        backoff = {"since": 1, "until": 16, "why": "full", "times_full": 1, "young_deaths": 2}
+        released = {
+            "servers": {"id": server | {"written_off": "lost"}},
+            "backoffs": {"p": backoff | {"last_young_death": 1}},
+        }
+        (self.directory / "memory.json").write_text(json.dumps(released))
+        memory = Journal(self.directory).recall()
+        self.assertEqual(released["backoffs"]["p"], vars(memory.backoffs["p"]))
+        self.assertEqual(
+            released["servers"]["id"] | {"by_return": False}, vars(memory.servers["id"])
+        )
+        memory.returns.lost(now=10, seconds=600, age=5)
+        Journal(self.directory).remember(memory)
+        self.assertEqual(1210, Journal(self.directory).recall().returns.until)
+
     def test_a_mistake_names_its_key(self):
         for text, message in {
             "providers: []": "providers: [] is not valid",
             "providers: [{name: a, flavor: b}]": "providers[0].flavor: no such key; did you mean",
             "providers: [{name: a/b, flavors: b}]": "providers[0].name: 'a/b' is not valid: use",
             "providers: [{name: a, flavors: b}, {name: a, flavors: c}]": "providers[1].name: a is",
-            self.PROVIDERS + "placement: cheapest": "prices: is missing",
+            self.PROVIDERS + "one_job: true\nreturn_to_spot: true": "return_to_spot: would cut",
+            self.PROVIDERS + "metadata: {version: 1.10}": "version: 1.1 is not valid: give text",
+            self.PROVIDERS + "metadata: {a/b: c}": "metadata.a/b: Nova takes keys of",
+            self.PROVIDERS + f"metadata: {{a: {'x' * 256}}}": "length of at most 255",
+            self.PROVIDERS + "metadata: {'lifecycle:preempt_at': x}": "is kept for the notice",
+            self.PROVIDERS + "volumes: [{size: 1T}]": "size: '1T' is not valid: give whole GiB",
+            self.PROVIDERS + "volumes: [{size: 0}]": "size: 0 is not valid: give whole GiB",
+            self.PROVIDERS + "volumes: [&a {size: 1, boot: true}, *a]": "volumes[1].boot: a server",
             self.PROVIDERS + "user_data_file: nowhere": "user_data_file: ",
             self.PROVIDERS + f"user_data: {'x' * 49150}": "user_data: Nova takes at most",
         }.items():

@@ -1,12 +1,14 @@
-"""When to leave a provider alone."""
+"""When to leave a provider alone, and when not to return to spot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 FULL = "full"
+OVER_SPOT_QUOTA = "over the spot quota"
 DYING = "losing servers young"
 
 _YOUNG_DEATHS = 3
+_MAX_DOUBLINGS = 4
 
 
 @dataclass
@@ -23,8 +25,8 @@ class Backoff:
     def resting(self, now: float) -> bool:
         return now < self.until
 
-    def found_full(self, now: float, steps: Sequence[float]) -> None:
-        self._rest(now, steps, self.times_full, FULL)
+    def found_full(self, now: float, steps: Sequence[float], why: str) -> None:
+        self._rest(now, steps, self.times_full, why)
         self.times_full += 1
 
     def built(self, requested: float) -> None:
@@ -49,3 +51,22 @@ class Backoff:
 
     def _rest(self, now: float, steps: Sequence[float], earlier: int, why: str) -> None:
         self.since, self.until, self.why = now, now + steps[min(earlier, len(steps) - 1)], why
+
+
+@dataclass
+class ReturnBackoff:
+    """The fleet's. A return that did not last was churn for nothing, so the next waits longer."""
+
+    until: float = 0
+    doublings: int = 0
+
+    def refused(self, now: float, seconds: float) -> None:
+        self.until = max(self.until, now + seconds)
+
+    def lost(self, now: float, seconds: float, age: float) -> None:
+        """A server that came by a return is lost. Those lost during a wait belong to it."""
+        if age >= seconds * 2**_MAX_DOUBLINGS:
+            self.doublings = 0
+        elif now >= self.until or not self.doublings:
+            self.doublings = min(self.doublings + 1, _MAX_DOUBLINGS)
+            self.until = now + seconds * 2**self.doublings

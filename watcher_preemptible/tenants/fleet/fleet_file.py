@@ -1,5 +1,7 @@
 """The fleet file."""
 
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +9,7 @@ from typing import Annotated, Any
 from watcher_preemptible.common.documents import DURATION, FileName, load_yaml, mistake
 from watcher_preemptible.tenants.pricing.price_file import is_url
 from watcher_preemptible.tenants.sections import schema_of
+from watcher_preemptible.workflow.guest_notice import ACTION_KEY, TIME_KEY
 
 PACK, SPREAD, CHEAPEST = "pack", "spread", "cheapest"
 
@@ -24,6 +27,30 @@ _COUNT = {"type": "integer", "minimum": 0, "maximum": 10_000}
 _SECONDS = {"type": "number", "exclusiveMinimum": 0, "maximum": 86400, **DURATION}
 _TEXT = {"type": "string", "minLength": 1}
 _LIST = {"type": "array", "minItems": 1}
+_FLAG = {"type": "boolean"}
+_SIZE = r"^([1-9][0-9]{0,5}) ?([Gg]([Ii]?[Bb])?|Gi)?\Z"
+_GIBIBYTES = {
+    "anyOf": [
+        {"type": "integer", "minimum": 1, "maximum": 999_999},
+        {"type": "string", "pattern": _SIZE},
+    ],
+    "description": "give whole GiB, such as 20 or 20G",
+}
+# YAML would turn 1.10 into 1.1, and the country "no" into false.
+_METADATA_VALUE = {
+    "anyOf": [{"type": "string"}, {"type": "integer"}],
+    "maxLength": 255,
+    "description": "give text, in quotes",
+}
+
+
+@dataclass(frozen=True)
+class FleetVolume:
+    """Nova makes one for each server, and deletes it with the server."""
+
+    size: Annotated[int, _GIBIBYTES]
+    type: Annotated[str | None, _NAME] = None
+    boot: Annotated[bool, _FLAG] = False
 
 
 @dataclass(frozen=True)
@@ -45,10 +72,19 @@ class Fleet:
     security_groups: Annotated[tuple[str, ...], _NAMES] = ()
     user_data: Annotated[bytes, {"type": "string"}] = b""
     user_data_file: Annotated[str | None, _TEXT] = field(default=None, compare=False)
+    metadata: Annotated[
+        Mapping[str, str], {"type": "object", "additionalProperties": _METADATA_VALUE}
+    ] = field(default_factory=dict)
+    volumes: Annotated[
+        tuple[FleetVolume, ...], {"type": "array", "items": schema_of(FleetVolume)}
+    ] = ()
+    server_group: Annotated[str | None, _NAME] = None
     placement: Annotated[str, {"enum": [PACK, SPREAD, CHEAPEST]}] = SPREAD
     prices: Annotated[str | None, _TEXT] = None
     penalty: Annotated[float, {"type": "number", "minimum": 0, "maximum": 1e12}] = 0
-    one_job: Annotated[bool, {"type": "boolean"}] = False
+    one_job: Annotated[bool, _FLAG] = False
+    return_to_spot: Annotated[bool, _FLAG] = False
+    return_seconds: Annotated[float, _SECONDS] = 600
     backoff_seconds: Annotated[tuple[float, ...], {**_LIST, "items": _SECONDS}] = (15, 30, 60, 120)
     young_seconds: Annotated[int, {**_COUNT, "maximum": 86400, **DURATION}] = 300
     build_timeout: Annotated[float, _SECONDS] = 1800
@@ -64,11 +100,14 @@ class Fleet:
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise mistake(path, ("providers", index, "name"), f"{name} is used twice")
-        if values.get("placement") == CHEAPEST and "prices" not in values:
-            raise mistake(path, ["prices"], "is missing; cheapest needs a price file or URL")
+        if values.get("return_to_spot") and values.get("one_job"):
+            problem = "would cut jobs short; with one_job, the fleet returns as they finish"
+            raise mistake(path, ["return_to_spot"], problem)
         if "prices" in values and not is_url(values["prices"]):
             values["prices"] = str(_beside(path, values["prices"]))
         values["user_data"] = _user_data(path, values)
+        values["metadata"] = _metadata(path, values.get("metadata", {}))
+        values["volumes"] = _volumes(path, values.get("volumes", ()))
         return cls(**values, path=path)
 
 
@@ -81,10 +120,30 @@ def _normalized(values: dict[str, Any], section: type) -> dict[str, Any]:
             value = tuple(map(str, value if isinstance(value, list) else [value]))
         elif rules[key] in (_NAME, _LABEL):
             value = str(value)
+        elif rules[key] is _GIBIBYTES:
+            value = int(re.sub(_SIZE, r"\1", value) if isinstance(value, str) else value)
         elif rules[key].get("type") == "integer":
             value = int(value)
         result[key] = tuple(value) if isinstance(value, list) else value
     return result
+
+
+def _metadata(path: FileName, given: Mapping[str, Any]) -> dict[str, str]:
+    for key in given:
+        if not re.fullmatch(r"[A-Za-z0-9_:. -]{1,255}", key):
+            problem = "Nova takes keys of at most 255 letters, digits, spaces and the signs -_:."
+            raise mistake(path, ("metadata", key), problem)
+        if key in (ACTION_KEY, TIME_KEY):  # Every new server would look preempted.
+            raise mistake(path, ("metadata", key), "is kept for the notice of a preemption")
+    return {key: str(value) for key, value in given.items()}
+
+
+def _volumes(path: FileName, given: Iterable[dict[str, Any]]) -> tuple[FleetVolume, ...]:
+    volumes = tuple(FleetVolume(**_normalized(each, FleetVolume)) for each in given)
+    roots = [index for index, volume in enumerate(volumes) if volume.boot]
+    if len(roots) > 1:
+        raise mistake(path, ("volumes", roots[1], "boot"), "a server boots from only one volume")
+    return volumes
 
 
 def _beside(path: FileName, name: str) -> Path:

@@ -15,7 +15,7 @@ from urllib.parse import quote
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import reading
 from watcher_preemptible.common.errors import PreemptibleError
-from watcher_preemptible.tenants.fleet.backoff import Backoff
+from watcher_preemptible.tenants.fleet.backoff import Backoff, ReturnBackoff
 
 LOG = logging.getLogger(__name__)
 
@@ -41,12 +41,14 @@ class Sighting:
     building: bool = False
     written_off: str | None = None
     """The kind of the event that ended it."""
+    by_return: bool = False
 
 
 @dataclass
 class Memory:
     servers: dict[str, Sighting] = field(default_factory=dict)
     backoffs: dict[str, Backoff] = field(default_factory=lambda: defaultdict(Backoff))
+    returns: ReturnBackoff = field(default_factory=ReturnBackoff)
 
 
 class Journal:
@@ -110,6 +112,7 @@ class Journal:
             saved = json.loads(self._memory.read_bytes())
             memory.servers.update({key: Sighting(**v) for key, v in saved["servers"].items()})
             memory.backoffs.update({key: Backoff(**v) for key, v in saved["backoffs"].items()})
+            memory.returns = ReturnBackoff(**saved.get("returns", {}))
         return memory
 
 

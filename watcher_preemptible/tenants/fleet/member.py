@@ -11,6 +11,7 @@ from watcher_preemptible.workflow.guest_notice import TIME_KEY
 
 _FLEET_TAG = "fleet="
 _PROVIDER_TAG = "fleet-provider="
+_REPLACES_TAG = "fleet-replaces="
 # A notice that is this long overdue was left behind, and its server is not going anywhere.
 _STALE_NOTICE = 900
 
@@ -40,23 +41,38 @@ class Member:
     spot: bool = False
     detail: str = ""
     """Why it is leaving, dead or refused."""
+    launched: float = 0
+    locked: bool = False
+    replaces: str | None = None
+    """The id of the on-demand server in whose place it was asked for."""
 
 
-def tags(fleet: str, provider: str) -> list[str]:
-    return [_FLEET_TAG + fleet, _PROVIDER_TAG + provider]
+def tags(fleet: str, provider: str, replaces: str | None = None) -> list[str]:
+    own = [_FLEET_TAG + fleet, _PROVIDER_TAG + provider]
+    return [*own, _REPLACES_TAG + replaces] if replaces else own
 
 
 def member_of(fleet: str, body: Json, now: float) -> Member | None:
     """Return the server that Nova describes, unless its tags say that it is not this fleet's."""
-    has = body.get("tags", ())
-    owners = [tag.removeprefix(_FLEET_TAG) for tag in has if tag.startswith(_FLEET_TAG)]
-    providers = [tag.removeprefix(_PROVIDER_TAG) for tag in has if tag.startswith(_PROVIDER_TAG)]
+    owners, providers, replaced = (
+        [tag.removeprefix(prefix) for tag in body.get("tags", ()) if tag.startswith(prefix)]
+        for prefix in (_FLEET_TAG, _PROVIDER_TAG, _REPLACES_TAG)
+    )
     if owners != [fleet] or len(providers) != 1:
         return None
     state, detail = _state(body, now)
-    spot = is_preemptible(body["flavor"].get("extra_specs", {}))
-    created = to_seconds(body["created"])
-    return Member(body["id"], body["name"], providers[0], state, created, spot, detail)
+    return Member(
+        id=body["id"],
+        name=body["name"],
+        provider=providers[0],
+        state=state,
+        created=to_seconds(body["created"]),
+        spot=is_preemptible(body["flavor"].get("extra_specs", {})),
+        detail=detail,
+        launched=to_seconds(body.get("OS-SRV-USG:launched_at") or body["created"]),
+        locked=bool(body.get("locked")),
+        replaces=replaced[0] if replaced else None,
+    )
 
 
 def _state(body: Json, now: float) -> tuple[State, str]:

@@ -47,25 +47,27 @@ class FleetServers:
         now = time.time()
         return [each for body in bodies.values() if (each := member_of(self._fleet, body, now))]
 
-    def create(self, request: Json, offer: Offer) -> Member:
+    def create(self, request: Json, offer: Offer, replaces: str | None) -> Member:
         """Ask for a server. Its tags are part of the request, so it is never without them."""
         name = f"{self._fleet}-{secrets.token_hex(4)}"
-        body = {
-            **request,
+        server = {
+            **request["server"],
             **({"availability_zone": offer.zone} if offer.zone else {}),
             "name": name,
             "flavorRef": offer.flavor_id,
-            "tags": tags(self._fleet, offer.provider),
+            "tags": tags(self._fleet, offer.provider, replaces),
         }
         with reading("Nova"):
             try:
                 _response, answer = self._clients.nova.at().client.post(
-                    "/servers", body={"server": body}
+                    "/servers", body={**request, "server": server}
                 )
             except _REFUSALS as error:
                 raise Refused(describe(error)) from None
-        server_id = answer["server"]["id"]
-        return Member(server_id, name, offer.provider, State.BUILDING, time.time(), offer.spot)
+        server_id, now = answer["server"]["id"], time.time()
+        return Member(
+            server_id, name, offer.provider, State.BUILDING, now, offer.spot, replaces=replaces
+        )
 
     def delete(self, server: Member) -> None:
         with reading("Nova"), contextlib.suppress(*NOT_FOUND):

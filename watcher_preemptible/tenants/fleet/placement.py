@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
+from watcher_preemptible.model.refusal import NO_CAPACITY, OVER_QUOTA
 from watcher_preemptible.tenants.fleet.blueprint import Blueprint, Offer
 from watcher_preemptible.tenants.fleet.fleet_file import CHEAPEST, SPREAD, Fleet
 from watcher_preemptible.tenants.fleet.member import ALIVE, Member, State
@@ -15,15 +17,25 @@ class Search:
 
     spot_first: bool = False
     refused: frozenset[Offer] = frozenset()
-    over_quota: frozenset[str] = frozenset()
+    replaces: str | None = None
+    """In a return to spot, the id of the on-demand server."""
 
-    def after(self, offer: Offer, refusal: str) -> "Search":
-        # A quota is the project's, so another zone would say the same.
-        quota = {offer.flavor} if "quota exceeded" in refusal.lower() else set()
-        return replace(self, refused=self.refused | {offer}, over_quota=self.over_quota | quota)
+    def after(self, offer: Offer, refusal: str, offers: Sequence[Offer]) -> "Search":
+        alike = (other for other in offers if _shares_refusal(other, offer, refusal))
+        return replace(self, refused=self.refused | {offer, *alike})
 
     def left(self, offers: Sequence[Offer]) -> list[Offer]:
-        return [o for o in offers if o not in self.refused and o.flavor not in self.over_quota]
+        return [offer for offer in offers if offer not in self.refused]
+
+
+def _shares_refusal(other: Offer, refused: Offer, refusal: str) -> bool:
+    """Nova's own scheduler writes no marker, and then only Nova's quotas can be told apart."""
+    if OVER_QUOTA in refusal:
+        return other.spot
+    if NO_CAPACITY in refusal:
+        return (other.flavor, other.zone) == (refused.flavor, refused.zone)
+    # A quota is the project's, so another zone would say the same.
+    return "quota exceeded" in refusal.lower() and other.flavor == refused.flavor
 
 
 def next_offer(
@@ -39,18 +51,28 @@ def next_offer(
         if provider.name not in resting
         and (provider.max_servers is None or held[provider.name] < provider.max_servers)
     }
+    # Or an on-demand server would be started only to be replaced.
+    spot_first = search.spot_first or (fleet.return_to_spot and fleet.placement == SPREAD)
 
     def rank(offer: Offer) -> tuple[bool, float]:
         by_placement = {SPREAD: alive[offer.provider], CHEAPEST: blueprint.costs.get(offer, 0)}
-        return search.spot_first and not offer.spot, by_placement.get(fleet.placement, 0)
+        return spot_first and not offer.spot, by_placement.get(fleet.placement, 0)
 
     offers = [offer for offer in search.left(blueprint.offers) if offer.provider in open_providers]
     return min(offers, key=rank, default=None)
 
 
-def surplus(fleet: Fleet, servers: Collection[Member]) -> list[Member]:
+def better_on_spot(blueprint: Blueprint, provider: str) -> set[Offer]:
+    """Return the spot offers that a new server would try before this provider's on-demand ones."""
+    offers = blueprint.offers
+    if blueprint.fleet.placement != SPREAD:
+        ranked = sorted(offers, key=lambda offer: blueprint.costs.get(offer, 0))
+        offers = list(takewhile(lambda offer: offer.spot or offer.provider != provider, ranked))
+    return {offer for offer in offers if offer.spot}
+
+
+def surplus(fleet: Fleet, alive: Collection[Member]) -> list[Member]:
     """Return the servers beyond the count: those that do least, cost most, or came last."""
-    alive = [each for each in servers if each.state in ALIVE]
     # One that runs a job goes by itself.
     spare = [each for each in alive if not (fleet.one_job and each.state is State.RUNNING)]
     spare.sort(

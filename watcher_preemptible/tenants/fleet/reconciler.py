@@ -1,15 +1,23 @@
-"""One pass over a fleet: see what has happened, clear away, and fill the gaps."""
+"""One pass over a fleet: see what has happened, clear away, fill the gaps, return to spot."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from watcher_preemptible.tenants.fleet.backoff import FULL
+from watcher_preemptible.model.refusal import OVER_QUOTA
+from watcher_preemptible.tenants.fleet.backoff import FULL, OVER_SPOT_QUOTA
 from watcher_preemptible.tenants.fleet.blueprint import Blueprint, Offer
 from watcher_preemptible.tenants.fleet.journal import Event, Memory, Sighting
-from watcher_preemptible.tenants.fleet.member import ALIVE, Member, State
+from watcher_preemptible.tenants.fleet.member import Member, State
 from watcher_preemptible.tenants.fleet.nova import FleetServers, Refused
 from watcher_preemptible.tenants.fleet.placement import Search, next_offer, surplus
+from watcher_preemptible.tenants.fleet.spot_return import (
+    Trial,
+    counted,
+    is_replaceable,
+    next_return,
+    trials,
+)
 
 LOST = "lost"
 REFUSED = "refused"
@@ -44,6 +52,7 @@ class Reconciler:
         self._clock = clock
         self._attempts: dict[str, _Attempt] = {}
         self._searches: list[Search] = []
+        self._refused_returns: frozenset[Offer] = frozenset()
         self._undeletable: set[str] = set()
         self._waiting = False
 
@@ -57,10 +66,12 @@ class Reconciler:
         self._undeletable &= self.servers.keys()
         for server in list(self.servers.values()):
             self._observe(server)
-        for server in surplus(self.blueprint.fleet, self.servers.values()):
-            if self._delete(server):
-                self._write_off(seen[server.id], "removed", "beyond the count")
+        for trial in trials(self.servers):
+            self._judge(trial)
+        for server in surplus(self.blueprint.fleet, counted(self.servers)):
+            self._remove(server, "beyond the count")
         self._fill()
+        self._begin_return()
 
     def count(self, *states: State) -> int:
         return sum(server.state in states for server in self.servers.values())
@@ -99,13 +110,21 @@ class Reconciler:
     def _sighting(self, server: Member) -> Sighting:
         building = server.state is State.BUILDING
         first = Sighting(server.name, server.provider, server.created, building)
+        first.by_return = bool(server.replaces)
         return self._memory.servers.setdefault(server.id, first)
 
     def _refused_late(self, server: Member, sighting: Sighting) -> None:
         attempt = self._attempts.pop(server.id, None)  # A restart forgets them.
         detail = f"{attempt.offer}: {server.detail}" if attempt else server.detail
-        if self._write_off(sighting, REFUSED, detail) and attempt:
-            self._searches.append(self._go_on(attempt.search, attempt.offer, server.detail))
+        if not self._write_off(sighting, REFUSED, detail):
+            return
+        search = attempt and self._go_on(attempt.search, attempt.offer, server.detail)
+        if search and search.replaces:
+            self._refused_returns = search.refused
+        elif search:
+            self._searches.append(search)
+        elif server.replaces:
+            self._put_off_returns()
 
     def _write_off(self, sighting: Sighting, kind: str, detail: str) -> bool:
         """Report a server's end, and return whether it is news."""
@@ -117,12 +136,17 @@ class Reconciler:
 
     def _lose(self, sighting: Sighting, detail: str) -> None:
         fleet, now = self.blueprint.fleet, self._clock()
-        if (
-            self._write_off(sighting, LOST, detail)
-            and now - sighting.created < fleet.young_seconds
-            and self._memory.backoffs[sighting.provider].died_young(now, fleet.backoff_seconds)
-        ):
+        if not self._write_off(sighting, LOST, detail):
+            return
+        age, backoff = now - sighting.created, self._memory.backoffs[sighting.provider]
+        if sighting.by_return:
+            self._memory.returns.lost(now, fleet.return_seconds, age)
+        if age < fleet.young_seconds and backoff.died_young(now, fleet.backoff_seconds):
             self._report_rest(sighting.provider, "unstable")
+
+    def _remove(self, server: Member, why: str) -> None:
+        if self._delete(server):
+            self._write_off(self._sighting(server), "removed", why)
 
     def _delete(self, server: Member) -> bool:
         try:
@@ -138,18 +162,40 @@ class Reconciler:
 
     def _fill(self) -> None:
         searches, self._searches = self._searches, []
-        missing = self.blueprint.fleet.count - self.count(*ALIVE)
+        missing = self.blueprint.fleet.count - len(counted(self.servers))
         wanted = min(missing, _MAX_BUILDS - self.count(State.BUILDING))
         started = [self._start(searches.pop(0) if searches else Search()) for _ in range(wanted)]
         if not all(started) and not self._waiting:
             self._report(Event("waiting", detail="every provider is full or at its ceiling"))
         self._waiting = not all(started)
 
+    def _begin_return(self) -> None:
+        """One build at a time, and only in a fleet that is whole: a gap needs the room more."""
+        fleet, now = self.blueprint.fleet, self._clock()
+        refused, self._refused_returns = self._refused_returns, frozenset()
+        whole = len(counted(self.servers)) == fleet.count and not self.count(State.BUILDING)
+        if not (fleet.return_to_spot and whole) or now < self._memory.returns.until:
+            return
+        search = next_return(self.blueprint, self.servers, now)
+        if search and not self._start(replace(search, refused=search.refused | refused)):
+            self._put_off_returns()
+
+    def _judge(self, trial: Trial) -> None:
+        fleet, new = self.blueprint.fleet, trial.new
+        if not (fleet.return_to_spot and is_replaceable(trial.old)) or new.state is State.STOPPED:
+            self._remove(new, f"{trial.old.name} stays after all")
+            self._put_off_returns()
+        elif new.state is State.RUNNING and self._clock() - new.launched >= fleet.young_seconds:
+            self._remove(trial.old, f"replaced on spot by {new.name}")
+
+    def _put_off_returns(self) -> None:
+        self._memory.returns.refused(self._clock(), self.blueprint.fleet.return_seconds)
+
     def _start(self, search: Search) -> bool:
         """Ask for one server, through as many offers as Nova refuses at once."""
         while offer := next_offer(self.blueprint, search, self.servers.values(), self._resting()):
             try:
-                server = self._nova.create(self.blueprint.request, offer)
+                server = self._nova.create(self.blueprint.request, offer, search.replaces)
             except Refused as refusal:
                 self._report(Event(REFUSED, offer.provider, detail=f"{offer}: {refusal}"))
                 search = self._go_on(search, offer, str(refusal))
@@ -164,10 +210,13 @@ class Reconciler:
     def _go_on(self, search: Search, offer: Offer, refusal: str) -> Search:
         """Return the search after a refusal, and rest each provider that has now refused all."""
         offers, fleet = self.blueprint.offers, self.blueprint.fleet
-        rest = search.after(offer, refusal)
+        rest = search.after(offer, refusal, offers)
+        if search.replaces:  # It tries only some offers, and must not keep a gap from the rest.
+            return rest
+        why = OVER_SPOT_QUOTA if OVER_QUOTA in refusal else FULL
         before, after = ({o.provider for o in each.left(offers)} for each in (search, rest))
         for provider in sorted(before - after - self._resting()):
-            self._memory.backoffs[provider].found_full(self._clock(), fleet.backoff_seconds)
+            self._memory.backoffs[provider].found_full(self._clock(), fleet.backoff_seconds, why)
             self._report_rest(provider, FULL)
         return rest
 

@@ -79,7 +79,9 @@ def checked_catalog(file: PriceFile, clients: Clients) -> Catalog:
     check_seed(file, catalog)
     known = {name for flavor in catalog.flavors for name in (flavor.name, flavor.id)}
     for name in sorted(file.flavors.keys() - known):
-        LOG.warning("%s: flavors.%s: these credentials see no such flavor", file.path, plain(name, 80))
+        LOG.warning(
+            "%s: flavors.%s: these credentials see no such flavor", file.path, plain(name, 80)
+        )
     return catalog
 
 

@@ -13,7 +13,8 @@ from tests.functional.recipes import ONDEMAND, SPOT, RecipeTestCase, free_port
 from watcher_preemptible_sandbox import configuration
 from watcher_preemptible_sandbox.settings import LOOPBACK
 
-ZOOKEEPER = Path("/usr/share/java/zookeeper.jar")
+# Debian's jar does not name all that TLS needs.
+ZOOKEEPER = [Path(f"/usr/share/java/{name}.jar") for name in ("zookeeper", "netty-codec")]
 
 
 class TestAnsible(RecipeTestCase):
@@ -79,7 +80,7 @@ class TestHeat(RecipeTestCase):
             options.write(file)
         file = "--config-file heat.conf"
         self.run_tool(f"heat-manage {file} db_sync")
-        engine = self.background(f"heat-engine {file}")
+        engine = self.background(f"heat-engine {file} --debug")
         api = self.background(f"heat-wsgi-api --host {LOOPBACK} --port {port} -- {file}")
         self.addCleanup(engine.stop, signal.SIGTERM)  # A kill would leave its worker behind.
 
@@ -98,7 +99,7 @@ class TestNodepool(RecipeTestCase):
     tool, program = "nodepool", "nodepool-launcher"
 
     def test_the_recipe(self):
-        if not ZOOKEEPER.exists():
+        if not all(map(Path.exists, ZOOKEEPER)):
             self.skipTest("needs Java and Debian's libzookeeper-java")
         text = (self.directory / "nodepool.yaml").read_text()
         self.config = yaml.safe_load(text.replace("spot.medium", SPOT)) | self.start_zookeeper()
@@ -161,7 +162,7 @@ class TestNodepool(RecipeTestCase):
         }
         (self.directory / "zoo.cfg").write_text("".join(f"{k}={v}\n" for k, v in options.items()))
         main = "org.apache.zookeeper.server.ZooKeeperServerMain"
-        self.background(f"java -cp {ZOOKEEPER} {main} zoo.cfg")
+        self.background(f"java -cp {':'.join(map(str, ZOOKEEPER))} {main} zoo.cfg")
         return {
             "zookeeper-servers": [{"host": LOOPBACK, "port": port}],
             "zookeeper-tls": {"cert": pem, "key": pem, "ca": pem},

@@ -9,9 +9,9 @@
     network: private
     spot_flavor: spot.medium
     ondemand_flavor: ondemand.medium
-    # Nova's own scheduler writes no marker.
+    # The last part is for Nova's own scheduler, which writes no marker.
     refusal: '\[spot:(no-capacity|over-quota)\]|No valid host'
-    # Nova takes a name as a pattern.
+    # server_info takes a name as a pattern.
     servers: "{{ found.servers | selectattr('name', 'eq', server_name) }}"
     lost: "{{ servers | selectattr('status', 'in', ['SHELVED', 'SHELVED_OFFLOADED', 'ERROR']) }}"
 
@@ -36,15 +36,17 @@
     # The module must not see a living server: it would erase a notice from its metadata.
     - name: Start it
       when: missing
+      module_defaults:
+        openstack.cloud.server:
+          name: "{{ server_name }}"
+          image: "{{ image }}"
+          network: "{{ network }}"
+          auto_ip: false
+          timeout: 900  # An on-demand boot may wait for a spot server's notice to run out.
       block:
         - name: Start it on spot
-          openstack.cloud.server: &server
-            name: "{{ server_name }}"
+          openstack.cloud.server:
             flavor: "{{ spot_flavor }}"
-            image: "{{ image }}"
-            network: "{{ network }}"
-            auto_ip: false
-            timeout: 900  # An on-demand boot may wait for a spot server's notice to run out.
 
       rescue:
         - *look
@@ -58,5 +60,4 @@
 
         - name: Start it on demand
           openstack.cloud.server:
-            <<: *server
             flavor: "{{ ondemand_flavor }}"

@@ -49,14 +49,19 @@ class PastServer:
         }
 
 
-def past_servers(nova: NovaApi, since: float) -> list[PastServer]:
-    """Return the servers that were there at some time since then, oldest first."""
+def listed_since(nova: NovaApi, since: float, *more: Json) -> dict[str, Json]:
+    """Return by id the servers that are there, match one ``more`` query, or changed since then."""
     # Those that are there come first: one that is deleted meanwhile is then among the changes.
-    queries: tuple[Json, ...] = {}, {"changes-since": to_text(since)}
-    found = {
-        body["id"]: PastServer.parse(body)
+    queries: tuple[Json, ...] = {}, *more, {"changes-since": to_text(since)}
+    return {
+        body["id"]: body
         for query in queries
         for body in nova.listing("/servers/detail", "servers", all_tenants=1, **query)
     }
-    recent = (each for each in found.values() if each.ended is None or each.ended >= since)
+
+
+def past_servers(nova: NovaApi, since: float) -> list[PastServer]:
+    """Return the servers that were there at some time since then, oldest first."""
+    found = map(PastServer.parse, listed_since(nova, since).values())
+    recent = (each for each in found if each.ended is None or each.ended >= since)
     return sorted(recent, key=lambda each: (each.server.created, each.server.id))

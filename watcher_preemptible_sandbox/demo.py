@@ -31,6 +31,16 @@ _SERVERS = (
 )
 _FLAVORS = {flavor.name: flavor for flavor in layout.FLAVORS}
 _CLASSES = {"VCPU": "vCPUs", "MEMORY_MB": "MB of memory", "DISK_GB": "GB of disk"}
+WHAT_NEXT = """\
+Next, as the operator: who went and why, who would go next, and what could be reclaimed.
+  openstack preemptible history
+  openstack preemptible plan -p cpu_free_percentage=30 -p min_instance_age=0
+  openstack preemptible capacity --by zone
+Or as a tenant: your terms and chances, until when each server is safe, and what went.
+  openstack --os-cloud alice preemptible flavor list
+  openstack --os-cloud alice preemptible server list
+  openstack --os-cloud alice preemptible history
+Then follow doc/source/rollout.rst."""
 
 
 def run(settings: Settings, say: Callable[[str], None]) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import shlex
+import shutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,14 +34,18 @@ def _demo(sandbox: Sandbox, arguments: argparse.Namespace) -> int:
 
     sandbox.up(scheduler="preemptible")
     demo.run(sandbox.settings, _say)
-    _say_how_to_use(sandbox)
+    _say_how_to_use(sandbox, demo.WHAT_NEXT)
     return 0
 
 
-def _say_how_to_use(sandbox: Sandbox) -> None:
+def _say_how_to_use(sandbox: Sandbox, suggestions: str = "") -> None:
     _say(f"The sandbox is up. Its clouds are admin, {', '.join(layout.TENANTS)}. To use it:")
     clouds = shlex.quote(str(sandbox.settings.clouds_yaml))
     _say(f"  export OS_CLIENT_CONFIG_FILE={clouds} OS_CLOUD=admin")
+    if shutil.which("openstack") != str(services.SCRIPTS / "openstack"):
+        _say(f"  export PATH={shlex.quote(str(services.SCRIPTS))}:$PATH")
+    if suggestions:
+        _say(suggestions)
     if sandbox.process("horizon").pid:
         settings = sandbox.settings
         _say(f"Horizon is at {settings.url('horizon')}/admin/preemption/")
@@ -112,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append_const",
         const="horizon",
         default=[],
-        help="also start Horizon, with watcher-dashboard and the Preemption panel",
+        help="also start Horizon, with watcher-dashboard and our two panels",
     )
     up.add_argument(
         "--with",

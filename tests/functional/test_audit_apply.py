@@ -9,7 +9,6 @@ import yaml
 
 from tests.functional.manual import ROOT
 from tests.functional.shell import ShellTestCase, commands_in
-from watcher_preemptible_sandbox.client import ApiError
 
 RACK = {
     "name": "rack",
@@ -205,26 +204,3 @@ class AuditApplyTest(ShellTestCase):
             self.assertEqual(
                 ("ONGOING", ""), (self.watcher.audit(audit)["state"], self.message(audit))
             )
-
-
-class SpotQuotaTest(ShellTestCase):
-    def test_spot_servers_have_a_quota_of_their_own(self):
-        self.addCleanup(self.remove_project)
-        *setting_up, boot = commands_in("spot-quota")
-        for command in setting_up:
-            self.openstack(*command)
-        self.openstack("quota", "set", "--cores", 4, "alice")
-
-        for _ in range(2):
-            booted = self.cloud.openstack(*boot, "-f", "value", "-c", "id", user="alice")
-            self.cloud.wait_for_status(booted.stdout.strip(), "ACTIVE")
-        refused = self.cloud.openstack(*boot, user="alice", check=False)
-        self.assertIn("Quota exceeded for cores", refused.stderr)
-        refusal = self.assertRaises(ApiError, self.cloud.boot, "spot.batch")
-        self.assertIn("could not be found", str(refusal))
-        self.cloud.boot("ondemand.large")
-
-    def remove_project(self):
-        keystone = self.cloud.admin.keystone
-        for project in keystone.get("/projects", name="alice-spot")["projects"]:
-            keystone.delete(f"/projects/{project['id']}")

@@ -21,7 +21,7 @@ class CoreTest(PreemptingTestCase):
         audit = self.watcher.wait_for_audit(json.loads(created.stdout)["UUID"])
         (plan,) = self.watcher.plans(audit["uuid"])
         self.assertUntouched(locked, second)
-        self.assertIn("Preempt 2 instances. VCPU free: 0.0% to 50.0%", plan["status_message"])
+        self.assertIn("Preempt 2 servers. VCPU free: 0.0% to 50.0%", plan["status_message"])
         self.assertEqual(
             {
                 "preempted_instances_count": 2,

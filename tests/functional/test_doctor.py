@@ -171,7 +171,7 @@ class DoctorTest(ShellTestCase):
         )
         self.cloud.act(long, "lock", user="alice")
         self.assertFaults(
-            f"flavor late was flagged after 1 server ({early}) booted",
+            f"flavor late became a spot flavor after 1 server ({early}) booted",
             f"1 spot server ({long}) cannot be preempted: being built, migrated or resized",
         )
 

@@ -89,7 +89,7 @@ class EvictionTest(EvictionTestCase, SchedulingTestCase):
         self.assertEqual("SKIPPED", self.actions(plan)[fellow]["state"])
         self.assertEqual({}, self.sent("notice"))
         self.assertUntouched(named, vtpm, share, fellow)
-        self.assertIn("Cannot preempt 1 instance", self.said_of(self.plan_for(**request)))
+        self.assertIn("Cannot preempt 1 server", self.said_of(self.plan_for(**request)))
         (cpus,) = (r for r in Capacity(self.reader.read()).usage() if r.resource_class == "VCPU")
         self.assertEqual((size, 3 * size), (cpus.reclaimable_now, cpus.shielded))
         report = self.doctor()

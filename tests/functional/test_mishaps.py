@@ -152,7 +152,7 @@ class WaitingBootTest(MishapTestCase, SchedulingTestCase):
             self.fall_silent(host, 700)
 
         plan = self.watcher.plan(self.preempt([], cpu_free_percentage=50))
-        self.assertIn("lately up", self.message(plan["audit_uuid"]))
+        self.assertIn("silent host", self.message(plan["audit_uuid"]))
         self.assertIn("No room was made within", self.refused("ondemand.large"))
         self.assertUntouched(*servers)
 

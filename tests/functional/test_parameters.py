@@ -106,4 +106,4 @@ class TermsTest(PreemptingTestCase):
         plan = self.watcher.plan(self.preempt([], drain_hosts="compute-1"))
         self.assertDeleted(*drained)
         self.assertUntouched(on_demand, elsewhere)
-        self.assertIn("The drained hosts keep 1 instance", self.message(plan["audit_uuid"]))
+        self.assertIn("The drained hosts keep 1 server", self.message(plan["audit_uuid"]))

@@ -1,6 +1,7 @@
 """The watcher-preemptible-sandbox command, run as a user runs it."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -123,6 +124,7 @@ class TestDemo(base.SandboxTestCase):
 
     def test_it_replaces_its_earlier_servers_and_makes_room(self):
         self.cloud.boot("ondemand.large", "compute-1", name="earlier", tags=["sandbox-demo"])
+        self.sandbox.restart("preemptible")  # It remembers the actions of earlier tests.
 
         result = command("demo", directory=self.sandbox.directory)
 
@@ -134,3 +136,11 @@ class TestDemo(base.SandboxTestCase):
         self.assertEqual("SHELVED_OFFLOADED", states.pop("notebook"))
         survivors = "web database mail wiki training inference urgent build-2"
         self.assertEqual(dict.fromkeys(survivors.split(), "ACTIVE"), states)
+
+        for user, own in ("alice", ["notebook"]), ("bob", ["build-1", "render-1", "render-2"]):
+            rows = self.cloud.openstack("preemptible", "history", "-f", "json", user=user).stdout
+            self.assertEqual(own, sorted(row["Name"] for row in json.loads(rows)))
+        suggested = re.findall(r"^  openstack (.*)", result.stdout, re.MULTILINE)
+        self.assertEqual(6, len(suggested))
+        for line in suggested:
+            self.assertNotEqual("", self.cloud.openstack(*line.split()).stdout.strip(), line)

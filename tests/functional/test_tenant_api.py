@@ -156,7 +156,7 @@ class TenantApiTest(PooledTestCase):
         young = self.cloud.boot("spot.small", "compute-1")
         (warned,) = self.old(1, "spot.warned")
         unknown = self.server(young)
-        self.assertEqual((None, None), (unknown["safe_until"], unknown["terms"]["action"]))
+        self.assertEqual((None, None), (unknown["safe_until"], unknown["terms"]["min_age_seconds"]))
 
         self.publish()
         terms = {"min_instance_age": 600, "notice_seconds": 30, "preemption_mode": "shelve"}

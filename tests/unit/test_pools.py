@@ -233,9 +233,7 @@ class DecisionTest(testtools.TestCase):
     def test_a_shielded_server_past_its_maximum_age_gets_a_warning(self):
         servers = vm("shielded", spot(1), protected="why"), vm("young", spot(1), created=ago(9))
         decision = decided(snapshot(host("h", *servers, VCPU=4)), max_instance_age=HOUR)
-        warning = (
-            "Cannot preempt 1 instance past the maximum age, such as shielded: protected: why."
-        )
+        warning = "Cannot preempt 1 server past the maximum age, such as shielded: protected: why."
         self.assertEqual([warning], decision.warnings)
         self.assertIn(warning, Verdict.of(decision).encode())
 

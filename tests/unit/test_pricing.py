@@ -111,7 +111,10 @@ class RiskTest(testtools.TestCase):
         self.assertAlmostEqual(1 - math.exp(-0.2), probability)
 
     def test_a_preemption_raises_it_in_its_zone_for_a_time(self):
-        self.assertEqual((0.9, "just preempted", to_text(NOW + 1)), self.risk([preemption(899)]))
+        probability, *rest = self.risk([preemption(899)])
+        self.assertEqual(["just preempted", to_text(NOW + 1)], rest)
+        self.assertAlmostEqual(1 - 0.95 * math.exp(-1 / 20), probability)
+        self.assertLess(0.9, self.risk([preemption(899)] * 50).probability)
         self.assertEqual(0.05, self.risk([preemption(900), preemption(1, "b")]).probability)
 
     @settings(derandomize=True, max_examples=50, deadline=None, database=None)

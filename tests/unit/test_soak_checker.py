@@ -6,6 +6,7 @@ from unittest import mock
 
 import testtools
 
+from tests.soak.asker import Promise
 from tests.soak.checker import Checker, seconds
 from tests.soak.operator import Truce
 from tests.soak.vain import Meddling, judge_requests
@@ -23,7 +24,14 @@ def instance_action(user, action, second, message=None):
 
 
 def violations(
-    flavor, *deeds, resized_to=None, project="alice", host="compute-1", notice=None, truce=None
+    flavor,
+    *deeds,
+    resized_to=None,
+    project="alice",
+    host="compute-1",
+    notice=None,
+    truce=None,
+    promise=None,
 ):
     """Judge a server that was created at second 0. A deed is ``instance_action``'s arguments."""
     cloud = mock.Mock(users={"bob": SimpleNamespace(project_id="bob")})
@@ -47,6 +55,7 @@ def violations(
     checker = Checker(cloud, lambda moment: moment, truces)
     checker.judge_all(START)
     checker.judge_truces()
+    checker.judge_promises({"s": [Promise(*map(seconds, map(at, promise)))]} if promise else {})
     return [violation.partition(": ")[2] for violation in checker.violations]
 
 
@@ -72,6 +81,11 @@ class CheckerTest(testtools.TestCase):
                 ),
             ),
             ("paused", violations("delete-1", delete, truce=(50, 70, ()))),
+            (None, violations("delete-1", delete, promise=(30, 60))),
+            (
+                "the API had called it safe for 1 s more",
+                violations("delete-1", delete, promise=(30, 61)),
+            ),
             (None, violations("delete-1", delete, truce=(50, 70, ("s",)))),
             (None, violations("delete-1", delete, truce=(40, 55, ()))),
             (None, violations("delete-1", failed_delete, delete, truce=(50, 70, ()))),

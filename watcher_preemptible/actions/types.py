@@ -21,7 +21,7 @@ class PreemptNotice(Action):
 
 
 class PreemptDelete(Action):
-    """Delete a preemptible instance.
+    """Delete a spot server.
 
     The delete is forced, so neither a lock nor Nova's soft delete keeps the allocation. The
     action succeeds once the allocation has left Placement, and fails at ``delete_timeout``. It is
@@ -37,7 +37,7 @@ class PreemptDelete(Action):
 
 
 class PreemptShelve(Action):
-    """Shelve a preemptible instance, and offload it from its host.
+    """Shelve a spot server, and offload it from its host.
 
     The action succeeds once the allocation has left Placement, whatever Nova's
     ``shelved_offload_time`` is, and fails at ``shelve_timeout``. The snapshot then goes to the
@@ -53,7 +53,7 @@ class PreemptShelve(Action):
 
 
 class PreemptMigrate(Action):
-    """Live-migrate a preemptible instance, so that it need not be preempted.
+    """Live-migrate a spot server, so that it need not be preempted.
 
     Nova validates the destination; nothing is forced. The action succeeds once the migration is
     ``completed`` and holds nothing on the source. It waits while either host has
@@ -69,7 +69,7 @@ class PreemptMigrate(Action):
 
 
 class PreemptResume(Action):
-    """Unshelve an instance that preemption shelved.
+    """Unshelve a server that preemption shelved.
 
     The action decides again for its server, and is skipped if that no longer fits, would eat the
     headroom, or has since been shelved by its owner. Nova chooses the host, unless the audit's

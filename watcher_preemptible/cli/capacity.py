@@ -21,7 +21,10 @@ _AMOUNTS = (
 
 
 class ShowCapacity(Lister):
-    """Show what is free, what on-demand servers hold, and what preemption could reclaim."""
+    """Show what is free, what on-demand servers hold, and what preemption could reclaim.
+
+    The column Shielded has what protected spot servers hold.
+    """
 
     def add_arguments(self, add: Arguments) -> None:
         add_source_arguments(add)

@@ -24,7 +24,7 @@ class Plan(Lister):
     def add_arguments(self, add: Arguments) -> None:
         add_source_arguments(add)
         add.parameters()
-        add("--long", "Also list each preemptible instance that is passed over, with the reason")
+        add("--long", "Also list each spot server that is passed over, with the reason")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from watcher_preemptible.engine.decide import decide

@@ -41,7 +41,7 @@ class Simulate(Lister):
         add("--at-boot", "Also preempt when an on-demand boot finds no host")
         add("--boot-time-limit <seconds>", "How long such a boot waits for room", **period)
         add("--headroom-filter", "Refuse spot boots that would eat the headroom")
-        add("--resume", "Unshelve instances when there is room again")
+        add("--resume", "Unshelve servers when there is room again")
         add(
             "--placement",
             "Boot on the emptiest host, by default, or on the fullest (repeat to compare)",
@@ -50,7 +50,7 @@ class Simulate(Lister):
         )
         add(
             "--moves",
-            "Which spot instances may be live-migrated: by default, those whose flavor allows it "
+            "Which spot servers may be live-migrated: by default, those whose flavor allows it "
             "(repeat to compare)",
             choices=("flavor", "all", "none"),
             action="append",

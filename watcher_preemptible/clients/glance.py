@@ -32,7 +32,7 @@ class GlanceApi(AuxiliaryApi):
         return cast(Image, self._call("GET", f"/images/{image_id}"))
 
     def hand_over_snapshots(self, server_id: str, project_id: str) -> None:
-        """Give the snapshots of our shelves of a server to its project."""
+        """Give the snapshots that preemption took of a server to its project."""
         ours = self._endpoint and self._endpoint.get_project_id()
         query = {"instance_uuid": server_id, "owner": ours}
         for image in self._call("GET", "/images", params=query)["images"]:

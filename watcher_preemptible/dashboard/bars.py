@@ -41,7 +41,7 @@ class Bar:
             ("leaving", "#81c784", row.leaving),
             ("reclaimable now", "#1565c0", row.reclaimable_now),
             ("reclaimable later", "#90caf9", row.reclaimable_later),
-            ("shielded spot", "#f9a825", row.shielded),
+            ("protected spot", "#f9a825", row.shielded),
             ("on-demand", "#bdbdbd", row.on_demand),
         )
         return [

@@ -36,13 +36,13 @@ class CapacityRow:
     """Held by instances that are already being deleted or shelved."""
     reclaimable_now: Amount
     reclaimable_later: Amount
-    """Held by spot instances that are too young, moving or busy."""
+    """Held by spot servers that are too young, moving or busy."""
     shielded: Amount
-    """Held by spot instances that waiting will not make candidates."""
+    """Held by spot servers that waiting will not make candidates."""
 
     @property
     def on_demand(self) -> Amount:
-        """What on-demand servers hold, with any other consumer that is no spot instance."""
+        """What on-demand servers hold, with any other consumer that is no spot server."""
         spot = self.reclaimable_now + self.reclaimable_later + self.shielded
         return self.capacity - self.free - self.leaving - spot
 

@@ -48,7 +48,7 @@ class RequestOutcome:
 class Decision:
     victims: Sequence[Victim]
     passed_over: Mapping[Reason, Sequence[Instance]]
-    """Every preemptible instance that stays, by the reason that it is no victim."""
+    """Every spot server that stays, by the reason that it is no victim."""
     headroom: Sequence[Share]
     request: RequestOutcome | None
     shortfalls: Sequence[str]
@@ -78,9 +78,9 @@ class Decision:
     def summary(self) -> str:
         """Sum the decision up in a few sentences, the most important first."""
         count = len(self.victims)
-        parts = [f"Preempt {counted(count, 'instance')}." if count else "Nothing to preempt."]
+        parts = [f"Preempt {counted(count, 'server')}." if count else "Nothing to preempt."]
         if self.moves:
-            parts.insert(0, f"Move {counted(len(self.moves), 'instance')}.")
+            parts.insert(0, f"Move {counted(len(self.moves), 'server')}.")
         parts += self.shortfalls
         for share in self.headroom:
             if share.capacity:

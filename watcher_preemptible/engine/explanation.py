@@ -49,7 +49,7 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
         leaving = [*going, *(each.instance for each in moves)]
         staying = without([each for each in cloud.instances if each.host in drained], leaving)
         if staying:
-            warnings.append(f"The drained hosts keep {counted(len(staying), 'instance')}.")
+            warnings.append(f"The drained hosts keep {counted(len(staying), 'server')}.")
     passed_over = _preemptible_among(dropped)
     if max_age := parameters.max_instance_age:
         warnings += _overdue(passed_over, cloud.taken_at, max_age)
@@ -77,7 +77,7 @@ def number(amount: Amount) -> int | float:
 
 def silent_hosts(names: Sequence[str]) -> str:
     some = ", ".join(map(plain, names[:5]))
-    return f"Counting on {counted(len(names), 'host')} down but lately up, such as {some}."
+    return f"Counting on {counted(len(names), 'silent host')}, such as {some}, to come back."
 
 
 def _left_over(candidates: list[Instance], going: list[Instance]) -> list[Instance]:
@@ -163,7 +163,7 @@ def _overdue(passed_over: Dropped, now: float, max_age: int) -> Iterator[str]:
     ]
     for instance, why in staying[:1]:
         yield (
-            f"Cannot preempt {counted(len(staying), 'instance')} past the maximum age, "
+            f"Cannot preempt {counted(len(staying), 'server')} past the maximum age, "
             f"such as {plain(instance.id)}: {why.about(instance)}."
         )
 
@@ -174,7 +174,7 @@ def _warnings(cloud: Cloud, shares: Sequence[Share], dropped: Dropped) -> Iterat
             yield f"No counted host has any {share.resource_class}."
     if stuck := dropped.get(Reason.STUCK):
         some = ", ".join(plain(instance.id) for instance in stuck[:3])
-        yield f"{counted(len(stuck), 'instance')} stuck while leaving, such as {some}."
+        yield f"{counted(len(stuck), 'server')} stuck while leaving, such as {some}."
     in_use = map(attrgetter("flavor"), dropped.get(Reason.ON_DEMAND, ()))
     unflagged = (each for each in {*cloud.flavors.values(), *in_use} if not each.preemptible)
     for name in sorted({each.name for each in unflagged if MISSPELT_FLAG in each.extra_specs}):

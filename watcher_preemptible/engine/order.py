@@ -75,7 +75,7 @@ def _measure(
 
 
 def project_shares(instances: Iterable[Instance]) -> dict[str | None, Fraction]:
-    """Return each project's share of what spot instances hold, in the class where it has most."""
+    """Return each project's share of what spot servers hold, in the class where it has most."""
     alike = Counter((i.project_id, i.allocation) for i in instances if i.flavor.preemptible)
     held: dict[tuple[str | None, str], int] = defaultdict(int)
     total: dict[str, int] = defaultdict(int)

@@ -57,7 +57,7 @@ class Resumption:
 
     def summary(self) -> str:
         count = len(self.resumed)
-        text = f"Resume {counted(count, 'instance')}." if count else "Nothing to resume."
+        text = f"Resume {counted(count, 'server')}." if count else "Nothing to resume."
         reasons = [reason for _shelved, reason in self.passed_over]
         tally = "; ".join(f"{reasons.count(reason)} {reason}" for reason in dict.fromkeys(reasons))
         return f"{text} Passed over: {tally}." if tally else text

@@ -8,7 +8,7 @@ from watcher_preemptible.workflow.plan import Proposal, propose_preemption
 
 
 class WorkloadPreemption(Strategy):
-    """Deletes or shelves just enough preemptible instances to meet the audit's targets.
+    """Deletes or shelves just enough spot servers to meet the audit's targets.
 
     It needs no metrics and no notifications. When the cloud cannot be read whole, or the
     parameters are invalid, it preempts nothing and says why in the audit's status message.

@@ -8,9 +8,9 @@ from watcher_preemptible.workflow.plan import Proposal, propose_resumption
 
 
 class WorkloadResumption(Strategy):
-    """Unshelves the instances that preemption shelved, longest waiting first.
+    """Unshelves the servers that preemption shelved, longest waiting first.
 
-    An instance comes back only if it fits on a host, and every percentage still holds with the
+    A server comes back only if it fits on a host, and every percentage still holds with the
     margin added. One that its owner shelved, or that reached its maximum age, stays shelved.
     """
 

@@ -56,7 +56,7 @@ class Delete(Evict):
             seconds = min(seconds, (expiry - served - clock.now()) / 2)
         if seconds <= 0 or self._server.status != "ACTIVE" or self._server.task_state:
             return False
-        with contextlib.suppress(*SERVICE_ERRORS):  # A courtesy must not become a shield.
+        with contextlib.suppress(*SERVICE_ERRORS):  # A courtesy must not hold the delete off.
             # Nova makes a delete wait for a stop, for as long as the tenant's image asks.
             if self._image_shutdown_timeout() > seconds:
                 return False

@@ -169,7 +169,7 @@ def _naming_obstacles(decision: Decision) -> Decision:
     protected = decision.passed_over.get(Reason.PROTECTED, ()) if decision.shortfalls else ()
     counts = Counter(instance.protected for instance in protected)
     named = [
-        f"Cannot preempt {counted(counts[each.value], 'instance')}: {each.value}."
+        f"Cannot preempt {counted(counts[each.value], 'server')}: {each.value}."
         for each in Obstacle
         if counts[each.value]
     ]

@@ -24,7 +24,7 @@ def _replacing(owner, name, answer):
 
 
 GUARDS = {
-    "flag": ("model.flavor", _replacing(None, "is_preemptible", True)),
+    "spot": ("model.flavor", _replacing(None, "is_preemptible", True)),
     "age": ("model.terms", _replacing("Terms", "min_age_for", 0)),
     "policy": ("model.terms", _replacing("Terms", "action_for", "delete")),
     "notice": ("model.terms", _replacing("Terms", "notice_for", 0)),

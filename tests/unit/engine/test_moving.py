@@ -54,7 +54,7 @@ class MovingTest(testtools.TestCase):
             (decision.satisfied, decision.passed_over, {*decision.indicators.values()}),
         )
         self.assertEqual(
-            "Move 1 instance. Nothing to preempt. Room is made on a.", decision.summary()
+            "Move 1 server. Nothing to preempt. Room is made on a.", decision.summary()
         )
 
     def test_it_is_preempted_where_it_cannot_go(self):

@@ -545,8 +545,8 @@ class ReportTest(testtools.TestCase):
         misspelt = flavor(2, specs={"lifecycle:preemptible": "true"})
         for document, parameters, words in (
             (first(misspelt), cpu(0), "lifecycle:preemptible, which does not count"),
-            (first(task_state="deleting"), cpu(0), "1 instance stuck"),
+            (first(task_state="deleting"), cpu(0), "1 server stuck"),
             (FOUR, {"resource_free_percentage": {"PGPU": 5}}, "No counted host has any PGPU"),
-            (first(flavor(2)), {"drain_hosts": "h"}, "keep 1 instance"),
+            (first(flavor(2)), {"drain_hosts": "h"}, "keep 1 server"),
         ):
             self.assertIn(words, " ".join(decided(document, **parameters).warnings))

@@ -1,4 +1,4 @@
-"""Servers that look like spot instances, and cannot be preempted."""
+"""Servers that look like spot servers, and cannot be preempted."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -28,21 +28,21 @@ _REMOVALS = {
 }
 
 
-def booted_before_the_flag(installation: Installation) -> Iterator[Fault]:
+def booted_before_spot(installation: Installation) -> Iterator[Fault]:
     cloud = installation.cloud()
-    unflagged = defaultdict(list)
+    on_demand = defaultdict(list)
     for instance in cloud.instances:
         current = cloud.flavors.get(instance.flavor.name)
         if current and current.preemptible and not instance.flavor.preemptible:
-            unflagged[current.name].append(instance.id)
-    for name, ids in sorted(unflagged.items()):
+            on_demand[current.name].append(instance.id)
+    for name, ids in sorted(on_demand.items()):
         yield Fault(
-            f"flavor {name} was flagged after {listing('server', ids)} booted with it",
+            f"flavor {name} became a spot flavor after {listing('server', ids)} booted with it",
             "They are never preempted. Their owners can resize them to another spot flavor.",
         )
 
 
-def shielded_for_long(installation: Installation) -> Iterator[Fault]:
+def protected_for_long(installation: Installation) -> Iterator[Fault]:
     terms = Parameters(min_instance_age=0, preemption_mode=_strictest_mode(installation))
     cloud = installation.cloud(mode=terms.preemption_mode)
     spot = [instance for instance in cloud.instances if instance.flavor.preemptible]
@@ -52,7 +52,7 @@ def shielded_for_long(installation: Installation) -> Iterator[Fault]:
             instance.id
             for instance in dropped.get(reason, ())
             if reason in (Reason.STUCK, Reason.INVALID_FLAVOR)  # Waiting cures neither.
-            or _shielded_since(installation.clients, instance) < cloud.taken_at - _LONG_SECONDS
+            or _protected_since(installation.clients, instance) < cloud.taken_at - _LONG_SECONDS
         ]
         if ids:
             yield Fault(f"{listing('spot server', ids)} cannot be preempted: {reason.value}", fix)
@@ -79,7 +79,7 @@ def _strictest_mode(installation: Installation) -> str:
     return SHELVE if SHELVE in modes else DELETE
 
 
-def _shielded_since(clients: Clients, instance: Instance) -> float:
+def _protected_since(clients: Clients, instance: Instance) -> float:
     """A tenant can move ``updated``, and lock a server in any state, so neither tells."""
     actions = clients.nova.listing(f"/servers/{instance.id}/os-instance-actions", "instanceActions")
     starts = (a["start_time"] for a in actions if a["action"] not in ("lock", "unlock"))

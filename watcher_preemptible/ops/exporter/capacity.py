@@ -26,9 +26,9 @@ LOG = logging.getLogger(__name__)
 _AMOUNTS = {
     "capacity": "What the enabled, up hosts offer.",
     "free": "What is not allocated.",
-    "on_demand": "What is allocated, but not to spot instances.",
+    "on_demand": "What is allocated, but not to spot servers.",
     "reclaimable_now": "What the candidates for preemption hold.",
-    "reclaimable_later": "What spot instances hold that are too young, moving or busy.",
+    "reclaimable_later": "What spot servers hold that are too young, moving or busy.",
 }
 
 

@@ -18,7 +18,7 @@ def doubts(cloud: Cloud, jobs: Sequence[Job], settings: Sequence[Setting]) -> It
     if count := sum(job.flavor in unfit for job in jobs):
         yield f"Not even an empty host has room for {counted(count, 'server')}."
     if not any(flavor.preemptible for flavor in flavors):
-        yield "The workload has no spot instance."
+        yield "The workload has no spot server."
 
     requested = {audit.preemption.request_flavor for audit in audits if audit.preemption}
     flavors.update(find_flavor(cloud.flavors, name) for name in requested if name)

@@ -119,7 +119,7 @@ class Replay:
         return self._boot(server, closed)
 
     def _promised(self) -> set[str]:
-        """Return the hosts where room is being made, which spot instances may not take."""
+        """Return the hosts where room is being made, which spot servers may not take."""
         return {host for boot in self._waiting for host in boot.request.planned_hosts}
 
     def _boot(self, server: _Server, avoid: Collection[str] = ()) -> bool:

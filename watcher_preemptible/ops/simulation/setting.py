@@ -11,7 +11,7 @@ from watcher_preemptible.policy import schema
 from watcher_preemptible.policy.parameters import Parameters
 
 SPREAD, PACK = "spread", "pack"
-# Which spot instances may be moved.
+# Which spot servers may be moved.
 BY_FLAVOR, ALL, NONE = "flavor", "all", "none"
 
 _RESUMING = schema.RESUMPTION["properties"].keys() - schema.PERCENTAGE_NAMES

@@ -229,7 +229,7 @@ class _Attempts:
             raise NoRoom(_PAUSED)
         if self._plans_that_preempted:
             raise NoRoom("Preemption made room, but the server could not use it.")
-        why = "Preempting spot instances cannot make room for this server."
+        why = "Preempting spot servers cannot make room for this server."
         if pool := verdict.watching_pool:
             why += f" Pool {pool} only watches, and preempts nobody."
         if pool := verdict.unresolved_pool:

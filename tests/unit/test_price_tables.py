@@ -9,6 +9,7 @@ from watcher_preemptible.common.errors import CloudUnreadable, InvalidFile
 from watcher_preemptible.ops.exporter.preemptions import Tally
 from watcher_preemptible.ops.exporter.prices import PriceBook
 from watcher_preemptible.ops.exporter.source import Source
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 from watcher_preemptible.tenants.pricing.sources import read_table
 
@@ -41,8 +42,10 @@ class PriceTablesTest(testtools.TestCase):
         self.clients = clients = mock.Mock()
         clients.nova.listing.side_effect = lambda path, key, **query: lists[key]
         clients.nova.at().client.get.return_value = None, {"tenant_usages": [usage]}
+        clients.together.side_effect = CloudUnreadable("Placement is closed to members")
         clients.watcher.each.return_value = ()
         clients.adapter.side_effect = CloudUnreadable("CloudKitty is down")
+        self.reader = LiveReader(clients, mock.Mock())
         self.actions = Source("actions", Tally, Tally(), 60)
 
     def test_the_command_lists_private_flavors_and_does_without_cloudkitty(self):
@@ -52,10 +55,11 @@ class PriceTablesTest(testtools.TestCase):
             [(q.flavor, q.price_per_hour, q.price_source, q.probability_source) for q in table],
         )
         self.assertIn("Prices come from the file", self.log.output)
-        self.assertIn("flavors.misspelt: no such flavor", self.log.output)
+        self.assertIn("flavors.misspelt: these credentials see no such flavor", self.log.output)
+        self.assertIn("Every flavor is listed in every zone", self.log.output)
 
     def test_the_exporter_lists_public_flavors_and_measures_only_with_a_history(self):
-        book = PriceBook(FILE, self.clients, self.actions, 60)
+        book = PriceBook(FILE, self.reader, self.actions, 60)
         for sources, evidence in ((book.sources, "forecast"), ([self.actions], "measured")):
             for source in sources:
                 source.refresh()
@@ -63,6 +67,6 @@ class PriceTablesTest(testtools.TestCase):
             self.assertEqual(("open", evidence), (row["flavor"], row["probability_source"]))
 
     def test_the_exporter_starts_without_nova_but_not_with_an_unpriced_flavor(self):
-        self.assertRaises(InvalidFile, PriceBook, PriceFile(0, 0), self.clients, self.actions, 60)
+        self.assertRaises(InvalidFile, PriceBook, PriceFile(0, 0), self.reader, self.actions, 60)
         self.clients.nova.listing.side_effect = CloudUnreadable("Nova is down")
-        self.assertIsNone(PriceBook(FILE, self.clients, self.actions, 60).document())
+        self.assertIsNone(PriceBook(FILE, self.reader, self.actions, 60).document())

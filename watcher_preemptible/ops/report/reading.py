@@ -58,7 +58,7 @@ class MonthRecord:
         shelves = {(s.id, each.shelve) for s, each in self._stretches if each.shelve and with_hosts}
         hosts = dict(self._clients.concurrently(lambda key: (key, self._host_of(*key)), shelves))
         return [
-            self._span(server, each, each.shelve and hosts.get((server.id, each.shelve)))
+            self._span(server, each, hosts.get((server.id, each.shelve)) if each.shelve else None)
             for server, each in self._stretches
         ]
 

@@ -17,7 +17,7 @@ from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.tenants.fleet.fleet_file import CHEAPEST, Fleet, FleetProvider
 from watcher_preemptible.tenants.pricing import sources
-from watcher_preemptible.tenants.pricing.catalog import Catalog, read_catalog
+from watcher_preemptible.tenants.pricing.catalog import Catalog, read_listed
 from watcher_preemptible.tenants.pricing.price import check_seed
 from watcher_preemptible.tenants.pricing.price_file import PriceFile, is_url
 from watcher_preemptible.tenants.pricing.table import Quote, quotes
@@ -57,7 +57,7 @@ class Resolver:
         self._fetched: dict[str | None, list[Quote]] = {}
 
     def resolve(self, fleet: Fleet) -> Blueprint:
-        catalog = read_catalog(self._clients)
+        catalog = read_listed(self._clients)
         offers = [
             offer
             for index, provider in enumerate(fleet.providers)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import flavor_of
@@ -33,20 +33,25 @@ class Catalog:
             yield from ((flavor, zone) for zone in self.zones if zone in able)
 
 
-def read_catalog(clients: Clients, reader: LiveReader | None = None) -> Catalog:
-    """Return what these credentials can see. A member's are enough, but show no hosts."""
+def read_listed(clients: Clients) -> Catalog:
+    """Return the flavors and zones that these credentials can see. A member's are enough."""
     public: list[Flavor] = []
     private: list[Flavor] = []
     for each in clients.nova.listing("/flavors/detail", "flavors", is_public="none"):
         (public if each["os-flavor-access:is_public"] else private).append(flavor_of(each))
     listed = clients.nova.listing("/os-availability-zone", "availabilityZoneInfo")
-    zones = sorted(zone["zoneName"] for zone in listed)
+    return Catalog(public, private, sorted(zone["zoneName"] for zone in listed))
+
+
+def read_catalog(clients: Clients, reader: LiveReader | None = None) -> Catalog:
+    """Add where each flavor can run, which only an admin can see."""
+    catalog = read_listed(clients)
     try:
         summary, _places = (reader or LiveReader(clients, ApiRecords(clients))).summary()
     except CloudUnreadable as error:
         LOG.warning("Every flavor is listed in every zone: %s", error)
-        return Catalog(public, private, zones)
+        return catalog
     zone_of = {host.name: host.zone for host in summary.hosts}
-    able = hosts_able_to_run([*public, *private], summary)
+    able = hosts_able_to_run(catalog.flavors, summary)
     zones_of = {flavor.name: set(map(zone_of.get, hosts)) for flavor, hosts in able.items()}
-    return Catalog(public, private, zones, zones_of)
+    return replace(catalog, zones_of=zones_of)

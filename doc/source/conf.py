@@ -4,7 +4,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent / "_ext"))
 
 project = "watcher-preemptible"
-extensions = ["oslo_config.sphinxext", "from_code"]
+extensions = ["from_code"]
 html_theme = "alabaster"
 html_show_copyright = False
 highlight_language = "console"

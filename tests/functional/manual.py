@@ -17,15 +17,34 @@ from watcher_preemptible_sandbox import services
 ROOT = Path(__file__).parents[2]
 
 
+def section(page, title=None):
+    """Return a page of the manual, or the part of it from a title that starts so to the next."""
+    text = (ROOT / "doc" / "source" / f"{page}.rst").read_text()
+    parts = re.split(r"^(?=.+\n=+\n\n)(?<=\n\n)", text, flags=re.MULTILINE)
+    return next(each for each in parts if each.startswith(title)) if title else text
+
+
+def blocks_in(text):
+    """Yield each code block's language, its caption and its text."""
+    pattern = r"^\.\. code-block:: (\w+)\n(?:   :caption: (.*)\n)?\n((?:   .*\n|\n)+)"
+    for language, caption, body in re.findall(pattern, text, re.MULTILINE):
+        yield language, caption, textwrap.dedent(body).strip() + "\n"
+
+
 def blocks(page, language):
     """Return the text of a page's code blocks in that language."""
-    text = (ROOT / "doc" / "source" / f"{page}.rst").read_text()
-    found = re.findall(rf"^\.\. code-block:: {language}\n\n((?:   .*\n|\n)+)", text, re.MULTILINE)
-    return [textwrap.dedent(block).strip() + "\n" for block in found]
+    return [body for found, _, body in blocks_in(section(page)) if found == language]
 
 
 def commands(page):
     return re.findall(r"^\$ (.*)", "".join(blocks(page, "console")), re.MULTILINE)
+
+
+def unprinted(lines, output):
+    """Return those that the output lacks. ``...`` stands for anything, and spaces may differ."""
+    printed = re.sub(" +", " ", output)
+    pieces = {line: map(re.escape, re.sub(" +", " ", line).split("...")) for line in lines}
+    return [line for line in lines if not re.search(".*".join(pieces[line]), printed)]
 
 
 def get(url):
@@ -99,6 +118,28 @@ class ManualTestCase(preempting.PreemptingTestCase):
         if fails:
             self.assertEqual(1, len(result.stderr.splitlines()), result.stderr)
         return result
+
+    def follow(self, text, **finders):
+        """Save the files and run the commands of some text, and check what it says they print.
+
+        A finder gives the value of a variable that the text leaves to the reader.
+        """
+        outputs = []
+        for language, caption, body in blocks_in(text):
+            if caption:
+                (self.directory / caption).write_text(body)
+            steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", body, re.MULTILINE)
+            for command, shown in steps if language == "console" else ():
+                known = {name: find() for name, find in finders.items() if f"${name}" in command}
+                if assignment := re.fullmatch(r"(\w+)=\$\((.*)\)", command):
+                    value = self.shell(assignment[2], **known).stdout.strip()
+                    finders[assignment[1]] = lambda value=value: value
+                    continue
+                result = self.shell(f"set -o pipefail; {command}", **known)
+                outputs.append(output := result.stdout + result.stderr)
+                self.assertEqual([], unprinted(shown.splitlines(), output), f"{command}\n{output}")
+        self.assertNotEqual([], outputs)
+        return "".join(outputs)
 
     def background(self, command, user="admin", **variables):
         log = self.directory / f"{self.getUniqueInteger()}.log"

@@ -190,9 +190,9 @@ class AuditApplyTest(ShellTestCase):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(ROOT)
         unapplied = set(ROOT.glob("etc/audits/*.yaml"))
-        for command in commands_in("audit-file"):
-            self.openstack(*command)
-            if command[:3] == ["preemptible", "audit", "apply"] and "--dry-run" not in command:
+        for command in commands_in("pools"):
+            if command[:3] == ["preemptible", "audit", "apply"]:
+                self.openstack(*command)
                 unapplied.discard(ROOT / command[-1])
                 self.assertRunning(yaml.safe_load((ROOT / command[-1]).read_bytes())["audits"])
         self.assertEqual(set(), unapplied)

@@ -78,7 +78,6 @@ class DashboardTest(PreemptingTestCase):
         browser.fill(audit_template="rack-1", audit_name="headroom", audit_type="ONESHOT")
         browser.fill(parameters=parameters)
         browser.find("#parameters-list", "cpu_free_percentage")
-        browser.photograph("audit")
         browser.click(SUBMIT)
         browser.find("td", "headroom")
         (plan,) = self.watcher.plans(self.watcher.wait_for_audit("headroom")["uuid"])
@@ -248,7 +247,7 @@ class DashboardTest(PreemptingTestCase):
         browser = self.browser
         self.cloud.create_flavor("spot.warned", 4, 8192, 40, WITH_NOTICE)
         self.cloud.boot("spot.small", "compute-4", name="analysis", user="bob")
-        self.old(1, "spot.warned", "compute-3", name=LONG_NAME, user="bob")
+        (odd,) = self.old(1, "spot.warned", "compute-3", name=LONG_NAME, user="bob")
         self.watcher.start_plan(self.plan_for([], drain_hosts=["compute-3"]))
         self.wait_for(
             lambda: any(
@@ -278,9 +277,13 @@ class DashboardTest(PreemptingTestCase):
         self.assertEqual([], browser.all("#content_body b, #content_body img"))
         for secret in ("compute-", "spot.private", deleted):
             self.assertNotIn(secret, browser.find("#content_body").get_attribute("outerHTML"))
-        browser.photograph("spot")
         self.assertEqual([], browser.too_wide_at(390, "#content_body"))
-        browser.photograph("spot-narrow")
+        self.cloud.users["bob"].nova.put(f"/servers/{odd}", {"server": {"name": "encoder"}})
+        self.wait_for(
+            lambda: browser.open("/project/spot/") or browser.rows("#servers")[0][0] == "encoder"
+        )
+        self.assertEqual([], browser.too_wide_at(1280, "#content_body"))
+        browser.photograph("spot")
 
         self.sandbox.kill("preemptible")
         browser.open("/project/spot/")

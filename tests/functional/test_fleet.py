@@ -16,7 +16,11 @@ from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.driver import HOST
 
 RUN, STATUS, EVENTS, DELETE = manual.commands("fleets")
-FIRST, RUNNERS, WORKERS = map(yaml.safe_load, manual.blocks("fleets", "yaml"))
+(FIRST,) = map(yaml.safe_load, manual.blocks("fleets", "yaml"))
+RUNNERS, WORKERS = (
+    yaml.safe_load((manual.ROOT / "etc" / "fleets" / f"{name}.yaml").read_bytes())
+    for name in ("runners", "workers")
+)
 
 
 class FleetTestCase(manual.ManualTestCase):

@@ -20,7 +20,7 @@ class TestGuest(manual.ManualTestCase):
         return self.cloud.server(server)["metadata"]
 
     def test_a_drill_runs_the_hook_and_ends_without_harm(self):
-        (drill,) = manual.commands("guest")
+        drill = manual.commands("tenants")[-1]
         server = self.cloud.boot("spot.shelve", name="worker-1", metadata={"mine": "kept"})
         self.cloud.boot(name="worker-10")
         guest = self.watch(server)

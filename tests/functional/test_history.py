@@ -20,18 +20,18 @@ from watcher_preemptible_sandbox.databases import timestamp
 
 class TestHistory(manual.ManualTestCase):
     def test_it_lists_what_happened_and_what_a_plan_would_do(self):
-        recent, billing, of_plan = manual.commands("history")
+        history = "openstack preemptible history"
         (first,) = self.old(name="=first", age=3 * preempting.OLD)
         (bobs,) = self.old(flavor="spot.shelve", user="bob", age=2 * preempting.OLD)
         (third,) = self.old(flavor="spot.large", name="third")
         done = self.preempt(request_flavor="ondemand.large")
         waiting = self.plan_for(cpu_free_percentage=100)
 
-        table = self.shell(recent).stdout
+        table = self.shell(f"{history} --since 24h").stdout
         self.assertEqual([True, True, False], [each in table for each in (first, bobs, third)])
         self.assertIn("shelve", table)
 
-        text = self.shell(billing.replace("2026-01-01", "2020-01-01")).stdout
+        text = self.shell(f"{history} --project alice --flavor spot.medium -f csv").stdout
         (row,) = csv.DictReader(io.StringIO(text))
         expected = {
             "ID": first,
@@ -48,9 +48,9 @@ class TestHistory(manual.ManualTestCase):
         self.assertEqual(expected, {key: row[key] for key in expected})
         self.assertIn(int(row["Ran Seconds"]) - 3 * preempting.OLD, range(600))
 
-        (row,) = json.loads(self.shell(of_plan, PLAN=waiting).stdout)
+        (row,) = json.loads(self.shell(f"{history} --plan {waiting} -f json").stdout)
         self.assertEqual(("third", "planned", None), (row["Name"], row["Outcome"], row["Time"]))
-        self.assertEqual("", self.shell("openstack preemptible history --until 1h -f value").stdout)
+        self.assertEqual("", self.shell(f"{history} --until 1h -f value").stdout)
         self.assertUntouched(third)
 
     @testtools.skipUnless(shutil.which("jq"), "needs jq")
@@ -62,7 +62,7 @@ class TestHistory(manual.ManualTestCase):
         self.cloud.databases.run("watcher", age, time=timestamp(2 * 86400))
         fresh = self.preempt(cpu_free_percentage=10)
 
-        self.shell(manual.blocks("history", "bash")[0])
+        self.shell(f"'{manual.ROOT / 'etc' / 'prune-empty-plans'}'")
 
         left = {plan["uuid"] for plan in self.watcher.api.pages("/action_plans", "action_plans")}
         self.assertEqual({*acted, fresh}, left, f"only {empty} should have gone")

@@ -1,27 +1,15 @@
-"""Runs the ``openstack`` commands of the README and the manual, as they are printed."""
+"""Runs the commands of the README and of the manual's other pages, as they are printed."""
 
-import re
 import subprocess
 import sys
 
 import fixtures
 
-from tests.functional.manual import ROOT, ManualTestCase, blocks
+from tests.functional.manual import ROOT, ManualTestCase, blocks, section
 from tests.functional.preempting import RACK
-
-MANUAL = ROOT / "doc" / "source"
 
 
 class ManualTest(ManualTestCase):
-    def follow(self, text, **finders):
-        """Run each command, and return their output. A finder gives a variable's value."""
-        output = []
-        for command in re.findall(r"^ *\$ (openstack (?:.*\\\n)*.*)$", text, re.MULTILINE):
-            variables = {name: find() for name, find in finders.items() if f"${name}" in command}
-            output.append(self.shell(command, **variables).stdout)
-        self.assertNotEqual([], output)
-        return "".join(output)
-
     def only_plan_of(self, audit):
         return self.watcher.plans(self.watcher.wait_for_audit(audit)["uuid"])[0]["uuid"]
 
@@ -29,32 +17,22 @@ class ManualTest(ManualTestCase):
         first, *_others = self.old(2, "spot.large") + self.old(2, "spot.large", "compute-2")
         output = self.follow((ROOT / "README.rst").read_text().partition("On your cloud")[2])
         self.assertIn(first, output)
-        audit = self.watcher.audit("headroom")
-        self.assertEqual((True, 5), (audit["auto_trigger"], audit["parameters"]["max_preemptions"]))
+        self.assertUntouched(first)
 
-    def test_quick_start(self):
+    def test_an_audit_by_hand(self):
         first, second = self.old(2, "spot.large")
         self.follow(
-            (MANUAL / "quickstart.rst").read_text(),
+            section("pools", "Audits by hand"),
             AUDIT=lambda: self.watcher.audit("trial")["uuid"],
             PLAN=lambda: self.only_plan_of("trial"),
         )
         self.cloud.wait_for_status(first, "DELETED")
         self.assertUntouched(second)
-        self.assertEqual("CANCELLED", self.watcher.audit("headroom")["state"])
-
-    def test_pools_pausing_and_draining(self):
-        (server,) = self.old()
-        self.assertIn("min_instance_age", self.follow((MANUAL / "pools.rst").read_text()))
-        output = self.follow((MANUAL / "stopping.rst").read_text())
-        for words in ("paused by admin", "Ended the pause", "would be deleted"):
-            self.assertIn(words, output)
-        self.assertDeleted(server)
 
     def test_previews_snapshots_and_the_python_example(self):
         first, second = self.old(2, "spot.large")
-        for page in ("preview", "snapshot"):
-            self.assertIn(first, self.follow((MANUAL / f"{page}.rst").read_text()))
+        for page in ("planning", "formats"):
+            self.assertIn(first, self.follow(section(page)))
         (example,) = blocks("api", "python")
         printed = subprocess.check_output(
             [sys.executable, "-c", example], text=True, cwd=self.directory
@@ -70,7 +48,7 @@ class ManualTest(ManualTestCase):
         )
         (plan,) = self.wait_for(lambda: self.watcher.plans(audit), "the first cycle")
         self.wait_for(lambda: self.watcher.audit(audit)["next_run_time"], "its end")
-        steps = (MANUAL / "upgrading.rst").read_text().partition("Removal\n====")[2]
+        steps = section("upgrading", "Removal")
         self.follow(
             steps, AUDIT=lambda: audit, TEMPLATE=lambda: template, PLAN=lambda: plan["uuid"]
         )

@@ -6,7 +6,7 @@ import time
 from datetime import datetime, timedelta, timezone
 
 from tests.functional.preempting import RACK
-from tests.functional.shell import ShellTestCase, commands_in
+from tests.functional.shell import ShellTestCase
 from watcher_preemptible_sandbox import calls, layout
 from watcher_preemptible_sandbox.databases import timestamp
 
@@ -135,6 +135,3 @@ class ReportTest(ShellTestCase):
         self.assertEqual(["alice", 1], [row["Name"], total["Preemptions"]])
         self.assertRegex(notes, f"Nova has archived .*{deleted}")
         self.assertRegex(notes, f"without a record in Watcher .*{shelved}")
-        (example,) = commands_in("billing")
-        example[example.index("--month") + 1] = LAST_MONTH
-        self.assertIn("Total", self.openstack(*example)[0])

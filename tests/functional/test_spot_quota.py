@@ -38,7 +38,7 @@ class SpotQuotaTest(scheduling.SchedulingTestCase, ShellTestCase):
         return self.cloud.status(server) == "VERIFY_RESIZE"
 
     def test_the_manuals_limits_hold_for_concurrent_boots_and_without_keystone(self):
-        for command in commands_in("spot-quota"):
+        for command in commands_in("filters"):
             self.openstack(*command)
         self.limits.take_hold()
 

@@ -191,7 +191,7 @@ class TenantApiTest(PooledTestCase):
         self.assertEqual((due, due), (told["notice"]["at"], told["safe_until"]))
         rows = {row["ID"]: row["Preempt At"] for row in self.as_member("server", "list")}
         self.assertEqual((due, None), (rows[warned], rows[young]))
-        printed = [self.openstack(*each, user="alice")[0] for each in commands_in("tenants")]
+        printed = [self.openstack(*each, user="alice")[0] for each in commands_in("tenants")[:-1]]
         for words in ("spot.warned", "spot:class:VCPU", "EUR"):
             self.assertIn(words, "".join(printed))
 

@@ -88,19 +88,19 @@ def _event(event: Json) -> Json:
 def _terms(terms: Json) -> str:
     parts = [
         f"{terms['action']}d" if terms["action"] else "deleted or shelved",
-        f"minimum age {_span(terms['min_age_seconds'])}",
-        f"notice {_span(terms['notice_seconds'])}",
-        terms["max_age_seconds"] and f"maximum age {_span(terms['max_age_seconds'])}",
+        _span("minimum age", terms["min_age_seconds"]),
+        _span("notice", terms["notice_seconds"]),
+        terms["max_age_seconds"] and _span("maximum age", terms["max_age_seconds"]),
         terms["priority"] and f"priority {terms['priority']}",
         terms["moves"] and "moved instead if it can be",
     ]
     return ", ".join(filter(None, parts))
 
 
-def _span(seconds: int | None) -> str:
+def _span(term: str, seconds: int | None) -> str:
     if not seconds:
-        return "unknown" if seconds is None else "none"
+        return f"{term} unknown" if seconds is None else f"no {term}"
     size, unit = next(
         each for each in ((3600, "h"), (60, "min"), (1, "s")) if not seconds % each[0]
     )
-    return f"{seconds // size} {unit}"
+    return f"{term} {seconds // size} {unit}"

@@ -38,9 +38,6 @@ class InstallationTest(testtools.TestCase):
         # Those of the release's day stand in for OpenStack's own constraints.
         shutil.copy(ROOT / "requirements" / "release-15.txt", clone / "upper-constraints.txt")
         subprocess.run([sys.executable, "-m", "venv", self.prefix], check=True)
-        self.useFixture(
-            fixtures.EnvironmentVariable("PIP_NO_COMPILE", "0")
-        )  # 0 means no compiling.
         self.run_in(clone, "pip", "install", "--no-compile", "-c", "upper-constraints.txt", "nova")
         novas = set(self.run_in(top, "pip", "freeze").splitlines())
 

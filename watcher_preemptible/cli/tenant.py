@@ -69,7 +69,7 @@ class FlavorList(_TenantLister):
         return self.table(parsed_args, sorted(rows, key=lambda row: row[1:3]))
 
 
-class ServerList(_TenantLister):
+class SpotServerList(_TenantLister):
     """List your project's spot servers: until when each is safe, its notice, and its terms."""
 
     COLUMNS = (

@@ -4,4 +4,4 @@ from django.urls import path
 
 from watcher_preemptible.dashboard.project import views
 
-urlpatterns = [path("", views.IndexView.as_view(), name="index")]
+urlpatterns = [path("", views.SpotView.as_view(), name="index")]

@@ -20,7 +20,7 @@ _DAYS = 7
 _MOST_ROWS = 200
 
 
-class IndexView(views.HorizonTemplateView):
+class SpotView(views.HorizonTemplateView):
     template_name = "project/spot/index.html"
     page_title = "Spot Instances"
 

@@ -14,7 +14,7 @@ from watcher_preemptible.tenants.pricing.price import Tariff
 from watcher_preemptible.tenants.pricing.risk import Risks
 from watcher_preemptible.tenants.pricing.table import quotes, tidy
 from watcher_preemptible.tenants.service.cached import Cached
-from watcher_preemptible.tenants.service.outlook import Offer
+from watcher_preemptible.tenants.service.outlook import ZoneOffer
 from watcher_preemptible.tenants.service.reading import Reads
 
 _T = TypeVar("_T")
@@ -67,7 +67,7 @@ class Answers:
         risks = Risks(file.interruption, *self._sample(), time.time())
         used = outlook.usage_of(project_id)
 
-        def row(offer: Offer) -> Json:
+        def row(offer: ZoneOffer) -> Json:
             flavor, sample = offer.flavor, risks.sample(offer.flavor)
             risk, amount = risks.of(flavor, offer.zone), tariff.price(flavor, offer.zone).amount
             boots, refusal = offer.has_room, "no-capacity" if offer.has_room is False else None

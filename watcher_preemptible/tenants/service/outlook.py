@@ -26,7 +26,7 @@ from watcher_preemptible.tenants.service.terms import Guarantee, Guarantees
 
 
 @dataclass(frozen=True)
-class Offer:
+class ZoneOffer:
     """A spot flavor in a zone."""
 
     flavor: Flavor
@@ -36,7 +36,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class CloudOutlook:
     as_of: float
     """Before the records were read, so no notice that is missing here began earlier."""
     cloud: Cloud
@@ -67,7 +67,7 @@ class Outlook:
         )
 
     @cached_property
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[ZoneOffer]:
         cloud, offers = self.cloud, []
         summary = Summary(cloud.taken_at, cloud.hosts, cloud.providers)
         spot = [flavor for flavor in cloud.flavors.values() if flavor.preemptible]
@@ -78,7 +78,7 @@ class Outlook:
                 if has_room and unresolvable(flavor):
                     has_room = None
                 terms = _terms(self.guarantees.on(flavor, hosts))
-                offers.append(Offer(flavor, zone, terms, has_room))
+                offers.append(ZoneOffer(flavor, zone, terms, has_room))
         return offers
 
     def _open_to(self, flavor: Flavor, summary: Summary) -> set[str]:

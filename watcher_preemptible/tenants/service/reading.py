@@ -31,7 +31,7 @@ from watcher_preemptible.tenants.pricing.price_file import PriceFile
 from watcher_preemptible.tenants.pricing.risk import read_server_hours
 from watcher_preemptible.tenants.service.cached import Cached
 from watcher_preemptible.tenants.service.events import events_by_project
-from watcher_preemptible.tenants.service.outlook import Outlook
+from watcher_preemptible.tenants.service.outlook import CloudOutlook
 from watcher_preemptible.tenants.service.terms import Guarantees
 
 _DAY = 86400
@@ -41,7 +41,7 @@ _BILLING_SECONDS = 2700
 
 
 @dataclass(frozen=True)
-class History:
+class RecentHistory:
     as_of: float
     since: float
     records: Sequence[ActionRecord]
@@ -99,9 +99,9 @@ class Reads:
         self.rates = Cached("rates", rates if self.has_prices else LiveRates, _BILLING_SECONDS, 5)
         self.hours = Cached("usage", hours, _BILLING_SECONDS, 5)
 
-    def _read_history(self) -> History:
+    def _read_history(self) -> RecentHistory:
         now = time.time()
-        return History(now, now - self._window, self._recent.read(now))
+        return RecentHistory(now, now - self._window, self._recent.read(now))
 
     def _read_offered(self) -> Offered:
         now, catalog = time.time(), read_catalog(self._clients, self._reader)
@@ -110,7 +110,7 @@ class Reads:
             now, catalog, {f.name: u for f, u in zip(catalog.private, users, strict=True)}
         )
 
-    def _read_outlook(self) -> Outlook:
+    def _read_outlook(self) -> CloudOutlook:
         # The records come first. If they are old, so is the time from which a server is safe.
         if not (history := self.history.get()):
             raise CloudUnreadable("Watcher's actions have not been read yet")
@@ -123,7 +123,7 @@ class Reads:
         offloaded = nova.servers(SHOWS_PINNED_ZONE, status="SHELVED_OFFLOADED")
         shelved = [i for i in cloud.instances if i.status == "SHELVED"]
         places, activity = self._reader.policy(Parameters()).places, self._reader.activity()
-        return Outlook(
+        return CloudOutlook(
             as_of=now,
             cloud=cloud,
             guarantees=Guarantees(audits, schedulers, all_published, places, now),

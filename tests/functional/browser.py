@@ -57,7 +57,13 @@ class Browser(fixtures.Fixture):
 
         def found(_driver):
             matches = (each for each in self.all(selector) if each.is_displayed())
-            return next((each for each in matches if text in each.text), None)
+            try:
+                return next((each for each in matches if text in each.text), None)
+            except exceptions.WebDriverException as error:
+                # Chromium's other word for a stale element, when the page changes during the call.
+                if "does not belong to the document" not in str(error.msg):
+                    raise
+                return None
 
         return self._wait.until(found, f"No {selector} says {text!r}")
 

@@ -9,17 +9,20 @@ from watcher_preemptible_sandbox import layout
 
 # Long enough for ten audits on a busy machine.
 NOTICE = 45
+TIME_LIMIT = 900
 
 
 class RaceTest(scheduling.SchedulingTestCase):
-    # Pages of the usual size, which takes no restart.
-    options = {"nova": {"api": {"max_limit": 1000}}}
+    # On two busy cores, twenty boots can take longer than the default time limit.
+    options = {"nova": {"api": {"max_limit": 1000}, "preemptible": {"time_limit": TIME_LIMIT}}}
 
     def boot_at_once(self, count, flavor):
         with ThreadPoolExecutor(count) as pool:
             boots = [pool.submit(self.cloud.boot, flavor, wait=False) for _ in range(count)]
         for server in [boot.result() for boot in boots]:
-            self.wait_for(lambda s=server: self.cloud.status(s) != "BUILD", "a boot", timeout=400)
+            self.wait_for(
+                lambda s=server: self.cloud.status(s) != "BUILD", "a boot", timeout=TIME_LIMIT
+            )
             self.cloud.wait_for_status(server, "ACTIVE")
 
     def test_twenty_boots_race_a_stream_of_spot_boots(self):

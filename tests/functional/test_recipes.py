@@ -51,6 +51,8 @@ class TestOpentofu(RecipeTestCase):
 
 class TestHeat(RecipeTestCase):
     tool, program = "heat", "heat-engine"
+    # Heat looks for a flavor's name on the first page only.
+    options = {"nova": {"api": {"max_limit": 1000}}}
 
     def test_the_recipe(self):
         self.start_heat()
@@ -73,6 +75,7 @@ class TestHeat(RecipeTestCase):
                 "database": {"connection": settings.database_url("heat")},
                 "keystone_authtoken": account,
                 "trustee": trustee,
+                "clients_keystone": {"auth_uri": settings.url("keystone")},
                 "paste_deploy": {"api_paste_config": self.prefix / "etc/heat/api-paste.ini"},
             }
         )
@@ -108,6 +111,10 @@ class TestNodepool(RecipeTestCase):
         for pool in provider["pools"]:  # The guests have no NIC.
             pool |= {"host-key-checking": False, "auto-floating-ip": False}
         self.write()
+        clouds = yaml.safe_load(self.cloud.settings.clouds_yaml.read_bytes())
+        clouds["clouds"]["alice"]["private"] = True
+        (self.directory / "clouds.yaml").write_text(json.dumps(clouds))
+        self.variables["OS_CLIENT_CONFIG_FILE"] = str(self.directory / "clouds.yaml")
         launcher = self.background("nodepool-launcher -f --no-webapp -c nodepool.yaml", "alice")
 
         self.wait_for_node("spot")
@@ -123,14 +130,12 @@ class TestNodepool(RecipeTestCase):
         self.write()
         node = self.wait_for_node("ondemand")
         launcher.find("No valid host")
-        self.wait_for(lambda: len(self.servers()) == 1, "the refused server to go")
         self.the_server(ONDEMAND)
         self.assertEqual(1, len(self.gone(bobs)))
 
         # After its job, the next is on spot again.
         self.run_tool(f"nodepool -c nodepool.yaml delete {node}")
         self.wait_for_node("spot")
-        self.wait_for(lambda: len(self.servers()) == 1, "the on-demand server to go")
         self.the_server(SPOT)
 
     def write(self):
@@ -138,11 +143,23 @@ class TestNodepool(RecipeTestCase):
         (self.directory / "draft").replace(self.directory / "nodepool.yaml")
 
     def wait_for_node(self, pool):
-        def ready():
-            table = self.run_tool("nodepool -c nodepool.yaml list --detail")
-            return re.search(rf"^\| (\d+) .*\| ready .*\| {pool} ", table, re.MULTILINE)
+        """Return a ready node of that pool, once it is the only one."""
 
-        return self.wait_for(ready, f"a node in the pool {pool}", timeout=180)[1]
+        def nodepool(command):
+            return self.run_tool(f"nodepool -c nodepool.yaml {command}")
+
+        def only_one():
+            table = nodepool("list --detail")
+            if not (ready := re.search(rf"^\| (\d+) .*\| ready .*\| {pool} ", table, re.MULTILINE)):
+                return None
+            # Nodepool's count of ready nodes races with a launch, and may ask for a second.
+            others = set(re.findall(r"^\| (\d+) .*\| ready ", table, re.MULTILINE)) - {ready[1]}
+            for node in others:
+                nodepool(f"delete {node}")
+            quiet = not others and "worker" not in nodepool("request-list")
+            return quiet and len(self.servers()) == 1 and ready[1]
+
+        return self.wait_for(only_one, f"one node, in the pool {pool}", timeout=240)
 
     def start_zookeeper(self):
         """Return Nodepool's settings for it. Nodepool insists on TLS, and one key serves both."""

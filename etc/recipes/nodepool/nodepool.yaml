@@ -9,7 +9,7 @@ labels:
 providers:
   - name: cloud
     driver: openstack
-    cloud: mycloud
+    cloud: mycloud  # Without public addresses, give it "private: true" in clouds.yaml.
     # A pool declines a request after this many tries, and the next pool takes it.
     launch-retries: 1
     # An on-demand boot may wait for a spot server's notice to run out.

@@ -43,8 +43,11 @@ def commands(page):
 def unprinted(lines, output):
     """Return those that the output lacks. ``...`` stands for anything, and spaces may differ."""
     printed = re.sub(" +", " ", output)
-    pieces = {line: map(re.escape, re.sub(" +", " ", line).split("...")) for line in lines}
-    return [line for line in lines if not re.search(".*".join(pieces[line]), printed)]
+
+    def pattern(line):
+        return ".*".join(map(re.escape, re.sub(" +", " ", line).split("...")))
+
+    return [line for line in lines if not re.search(pattern(line), printed)]
 
 
 def get(url):

@@ -49,6 +49,18 @@ class World:
         self._ids = map(str, itertools.count())
         self.restart()
 
+    def undergo(self, what):
+        """Return whether it befell the process or the cloud, and not a server."""
+        if what == "restart":
+            self.restart()
+        elif what in ("fill", "free"):
+            self.full = {"spot"} if what == "fill" else set()
+        elif what in ("cut", "mend"):
+            self.loses_answers = what == "cut"
+        else:
+            return False
+        return True
+
     def restart(self, memory=None):
         self.memory = memory or Memory()
         self.reconciler = Reconciler(
@@ -225,13 +237,7 @@ class KeeperTest(testtools.TestCase):
     def test_whatever_happens_it_keeps_its_limits_and_settles(self, placement, happenings):
         world = World(count=3, placement=placement, backoff_seconds=(2, 4))
         for what in happenings:
-            if what == "restart":
-                world.restart()
-            elif what in ("fill", "free"):
-                world.full = {"spot"} if what == "fill" else set()
-            elif what in ("cut", "mend"):
-                world.loses_answers = what == "cut"
-            elif world.servers:
+            if not world.undergo(what) and world.servers:
                 world.set(min(world.servers), what)
             world.step()
             self.assertLessEqual(world.tally().total(), 3)
@@ -369,13 +375,7 @@ class ReturnTest(testtools.TestCase):
 
         world.delete = checked_delete
         for what in happenings:
-            if what == "restart":
-                world.restart()
-            elif what in ("fill", "free"):
-                world.full = {"spot"} if what == "fill" else set()
-            elif what in ("cut", "mend"):
-                world.loses_answers = what == "cut"
-            elif world.servers:
+            if not world.undergo(what) and world.servers:
                 world.servers.popitem()
             world.step(2)
             self.assertLessEqual(len(counted(world.servers)), 2)

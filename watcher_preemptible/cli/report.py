@@ -60,8 +60,8 @@ class Report(Lister):
 
 
 def _row(kind: str, id_: str | None, name: str | None, sums: "Sums") -> dict[str, Any]:
-    from watcher_preemptible.ops.report.incidents import CAUSES, RESUMED
-    from watcher_preemptible.records.history import MOVED
+    from watcher_preemptible.ops.report.incidents import CAUSES
+    from watcher_preemptible.records.history import MOVED, RESUMED
 
     by_cause = {cause.title(): sums.incidents[cause] for cause in CAUSES}
     return {

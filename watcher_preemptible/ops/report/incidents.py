@@ -4,12 +4,11 @@ from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST
 from watcher_preemptible.model.cloud import SOFT_DELETED
 from watcher_preemptible.ops.report.sums import Incident, Subject
-from watcher_preemptible.records.history import MOVED, PREEMPTED, PreemptionRow
-from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
+from watcher_preemptible.records.history import MOVED, PREEMPTED, RESUMED, PreemptionRow
+from watcher_preemptible.records.model import ActionRecord
 
 MANUAL = "manual"
 CAUSES = (HEADROOM, REQUEST, LIFETIME, DRAIN, MANUAL)
-RESUMED = "resumed"
 
 
 def incident_of(record: ActionRecord, server: Server | None) -> Incident | None:
@@ -17,7 +16,7 @@ def incident_of(record: ActionRecord, server: Server | None) -> Incident | None:
     if not (at := record.done_at):
         return None
     inputs, subject = record.inputs, _subject(record, server)
-    if record.type == RESUME_TYPE:
+    if record.is_resumption:
         return Incident(subject, at, RESUMED) if record.state == "SUCCEEDED" else None
     outcome = PreemptionRow.of(record).outcome
     if outcome != PREEMPTED:

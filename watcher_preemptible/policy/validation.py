@@ -9,6 +9,7 @@ from typing import Any
 import jsonschema
 import os_resource_classes
 
+from watcher_preemptible.common.durations import to_percentage
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.schema_errors import explained, not_valid, suggestion
 from watcher_preemptible.common.text import plain
@@ -22,12 +23,20 @@ _CLASS_OF_PERCENTAGE = {
     "cpu_time_free_percentage": CPU_TIME,
 }
 _RULES = {**PREEMPTION["properties"], **RESUMPTION["properties"]}
+_PERCENTAGES = {name for name in _RULES if name.endswith("_percentage")}
 _VALIDATORS = {name: jsonschema.Draft4Validator(rule) for name, rule in _RULES.items()}
 
 
 def validated(values: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """Return the values with the schema's defaults, or raise :class:`InvalidParameters`."""
+    """Return the values as the schema wants them, with its defaults.
+
+    Raises :class:`InvalidParameters`.
+    """
     properties = schema["properties"]
+    values = {
+        name: _read_percentage(name, value) if name in properties.keys() & _PERCENTAGES else value
+        for name, value in values.items()
+    }
     for name, value in values.items():
         if name not in properties:
             hint = suggestion(name, properties)
@@ -39,6 +48,23 @@ def validated(values: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
         raise InvalidParameters(f"no target: set one of {', '.join(targets)}")
     defaults = {name: rule["default"] for name, rule in properties.items() if "default" in rule}
     return {**defaults, **values}
+
+
+def _read_percentage(name: str, value: Any) -> Any:
+    """Turn ``12.5`` or ``20%`` from text into a number, alone or for each resource class."""
+    if _RULES[name]["type"] == "number":
+        return _percentage_number(name, value)
+    if isinstance(value, dict):
+        return {key: _percentage_number(name, each) for key, each in value.items()}
+    return value
+
+
+def _percentage_number(name: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if (number := to_percentage(value)) is None:
+        raise invalid(name, value, "give a percentage from 0 to 100, such as 12.5 or 20%")
+    return number
 
 
 def invalid(name: str, value: object, advice: str) -> InvalidParameters:

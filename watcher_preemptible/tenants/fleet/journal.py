@@ -16,6 +16,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import reading
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.tenants.fleet.backoff import Backoff, ReturnBackoff
+from watcher_preemptible.tenants.fleet.stored_names import as_number, stored_as_number
 
 LOG = logging.getLogger(__name__)
 
@@ -61,11 +62,16 @@ class Journal:
 
     @classmethod
     def of(cls, clients: Clients, region: str | None, fleet: str) -> "Journal":
+        """Return a fleet's journal. Refuse to begin one beside that of its name as a number."""
         with reading("Keystone"):
             project_id = clients.session.get_project_id()
         home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
-        name = quote(f"{region or ''}-{project_id}-{fleet}", safe="")
-        return cls(home / "watcher-preemptible" / "fleets" / name)
+        fleets = home / "watcher-preemptible" / "fleets"
+        prefix = quote(f"{region or ''}-{project_id}-", safe="")
+        own, as_stored = fleets / (prefix + fleet), fleets / (prefix + as_number(fleet))
+        if as_stored != own and os.path.exists(as_stored) and not os.path.exists(own):
+            raise stored_as_number(fleet, f"a journal in {as_stored}")
+        return cls(own)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:

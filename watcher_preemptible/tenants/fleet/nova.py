@@ -10,8 +10,10 @@ from novaclient import exceptions as nova_exceptions
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import NOT_FOUND, Json, describe, reading
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
+from watcher_preemptible.common.text import counted
 from watcher_preemptible.tenants.fleet.blueprint import Offer
 from watcher_preemptible.tenants.fleet.member import Member, State, member_of, tags
+from watcher_preemptible.tenants.fleet.stored_names import as_number, stored_as_number
 
 # After these answers, nothing was done. After any other failure, something may have been.
 _REFUSALS = (
@@ -32,13 +34,22 @@ class FleetServers:
     def __init__(self, clients: Clients, fleet: str) -> None:
         self._clients = clients
         self._fleet = fleet
+        self._name_is_checked = False
+
+    def check_name(self) -> None:
+        """Refuse a fleet whose servers spell its name as a number: it would be built again."""
+        if self._name_is_checked:
+            return
+        stored = as_number(self._fleet)
+        found = self._tagged(stored) if stored != self._fleet else []
+        if found and not self._tagged(self._fleet):
+            raise stored_as_number(self._fleet, counted(len(found), "server"))
+        self._name_is_checked = True
 
     def read(self, expected: Iterable[str] = ()) -> list[Member]:
         """Return the servers. Each expected one that the list lacks is looked for by itself."""
-        listed = self._clients.nova.listing(
-            "/servers/detail", "servers", tags=tags(self._fleet, "")[0]
-        )
-        bodies = {body["id"]: body for body in listed}
+        self.check_name()
+        bodies = {body["id"]: body for body in self._tagged(self._fleet)}
         for server_id in set(expected) - bodies.keys():
             if body := self._clients.nova.show(server_id):
                 if "tags" not in body:
@@ -75,3 +86,6 @@ class FleetServers:
                 self._clients.nova.at().servers.delete(server.id)
             except _REFUSALS as error:
                 raise Refused(f"cannot delete {server.name}: {describe(error)}") from None
+
+    def _tagged(self, fleet: str) -> list[Json]:
+        return self._clients.nova.listing("/servers/detail", "servers", tags=tags(fleet, "")[0])

@@ -18,6 +18,7 @@ from watcher_preemptible.tenants.fleet.spot_return import (
     next_return,
     trials,
 )
+from watcher_preemptible.tenants.fleet.stored_names import provider_of
 
 LOST = "lost"
 REFUSED = "refused"
@@ -59,7 +60,11 @@ class Reconciler:
     def tend(self) -> None:
         seen = self._memory.servers
         expected = [key for key, sighting in seen.items() if not sighting.written_off]
-        self.servers = {server.id: server for server in self._nova.read(expected)}
+        providers = [provider.name for provider in self.blueprint.fleet.providers]
+        self.servers = {
+            server.id: replace(server, provider=provider_of(server.provider, providers))
+            for server in self._nova.read(expected)
+        }
         for server_id in seen.keys() - self.servers.keys():
             self._lose(seen.pop(server_id), "gone")
             self._attempts.pop(server_id, None)

@@ -29,11 +29,10 @@ class Runner:
         self._problems: dict[str, str] = {}
         self._resolve_is_due = REAL_CLOCK.every(_RESOLVE_SECONDS)
         self.last_pass = 0.0
+        servers = FleetServers(clients, fleet.name)
+        servers.check_name()  # Now, since a pass would take the refusal for an outage.
         self.reconciler = Reconciler(
-            self._resolver.resolve(fleet),
-            FleetServers(clients, fleet.name),
-            self._memory,
-            self._report,
+            self._resolver.resolve(fleet), servers, self._memory, self._report
         )
 
     def run(self, interval: float, listeners: Sequence[Callable[[Event], None]]) -> None:

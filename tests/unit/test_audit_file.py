@@ -39,18 +39,57 @@ class AuditFileTest(testtools.TestCase):
         (entry,) = self.load(TEXT.replace("[b, a]", "2024"))
         self.assertEqual({"aggregates": ["2024"]}, entry.included)
 
+    def test_names_stay_as_written(self):
+        text = TEXT.replace("pool", "007").replace("[b, a]", "[1.10, no], exclude: {projects: 1e3}")
+        (entry,) = self.load(text.replace("20}", "20, request_flavor: 010, drain_hosts: [01, 2]}"))
+        self.assertEqual(
+            ("007", {"aggregates": ["1.10", "no"]}, {"projects": ["1e3"]}, "010", ["01", "2"]),
+            (
+                *(entry.name, entry.included, entry.excluded),
+                *(entry.parameters["request_flavor"], entry.parameters["drain_hosts"]),
+            ),
+        )
+
+    def test_parameters_have_the_types_that_an_applied_audit_has_stored(self):
+        for written, stored in {
+            "request_flavor: 42": "42",
+            "request_flavor: '42'": "'42'",
+            "skip_locked: yes": "True",
+            "skip_locked: off": "False",
+            "skip_locked: 'yes'": "'yes'",
+            "max_preemptions: 010": "10",
+            "ram_free_percentage: 12.5": "12.5",
+            "preemption_preference: [[age, asc], cpu_time:dec]": "[['age', 'asc'], 'cpu_time:dec']",
+        }.items():
+            (entry,) = self.load(TEXT.replace("20}", f"20, {written}}}"))
+            self.assertEqual(stored, repr(entry.parameters[written.partition(":")[0]]))
+
+    def test_watcher_gets_percentages_as_numbers(self):
+        written = "'12.5', margin_percentage: 5 %, resource_free_percentage: {VGPU: 20%}"
+        (entry,) = self.load(TEXT.replace("20", written) + "    strategy: workload_resumption")
+        self.assertEqual(
+            {
+                "cpu_free_percentage": 12.5,
+                "margin_percentage": 5,
+                "resource_free_percentage": {"VGPU": 20},
+                "min_shelved_seconds": 300,
+            },
+            entry.parameters,
+        )
+
     def test_a_mistake_gets_one_line_that_names_the_key(self):
         resuming = "mode: act\n    strategy: workload_resumption"
         for text, words in [
             (TEXT.replace("60", "1"), "audits[0].interval: 1 is not valid: must be at least 10"),
             (TEXT.replace("60", "'* * * * *'"), "audits[0].interval: "),
-            (TEXT.replace("act", "yes"), "audits[0].mode: True is not valid"),
+            (TEXT.replace("act", "yes"), "audits[0].mode: 'yes' is not valid"),
             (TEXT.replace("    mode: act\n", ""), "audits[0].mode: is missing"),
             (TEXT.replace("pool", "a:b"), "audits[0].name: 'a:b' is not valid"),
             (TEXT.replace("[b, a]", "[]"), "audits[0].scope.aggregates: [] is not valid"),
             (TEXT.replace("aggregates", "aggregate"), "did you mean aggregates?"),
             (TEXT.replace("a]", "a], exclude: {aggregates: c}"), "scope.exclude.aggregates: "),
             (TEXT.replace("cpu_free", "cpu_fre"), "did you mean cpu_free_percentage?"),
+            (TEXT.replace("20", "1:20"), "cpu_free_percentage: line 7: '1:20' is not valid"),
             (TEXT.replace("20", "120"), "audits[0].parameters: cpu_free_percentage: 120"),
             (TEXT.replace("cpu_free_percentage", "notice_seconds"), "parameters: no target"),
             (

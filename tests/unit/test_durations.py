@@ -1,4 +1,4 @@
-"""Durations, and numbers that YAML reads in another base, in each of our YAML files."""
+"""Seconds, as people write them in each of our YAML files."""
 
 from pathlib import Path
 
@@ -25,30 +25,35 @@ FILES = (
 
 
 class DurationsTest(testtools.TestCase):
-    def read(self, written):
-        """Yield the value as each file gives it, with what was logged."""
-        file = Path(self.useFixture(fixtures.TempDir()).path, "f.yaml")
-        for start, load in FILES:
-            file.write_text(start + written)
-            with fixtures.FakeLogger() as log:
-                yield load(file), log.output
+    def setUp(self):
+        super().setUp()
+        self.file = Path(self.useFixture(fixtures.TempDir()).path, "f.yaml")
 
-    def test_units_and_plain_numbers_are_read_without_a_word(self):
+    def read(self, written):
+        """Yield the value as each file gives it."""
+        for start, load in FILES:
+            self.file.write_text(start + written)
+            yield load(self.file)
+
+    def test_units_and_plain_numbers_are_read(self):
         for written, seconds in {
             "90s": 90,
             "10m": 600,
             "1h": 3600,
             "0.5 h": 1800,
             "600": 600,
-            "07": 7,
+            "0600": 600,
         }.items():
-            self.assertEqual(len(FILES) * [(seconds, "")], list(self.read(written)), written)
+            self.assertEqual(len(FILES) * [seconds], list(self.read(written)), written)
 
-    def test_another_base_is_read_as_ever_with_a_warning_that_names_the_value(self):
-        for written, seconds in {"1:00": 60, "0600": 384}.items():
-            for value, logged in self.read(written):
-                self.assertEqual(seconds, value)
-                self.assertIn(f": {written} is read as {seconds};", logged)
+    def test_a_colon_is_refused_with_the_line_the_value_and_the_fix(self):
+        for written in ("24:00", "00:30", "1:00:00", "'1:30'"):
+            for start, load in FILES:
+                self.file.write_text(start + written)
+                message = str(self.assertRaises(InvalidFile, load, self.file))
+                line, value = len(start.splitlines()), written.strip("'")
+                self.assertIn(f": line {line}: '{value}' is not valid: a number cannot", message)
+                self.assertIn("such as 90s, 10m or 1h", message)
 
     def test_anything_else_is_refused_with_an_example(self):
         for written in ("10 minutes", "1h30", "-5m", "0.5s"):

@@ -131,6 +131,14 @@ class KeeperTest(testtools.TestCase):
         world.step(6)
         self.assertEqual(["big in a", "small in a", "small in b", "dear in a"], world.asked)
 
+    def test_servers_that_spell_their_provider_as_a_number_count_towards_its_ceiling(self):
+        world = World(providers=(replace(STEADY, name="8", max_servers=1),))
+        world.step(2)
+        renamed = World(count=2, providers=(replace(STEADY, name="010", max_servers=1),))
+        renamed.servers = world.servers
+        renamed.step(2)
+        self.assertEqual(([], {"8": 1}), (renamed.asked, renamed.tally()))
+
     def test_a_marker_says_which_offers_would_be_refused_too(self):
         again = FleetProvider("again", ("big", "dear"), ("a",))
         spot = ["big in a", "small in a", "big in b", "small in b"]
@@ -432,11 +440,18 @@ class FilesTest(testtools.TestCase):
         self.assertEqual(str(self.directory / "p.yaml"), fleet.prices)
 
     def test_sizes_may_have_a_unit_and_metadata_becomes_text(self):
-        for size in ("20", "'20'", "20.0", "20G", "20 GB", "20Gi", "20 GiB", "20gb"):
+        for size in ("20", "'20'", "020", "020G", "20.0", "20G", "20 GB", "20Gi", "20 GiB", "20gb"):
             fleet = self.load(f"{self.PROVIDERS}volumes: [{{size: {size}, type: 7}}]")
             self.assertEqual((FleetVolume(20, "7"),), fleet.volumes)
         fleet = self.load(self.PROVIDERS + "metadata: {team: ci, 1: 2, empty: ''}")
         self.assertEqual({"team": "ci", "1": "2", "empty": ""}, fleet.metadata)
+
+    def test_names_and_metadata_stay_as_written_and_a_count_is_decimal(self):
+        self.START = "name: 007\ncount: 010\nimage: 22.10\none_job: yes\n"
+        fleet = self.load("metadata: {v: 1.10, no: no}\nproviders: [{name: 0x10, flavors: 1e3}]")
+        self.assertEqual(("007", 10, "22.10"), (fleet.name, fleet.count, fleet.image))
+        self.assertEqual(({"v": "1.10", "no": "no"}, True), (fleet.metadata, fleet.one_job))
+        self.assertEqual((FleetProvider("0x10", ("1e3",)),), fleet.providers)
 
     def test_a_released_memory_opens_whole_and_the_wait_for_a_return_is_kept(self):
         server = {"name": "a", "provider": "p", "created": 1, "building": False}
@@ -462,7 +477,8 @@ class FilesTest(testtools.TestCase):
             "providers: [{name: a/b, flavors: b}]": "providers[0].name: 'a/b' is not valid: use",
             "providers: [{name: a, flavors: b}, {name: a, flavors: c}]": "providers[1].name: a is",
             self.PROVIDERS + "one_job: true\nreturn_to_spot: true": "return_to_spot: would cut",
-            self.PROVIDERS + "metadata: {version: 1.10}": "version: 1.1 is not valid: give text",
+            self.PROVIDERS + "metadata: {a: [1]}": "metadata.a: ['1'] is not valid: must be text",
+            self.PROVIDERS + "volumes: [{size: 1:00}]": "size: line 5: '1:00' is not valid",
             self.PROVIDERS + "metadata: {a/b: c}": "metadata.a/b: Nova takes keys of",
             self.PROVIDERS + f"metadata: {{a: {'x' * 256}}}": "length of at most 255",
             self.PROVIDERS + "metadata: {'lifecycle:preempt_at': x}": "is kept for the notice",

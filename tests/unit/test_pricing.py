@@ -43,11 +43,21 @@ class PriceFileTest(testtools.TestCase):
         file = self.load("core_rate: 3e-2\nram_rate: 0\nflavors:\ninterruption:\n  families:\n")
         self.assertEqual(PriceFile(0.03, 0, path=file.path), file)
 
+    def test_a_share_may_be_a_percentage(self):
+        file = self.load(
+            "core_rate: 1\nram_rate: 1\nspot_fraction: 40%\ncurrency: 978\n"
+            "interruption: {forecast: 0.7 %, families: {010: '20%'}}"
+        )
+        self.assertEqual((0.4, "978"), (file.spot_fraction, file.currency))
+        self.assertEqual(Interruption(0.007, {"010": 0.2}), file.interruption)
+
     def test_a_mistake_names_its_key(self):
         for text, key in {
             "": "ram_rate: is missing",
             "ram_rate: 0,005": "ram_rate: '0,005' is not valid",
             "ram_rate: 1\nspot_fraction: 40": "spot_fraction: 40 is not valid",
+            "ram_rate: 5%": "ram_rate: '5%' is not valid: must be a number",
+            "ram_rate: 1\nspot_fraction: half": "'half' is not valid: give a share such as 0.4 or",
             "ram_rate: 1\nflavors: {m1.large: 0}": "flavors.m1.large: 0 is not valid",
             "ram_rate: 1\ninterruption: {forecast: 0}": "interruption.forecast: 0 is not valid",
         }.items():

@@ -1,79 +1,63 @@
-"""Loads a YAML file that a person wrote. A mistake gets one line that names the file and key."""
+"""Loads a YAML file that a person wrote. A mistake gets one line that names the file and key.
 
-import functools
-import logging
+The library finds the structure. The schema, and not the look of a value, says what the value is:
+``007`` is text as a name, and seven as a count.
+"""
+
 import math
-import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from os import PathLike
 from typing import Any
 
 import jsonschema
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
-from watcher_preemptible.common.durations import to_duration
+from watcher_preemptible.common.durations import to_duration, to_number, to_percentage
 from watcher_preemptible.common.errors import InvalidFile
-from watcher_preemptible.common.schema_errors import explained
+from watcher_preemptible.common.schema_errors import explained, not_valid, types_of
 from watcher_preemptible.common.text import plain
-
-LOG = logging.getLogger(__name__)
 
 DURATION = {"duration": True, "description": "give seconds, or a duration such as 90s, 10m or 1h"}
 """Added to the schema of a number of seconds, it lets a file give a unit."""
+SHARE = {"share": True, "description": "give a share such as 0.4 or 40%"}
+"""Added to the schema of a number from 0 to 1, it lets a file give a percentage."""
 
 _MAX_BYTES = 1024 * 1024
 _MAX_VALUES = 100_000  # Counted with aliases expanded: a few lines can stand for billions.
 _TAG = "tag:yaml.org,2002:"
+_KNOWN_TAGS = {
+    _TAG + name
+    for name in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value")
+}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 FileName = str | PathLike[str]
 KeyPath = Iterable[str | int]
+_Keys = tuple[str | int, ...]
+_Rule = Mapping[str, Any]
 
 
-class _Loader(yaml.SafeLoader):
-    """Gives only what JSON can hold: a date stays text."""
-
-
-_Loader.add_constructor(_TAG + "timestamp", lambda _loader, node: node.value)
-# YAML 1.1 takes 4e-3 for text.
-_Loader.add_implicit_resolver(_TAG + "float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), None)
-
-
-def load_yaml(file: FileName, schema: Mapping[str, Any]) -> Any:
+def load_yaml(file: FileName, schema: _Rule) -> Any:
     """Return the file's content, checked against a JSON schema (draft 7). Keys are always text.
 
     A rule's ``description`` is the advice for a value that breaks its ``pattern`` or ``anyOf``.
+    Its ``readAs`` is another rule, by which the value is read but not checked.
     """
     try:
-        with open(file, "rb") as stream:
-            data = stream.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise mistake(file, (), "is larger than 1 MiB")
-        loader = _Loader(data)
-        if (root := loader.get_single_node()) is None:
-            raise mistake(file, (), "is empty")
-        for count, _ in enumerate(_checked_nodes(file, loader, root, ())):
+        root = _parsed(file)
+        for count, _ in enumerate(_checked_nodes(file, root, ())):
             if count > _MAX_VALUES:
                 raise mistake(file, (), f"holds more than {_MAX_VALUES} values")
-        content = loader.construct_document(root)
-    except OSError as error:
-        raise mistake(file, (), error.strerror or str(error)) from None
-    except yaml.MarkedYAMLError as error:
-        raise mistake(file, (), _syntax_problem(error)) from None
-    except yaml.reader.ReaderError as error:
-        problem = f"not UTF-8 or UTF-16 text, at position {error.position}"
-        raise mistake(file, (), problem) from None
+        content = _value(file, root, schema, ())
     except RecursionError:
         raise mistake(file, (), "is nested too deeply") from None
-    except ValueError as error:
-        raise mistake(file, (), f"not valid YAML: {error}") from None
-    validator = jsonschema.Draft7Validator(schema)
-    for fault in list(validator.iter_errors(content)):
-        if fault.path and (meant := _meant(fault)) is not None:
-            *parents, key = fault.path
-            functools.reduce(operator.getitem, parents, content)[key] = meant
     # A misspelt key is also a missing one, and the misspelling is the better message.
-    errors = validator.iter_errors(content)
+    errors = jsonschema.Draft7Validator(schema).iter_errors(content)
     if first := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
         raise mistake(file, *explained(first))
     return content
@@ -86,40 +70,31 @@ def mistake(file: FileName, keys: KeyPath, problem: str) -> InvalidFile:
     return InvalidFile(": ".join(part for part in parts if part))
 
 
-def _checked_nodes(
-    file: FileName, loader: _Loader, node: yaml.Node, keys: tuple[str | int, ...]
-) -> Iterator[yaml.Node]:
-    yield node
-    if isinstance(node, yaml.SequenceNode):
-        for index, item in enumerate(node.value):
-            yield from _checked_nodes(file, loader, item, (*keys, index))
-    elif isinstance(node, yaml.MappingNode):
-        seen = set()
-        for key, value in node.value:
-            line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarNode):
-                raise mistake(file, keys, f"line {line}: a key must be plain text")
-            if key.value in seen:
-                raise mistake(file, (*keys, key.value), f"is given again on line {line}")
-            seen.add(key.value)
-            if key.tag != _TAG + "merge":
-                key.tag = _TAG + "str"
-            yield from _checked_nodes(file, loader, value, (*keys, key.value))
-    elif node.tag in (_TAG + "int", _TAG + "float") and node not in loader.constructed_objects:
-        value = loader.construct_object(node)
-        if isinstance(value, float) and not math.isfinite(value):
-            raise mistake(file, keys, "must be a finite number")  # NaN passes a schema's limits.
-        _warn_of_surprise(file, keys, node.value, value)
+def _parsed(file: FileName) -> Node:
+    """Return the file's tree, in which every value is still as it was written."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.composer.warn_double_anchors = False  # YAML lets an anchor be set again.
+    try:
+        with open(file, "rb") as stream:
+            data = stream.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise mistake(file, (), "is larger than 1 MiB")
+        root: Node | None = yaml.compose(data)
+    except OSError as error:
+        raise mistake(file, (), error.strerror or str(error)) from None
+    except MarkedYAMLError as error:
+        raise mistake(file, (), _syntax_problem(error)) from None
+    except ReaderError as error:
+        problem = f"not UTF-8 or UTF-16 text, at position {error.position}"
+        raise mistake(file, (), problem) from None
+    except (ValueError, OverflowError, AssertionError) as error:  # A bad escape or %YAML line.
+        raise mistake(file, (), f"not valid YAML: {error}") from None
+    if root is None:
+        raise mistake(file, (), "is empty")
+    return root
 
 
-def _warn_of_surprise(file: FileName, keys: KeyPath, text: str, value: float) -> None:
-    """YAML 1.1 counts in base 60 at a colon, and in base 8 after a leading zero."""
-    if ":" in text or (re.fullmatch(r"[-+]?0[0-9]+", text) and int(text) != value):
-        advice = "write a plain number, put it in quotes, or give a duration as 90s, 10m or 1h"
-        LOG.warning("Warning: %s", mistake(file, keys, f"{text} is read as {value}; {advice}"))
-
-
-def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
+def _syntax_problem(error: MarkedYAMLError) -> str:
     mark = error.problem_mark
     problem = f"not valid YAML: {error.problem}"
     if mark and "\N{NO-BREAK SPACE}" in (mark.buffer or ""):  # From a web page, and invisible.
@@ -127,16 +102,103 @@ def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
     return f"line {mark.line + 1}: {problem}" if mark else problem
 
 
-def _meant(error: Any) -> Any:
-    """Return what a number in quotes, a duration, or a keyword in another case stands for."""
-    text, allowed = error.instance, error.validator_value
-    if not isinstance(text, str):
+def _line(node: Node) -> str:
+    return f"line {node.start_mark.line + 1}"
+
+
+def _checked_nodes(file: FileName, node: Node, keys: _Keys) -> Iterator[Node]:
+    """Yield every value, once for each alias to it. Refuse tags, and keys that JSON cannot hold."""
+    if node.tag not in _KNOWN_TAGS:
+        problem = f"{node.tag} is a YAML tag; put text that starts with ! in quotes"
+        raise mistake(file, keys, f"{_line(node)}: {problem}")
+    yield node
+    if isinstance(node, SequenceNode):
+        for index, item in enumerate(node.value):
+            yield from _checked_nodes(file, item, (*keys, index))
+    elif isinstance(node, MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise mistake(file, keys, f"{_line(key)}: a key must be plain text")
+            if key.value in seen:
+                raise mistake(file, (*keys, key.value), f"is given again on {_line(key)}")
+            seen.add(key.value)
+            yield from _checked_nodes(file, value, (*keys, key.value))
+
+
+def _value(file: FileName, node: Node, rule: _Rule, keys: _Keys) -> Any:
+    """Return what a node means under its rule. What does not fit stays text, for the check."""
+    rule = rule.get("readAs", rule)
+    if isinstance(node, SequenceNode):
+        item_rule = _subrule(rule.get("items"))
+        return [_value(file, item, item_rule, (*keys, n)) for n, item in enumerate(node.value)]
+    if isinstance(node, MappingNode):
+        known, other = rule.get("properties", {}), _subrule(rule.get("additionalProperties"))
+        return {
+            key: _value(file, value, known.get(key, other), (*keys, key))
+            for key, value in _merged(file, node, keys).items()
+        }
+    if node.tag == _TAG + "null":
         return None
-    if error.validator == "enum":
-        return next((word for word in allowed if str(word).lower() == text.lower()), None)
-    wants_number = error.validator == "type" and ("number" in allowed or "integer" in allowed)
-    if wants_number and error.schema.get("duration") and (seconds := to_duration(text)) is not None:
-        return seconds if seconds % 1 else int(seconds)
-    if wants_number and re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]+)?", text):
-        return float(text) if "." in text else int(text)
-    return None
+    try:
+        return _scalar(node, rule)
+    except ValueError as error:
+        raise mistake(file, keys, f"{_line(node)}: {not_valid(node.value, str(error))}") from None
+
+
+def _subrule(rule: object) -> _Rule:
+    """Return the rule for all items or other keys. A schema may have none, or a boolean, there."""
+    return rule if isinstance(rule, Mapping) else {}
+
+
+def _merged(file: FileName, mapping: MappingNode, keys: _Keys) -> dict[str, Node]:
+    """Return a mapping's values by key. Its own win over those of ``<<``, and there the first."""
+    inherited: dict[str, Node] = {}
+    own: dict[str, Node] = {}
+    for key, value in mapping.value:
+        if key.tag != _TAG + "merge":
+            own[key.value] = value
+            continue
+        for source in value.value if isinstance(value, SequenceNode) else [value]:
+            if not isinstance(source, MappingNode):
+                raise mistake(file, keys, f"{_line(key)}: << takes a mapping, or a list of them")
+            inherited = _merged(file, source, keys) | inherited
+    return inherited | own
+
+
+def _scalar(node: Node, rule: _Rule) -> Any:
+    """Return a keyword, a boolean, a number or text. Raises ``ValueError`` with advice."""
+    text, types = str(node.value), types_of(rule)
+    if "enum" in rule:
+        return next((word for word in rule["enum"] if word.lower() == text.lower()), text)
+    if "string" in types:
+        # Where either will do, as in Watcher's parameters, 42 and yes keep their types.
+        if node.tag == _TAG + "int" and "integer" in types and re.fullmatch("0|[1-9][0-9]*", text):
+            return int(text)
+        if "boolean" in types and isinstance(node, ScalarNode) and not node.style:
+            return _BOOLEANS.get(text.lower(), text)
+        return text
+    if "boolean" in types:
+        return _BOOLEANS.get(text.lower(), text)
+    if "integer" in types or "number" in types:
+        return _number(text, rule)
+    return text
+
+
+def _number(text: str, rule: _Rule) -> int | float | str:
+    """Return the number, in any form that the rule allows. Raises ``ValueError`` with advice."""
+    if re.fullmatch(r"[-+]?[0-9_]+(:[0-9_]+)+(\.[0-9]*)?", text.strip()):
+        # 24:00 is a day to one reader, and 24 minutes to another.
+        fix = DURATION["description"] if rule.get("duration") else "write a plain number"
+        raise ValueError(f"a number cannot have a colon; {fix}")
+    number = to_number(text)
+    if number is None and rule.get("duration"):
+        number = to_duration(text)
+    if number is None and rule.get("share") and (percentage := to_percentage(text)) is not None:
+        number = float(Decimal(str(percentage)) / 100)  # In binary, 0.7 / 100 is not 0.007.
+    if number is None:
+        return text
+    if not math.isfinite(number):  # NaN passes a schema's limits.
+        raise ValueError("must be a finite number")
+    is_whole = "number" not in types_of(rule) and number == int(number)
+    return int(number) if is_whole else number

@@ -1,7 +1,7 @@
 """Puts a JSON schema's errors into words, for files and parameters alike."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from watcher_preemptible.common.text import plain
@@ -42,14 +42,19 @@ def explained(error: Any, description: str | None = None) -> tuple[list[str | in
         return [*keys, next(key for key in limit if key not in error.instance)], "is missing"
     if rule in _RULE_WORDS:
         advice = _RULE_WORDS[rule].format(limit)
-    elif rule == "type" and not (description or error.schema.get("duration")):
-        types = [limit] if isinstance(limit, str) else limit
-        advice = "must be " + " or ".join(_TYPE_WORDS[name] for name in types)
+    elif rule == "type" and not (description or error.schema.keys() & {"duration", "share"}):
+        advice = "must be " + " or ".join(_TYPE_WORDS[name] for name in types_of(error.schema))
     elif rule == "enum":
         advice = "must be one of " + ", ".join(map(str, limit))
     else:
         advice = description or error.schema.get("description", error.message)
     return keys, not_valid(error.instance, advice)
+
+
+def types_of(rule: Mapping[str, Any]) -> list[str]:
+    """Return the types that a rule names. A schema gives one, or a list."""
+    types = rule.get("type", [])
+    return [types] if isinstance(types, str) else list(types)
 
 
 def not_valid(value: object, advice: str) -> str:

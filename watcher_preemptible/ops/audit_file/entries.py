@@ -29,23 +29,22 @@ def _mapping(required: tuple[str, ...] = (), **properties: Any) -> schema.Schema
     }
 
 
-_NAME = {"type": ["string", "integer"], "minLength": 1}
+_NAME = {"type": "string", "minLength": 1}
 # An empty list would mean the whole cloud to Watcher.
-_NAMES = {"type": ["array", "string", "integer"], "items": _NAME, "minItems": 1, "minLength": 1}
+_NAMES = {"type": ["array", "string"], "items": _NAME, "minItems": 1, "minLength": 1}
 _EXCLUDED = {**_NAMES, "minItems": 0}
 _SECONDS = {"type": "integer", **DURATION}
-_DURATIONS = [
-    name
+# The strategy checks its own parameters. Here its rules only say how to read them.
+_PARAMETERS = {
+    name: _SECONDS if name.endswith(("_seconds", "_age")) else {"readAs": rule}
     for rules, _check in _STRATEGIES.values()
-    for name in rules["properties"]
-    if name.endswith(("_seconds", "_age"))
-]
+    for name, rule in rules["properties"].items()
+}
 _ENTRY = _mapping(
     ("name", "interval", "mode", "parameters"),
     name={
         **_NAME,
         "pattern": r"^[A-Za-z0-9_.-]{1,40}\Z",
-        "maximum": 10**39,
         "description": "use up to 40 letters, digits, dots, hyphens and underscores",
     },
     strategy={"enum": list(_STRATEGIES)},
@@ -58,7 +57,7 @@ _ENTRY = _mapping(
             aggregates=_EXCLUDED, hosts=_EXCLUDED, projects=_EXCLUDED, servers=_EXCLUDED
         ),
     ),
-    parameters={"type": "object", "properties": dict.fromkeys(_DURATIONS, _SECONDS)},
+    parameters={"type": "object", "properties": _PARAMETERS},
 )
 _FILE = _mapping(("audits",), audits={"type": "array", "items": _ENTRY})
 
@@ -103,9 +102,9 @@ def _entry(file: FileName, index: int, fields: Mapping[str, Any]) -> Entry:
     scope = dict(fields.get("scope", {}))
     excluded = scope.pop("exclude", {})
     return Entry(
-        name=str(fields["name"]),
+        name=fields["name"],
         strategy=strategy,
-        interval=int(fields["interval"]),
+        interval=fields["interval"],
         acts=fields["mode"].lower() == "act",
         included=_lists(scope),
         excluded=_lists(excluded),
@@ -118,7 +117,7 @@ def _entry(file: FileName, index: int, fields: Mapping[str, Any]) -> Entry:
 def _lists(given: Mapping[str, Any]) -> dict[str, list[str]]:
     """Sort everything, so that another order in the file is no change."""
     return {
-        kind: sorted(set(map(str, names if isinstance(names, list) else [names])))
+        kind: sorted(set(names if isinstance(names, list) else [names]))
         for kind, names in sorted(given.items())
         if names != []
     }

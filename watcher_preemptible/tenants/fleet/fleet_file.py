@@ -17,31 +17,26 @@ PACK, SPREAD, CHEAPEST = "pack", "spread", "cheapest"
 _MAX_USER_DATA = 49149
 # A label goes into a tag, which holds 60 characters and neither a comma nor a slash.
 _LABEL = {
-    "type": ["string", "integer"],
+    "type": "string",
     "pattern": r"^[A-Za-z0-9][A-Za-z0-9._-]{0,39}\Z",
     "description": "use at most 40 letters, digits, dots, hyphens and underscores",
 }
-_NAME = {"type": ["string", "integer"], "minLength": 1}
-_NAMES = {**_NAME, "type": ["array", "string", "integer"], "items": _NAME, "uniqueItems": True}
+_NAME = {"type": "string", "minLength": 1}
+_NAMES = {**_NAME, "type": ["array", "string"], "items": _NAME, "uniqueItems": True}
 _COUNT = {"type": "integer", "minimum": 0, "maximum": 10_000}
 _SECONDS = {"type": "number", "exclusiveMinimum": 0, "maximum": 86400, **DURATION}
-_TEXT = {"type": "string", "minLength": 1}
 _LIST = {"type": "array", "minItems": 1}
 _FLAG = {"type": "boolean"}
-_SIZE = r"^([1-9][0-9]{0,5}) ?([Gg]([Ii]?[Bb])?|Gi)?\Z"
+_SIZE = r"^0*([1-9][0-9]{0,5}) ?([Gg]([Ii]?[Bb])?|Gi)?\Z"
 _GIBIBYTES = {
     "anyOf": [
         {"type": "integer", "minimum": 1, "maximum": 999_999},
         {"type": "string", "pattern": _SIZE},
     ],
+    "readAs": {"type": "integer"},
     "description": "give whole GiB, such as 20 or 20G",
 }
-# YAML would turn 1.10 into 1.1, and the country "no" into false.
-_METADATA_VALUE = {
-    "anyOf": [{"type": "string"}, {"type": "integer"}],
-    "maxLength": 255,
-    "description": "give text, in quotes",
-}
+_METADATA_VALUE = {"type": "string", "maxLength": 255}
 
 
 @dataclass(frozen=True)
@@ -71,7 +66,7 @@ class Fleet:
     key_name: Annotated[str | None, _NAME] = None
     security_groups: Annotated[tuple[str, ...], _NAMES] = ()
     user_data: Annotated[bytes, {"type": "string"}] = b""
-    user_data_file: Annotated[str | None, _TEXT] = field(default=None, compare=False)
+    user_data_file: Annotated[str | None, _NAME] = field(default=None, compare=False)
     metadata: Annotated[
         Mapping[str, str], {"type": "object", "additionalProperties": _METADATA_VALUE}
     ] = field(default_factory=dict)
@@ -80,7 +75,7 @@ class Fleet:
     ] = ()
     server_group: Annotated[str | None, _NAME] = None
     placement: Annotated[str, {"enum": [PACK, SPREAD, CHEAPEST]}] = SPREAD
-    prices: Annotated[str | None, _TEXT] = None
+    prices: Annotated[str | None, _NAME] = None
     penalty: Annotated[float, {"type": "number", "minimum": 0, "maximum": 1e12}] = 0
     one_job: Annotated[bool, _FLAG] = False
     return_to_spot: Annotated[bool, _FLAG] = False
@@ -106,36 +101,31 @@ class Fleet:
         if "prices" in values and not is_url(values["prices"]):
             values["prices"] = str(_beside(path, values["prices"]))
         values["user_data"] = _user_data(path, values)
-        values["metadata"] = _metadata(path, values.get("metadata", {}))
+        _check_metadata(path, values.get("metadata", {}))
         values["volumes"] = _volumes(path, values.get("volumes", ()))
         return cls(**values, path=path)
 
 
 def _normalized(values: dict[str, Any], section: type) -> dict[str, Any]:
-    """Names become text, even a flavor's id of 42, and one name becomes a list of one."""
+    """Return the values as the section's fields hold them. One name becomes a list of one."""
     rules = schema_of(section)["properties"]
     result = {}
     for key, value in values.items():
-        if rules[key].get("items") is _NAME:
-            value = tuple(map(str, value if isinstance(value, list) else [value]))
-        elif rules[key] in (_NAME, _LABEL):
-            value = str(value)
-        elif rules[key] is _GIBIBYTES:
-            value = int(re.sub(_SIZE, r"\1", value) if isinstance(value, str) else value)
-        elif rules[key].get("type") == "integer":
-            value = int(value)
+        if rules[key].get("items") is _NAME and isinstance(value, str):
+            value = [value]
+        elif rules[key] is _GIBIBYTES and isinstance(value, str):
+            value = int(re.sub(_SIZE, r"\1", value))
         result[key] = tuple(value) if isinstance(value, list) else value
     return result
 
 
-def _metadata(path: FileName, given: Mapping[str, Any]) -> dict[str, str]:
+def _check_metadata(path: FileName, given: Mapping[str, str]) -> None:
     for key in given:
         if not re.fullmatch(r"[A-Za-z0-9_:. -]{1,255}", key):
             problem = "Nova takes keys of at most 255 letters, digits, spaces and the signs -_:."
             raise mistake(path, ("metadata", key), problem)
         if key in (ACTION_KEY, TIME_KEY):  # Every new server would look preempted.
             raise mistake(path, ("metadata", key), "is kept for the notice of a preemption")
-    return {key: str(value) for key, value in given.items()}
 
 
 def _volumes(path: FileName, given: Iterable[dict[str, Any]]) -> tuple[FleetVolume, ...]:

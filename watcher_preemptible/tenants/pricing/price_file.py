@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from watcher_preemptible.common.documents import DURATION, FileName, load_yaml
+from watcher_preemptible.common.documents import DURATION, SHARE, FileName, load_yaml
 from watcher_preemptible.tenants.sections import schema_of
 
 _RATE = {"type": "number", "minimum": 0, "maximum": 1e12}
 _POSITIVE = {"type": "number", "exclusiveMinimum": 0, "maximum": 1e12}
 _SECONDS = {"type": "integer", **DURATION}
-_SHARE = {"type": "number", "exclusiveMinimum": 0, "maximum": 1}
+_SHARE = {"type": "number", "exclusiveMinimum": 0, "maximum": 1, **SHARE}
 _NAME = {"type": "string", "minLength": 1}
 # A section whose lines are all commented out is null.
 _SECTION = {"type": ["object", "null"]}

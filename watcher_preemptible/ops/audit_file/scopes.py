@@ -41,14 +41,24 @@ class Scopes:
     def _resolved(self, kind: str, name: str) -> str:
         if kind == "projects":
             return self._project_id(name)
-        if kind == "servers":  # One that has been deleted since is harmless.
-            try:
-                return str(uuid.UUID(name))
-            except ValueError:
-                raise LookupError(f"{name} is not the id of a server") from None
+        if kind == "servers":
+            return self._server_id(name)
         if name not in self._in_nova[kind]:
             raise LookupError(f"Nova has no {kind.removesuffix('s')} named {name}")
         return name
+
+    def _server_id(self, text: str) -> str:
+        try:
+            server_id = str(uuid.UUID(text))
+        except ValueError:
+            raise LookupError(f"{text} is not the id of a server") from None
+        # Nova shows a server by its id even if it is shelved or soft-deleted. Lists can hide those.
+        if not self._clients.nova.show(server_id):
+            raise LookupError(
+                f"Nova has no server with the id {text}; "
+                "correct the id, or remove it if the server is gone"
+            )
+        return server_id
 
     def _project_id(self, name: str) -> str:
         ids = [each["id"] for each in self._projects if name in (each["id"], each["name"])]

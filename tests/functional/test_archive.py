@@ -38,17 +38,11 @@ class RecordTest(PooledTestCase):
         for name in (server, server.upper(), "notebook"):
             self.assertEqual([server], list(self.outcomes("--server", name)))
         self.assertEqual({}, self.outcomes("--server", "note"))
-        out, err = self.openstack("preemptible", "history", "--until", day)
-        self.assertNotIn(server, out)
-        self.assertIn(f"leaves that day out; --through {day}", err)
-        self.assertIn(
-            "towards 75% free", self.openstack("preemptible", "history", "--through", day)[0]
-        )
+        for option in ("--until", "--through"):
+            out, _err = self.openstack("preemptible", "history", option, day)
+            self.assertIn("towards 75% free", out)
         eve = datetime.date.fromisoformat(day) - datetime.timedelta(days=1)
         self.assertEqual({}, self.outcomes("--through", eve))
-        self.assertIn(
-            "is not a date", self.openstack("preemptible", "history", "--through", "1h", code=1)[1]
-        )
 
     def test_a_delete_that_nova_fails_is_failed_with_the_cause_even_once_archived(self):
         (server,) = self.old()

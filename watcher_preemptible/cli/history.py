@@ -5,7 +5,7 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from watcher_preemptible.cli.base import Lister, Table
 from watcher_preemptible.common.durations import to_duration
 from watcher_preemptible.common.errors import CloudUnreadable, InvalidParameters
 from watcher_preemptible.common.text import counted, plain
-from watcher_preemptible.common.times import to_seconds, to_text
+from watcher_preemptible.common.times import to_end, to_seconds, to_text
 
 if TYPE_CHECKING:
     from watcher_preemptible.records.history import PreemptionRow
@@ -56,7 +56,6 @@ _MOVES = (
     *("Request", "Message", "Plan"),
 )
 _RESUMPTIONS = ("Time", "ID", "Name", "Project", "Flavor", "Outcome", "Reason", "Message", "Plan")
-_DAY = 86400
 # Watcher's API may be closed to tenants by a firewall, which never answers.
 _PROBE_SECONDS = 3
 
@@ -78,19 +77,17 @@ class History(Lister):
         )
         when = "an ISO 8601 time, in UTC unless it names a zone, or a time ago: 30m, 12h, 7d"
         add("--since <time>", f"From this time on: {when}")
-        end = add.one_of()
-        end(
-            "--until <time>", "Before this time, written as for --since; a date leaves that day out"
+        add(
+            "--until --through <time>",
+            "Up to this time, written as for --since; a date includes its day",
         )
-        end("--through <date>", "Up to the end of this day, in UTC")
         add("--long", "Show every column in the table too")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
-        since = _moment("--since", parsed_args.since, 0)
-        until = self._end(parsed_args)
+        since = _moment("--since", parsed_args.since, to_seconds, default=0)
+        until = _moment("--until", parsed_args.until, to_end, default=math.inf)
         if since >= until:
-            option = "--through" if parsed_args.through else "--until"
-            raise InvalidParameters(f"--since must be earlier than {option}")
+            raise InvalidParameters("--since must be earlier than --until")
         self._as_tenant = self._is_tenant()
         if self._as_tenant and (parsed_args.plan or parsed_args.watching):
             raise InvalidParameters("--plan and --watching need an admin's credentials")
@@ -125,18 +122,6 @@ class History(Lister):
         elif parsed_args.long or parsed_args.columns or parsed_args.formatter != "table":
             columns = _COLUMNS
         return columns, [[row[name] for name in columns] for row in rows]
-
-    def _end(self, parsed_args: argparse.Namespace) -> float:
-        if (through := parsed_args.through) is not None:
-            if not _is_date(through):
-                raise InvalidParameters(
-                    f"--through: {plain(through, 60)} is not a date; write 2026-01-31"
-                )
-            return _moment("--through", through, 0) + _DAY
-        until = _moment("--until", parsed_args.until, math.inf)
-        if _is_date(day := (parsed_args.until or "").strip()):
-            self.note(f"--until {day} leaves that day out; --through {day} includes it.")
-        return until
 
     def _watched(self, since: float, until: float) -> list["WatchedVictim"]:
         from watcher_preemptible.records.api import ApiRecords
@@ -240,17 +225,14 @@ def _watched_row(each: "WatchedVictim") -> tuple[Any, ...]:
     )
 
 
-def _is_date(text: str) -> bool:
-    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip()))
-
-
-def _moment(option: str, text: str | None, default: float) -> float:
+def _moment(option: str, text: str | None, read: Callable[[str], float], default: float) -> float:
+    """Return the time that an option gives: one ago, or one in ISO 8601 as ``read`` takes it."""
     if text is None:
         return default
     if (ago := to_duration(text)) is not None:
         return time.time() - ago
     try:
-        return to_seconds(text.strip())
+        return read(text.strip())
     except ValueError:
         raise InvalidParameters(
             f"{option}: {plain(text, 60)} is not a time; write 2026-01-31, "

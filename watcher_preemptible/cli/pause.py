@@ -4,7 +4,11 @@ import argparse
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Command
+from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted
+
+# In an emergency, a Watcher that hangs must not keep the operator from the other way to stop.
+_CALL_SECONDS = 15
 
 
 class PauseAll(Command):
@@ -14,10 +18,18 @@ class PauseAll(Command):
         add("--reason <text>", "Why, for the other operators (up to 200 characters)")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
+        from watcher_preemptible.clients.calls import API_ERRORS, describe
         from watcher_preemptible.common.clock import REAL_CLOCK
         from watcher_preemptible.records.pause import LONGEST_REASON
-        from watcher_preemptible.workflow.pause import pause
+        from watcher_preemptible.workflow.pause import HOW_ELSE_TO_STOP, pause
 
+        try:
+            self.clients.limit_calls(_CALL_SECONDS)
+        except API_ERRORS as error:
+            cause = describe(error).rstrip(".")
+            raise PreemptibleError(
+                f"cannot log in: {cause}. Nothing was paused. {HOW_ELSE_TO_STOP}"
+            ) from None
         reader, reason = self.reader, parsed_args.reason or ""
         user = self.app.client_manager.auth_ref
         stoppage = pause(reader, REAL_CLOCK, (user and user.username) or "someone", reason)

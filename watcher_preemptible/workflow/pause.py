@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS, describe
+from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS, describe, status_of
 from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_text
@@ -16,6 +16,11 @@ from watcher_preemptible.workflow.guest_notice import TIME_KEY, withdraw_notice
 
 # A notice looks for the marker every three seconds, and then has its victims to tidy.
 _PATIENCE_SECONDS = 20
+
+HOW_ELSE_TO_STOP = (
+    "To stop without the pause, stop watcher-applier on every host: only it gives Nova orders. "
+    "Pause before you start it again."
+)
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,8 @@ def pause(reader: LiveReader, clock: Clock, by: str, reason: str) -> Stoppage:
     """
     try:
         marker, is_new = set_marker(reader.clients.watcher, by, reason)
-    except API_ERRORS as error:
-        raise PreemptibleError(f"Watcher did not confirm the pause: {describe(error)}") from None
+    except (*API_ERRORS, ValueError) as error:  # A proxy's own page is no JSON.
+        raise _unconfirmed(error) from None
     if not marker:
         raise PreemptibleError("somebody has just ended the pause; pause again")
     try:
@@ -63,6 +68,19 @@ def unpause(clients: Clients) -> Pause | None:
         return remove_marker(clients.watcher)
     except API_ERRORS as error:
         raise PreemptibleError(f"Watcher did not end the pause: {describe(error)}") from None
+
+
+def _unconfirmed(error: Exception) -> PreemptibleError:
+    """Return the error for a marker that Watcher did not confirm."""
+    # Only a refusal is certain. Watcher may have stored the marker, and its answer been lost.
+    if 400 <= status_of(error) < 500:
+        state = "Nothing was paused."
+    else:
+        state = "It is not known whether preemption is paused, so assume that it goes on."
+    cause = describe(error).rstrip(".")
+    return PreemptibleError(
+        f"Watcher did not confirm the pause: {cause}. {state} {HOW_ELSE_TO_STOP}"
+    )
 
 
 def _settled_victims(reader: LiveReader, clock: Clock, marker: Pause) -> list[ActionRecord]:

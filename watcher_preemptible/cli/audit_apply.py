@@ -1,9 +1,11 @@
 """``openstack preemptible audit apply``."""
 
 import argparse
+import time
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Command
+from watcher_preemptible.common.errors import PreemptibleError
 
 
 class AuditApply(Command):
@@ -12,26 +14,41 @@ class AuditApply(Command):
     def add_arguments(self, add: Arguments) -> None:
         add("<file>", "All the audits to keep; others applied earlier retire")
         add("--dry-run", "Show what would change, and change nothing")
+        add(
+            "--yes",
+            "Do not ask, even if a pool would take most of its servers, or hosts lose protection",
+        )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         from watcher_preemptible.ops.audit_file.apply import apply
         from watcher_preemptible.ops.audit_file.changes import changes_for
         from watcher_preemptible.ops.audit_file.entries import load_entries
         from watcher_preemptible.ops.audit_file.owned import Owned
+        from watcher_preemptible.ops.audit_file.preview import Preview
         from watcher_preemptible.ops.audit_file.scopes import Scopes
 
         entries = load_entries(parsed_args.file)
         scopes, watcher = Scopes(self.clients), self.clients.watcher
         scoped = [(entry, scopes.of(entry)) for entry in entries]
         changes = changes_for(scoped, Owned.read(watcher, [entry.name for entry in entries]))
+        preview = Preview(self.clients, changes, time.time())
+        preview.check_notices()
         for change in changes:
             self.say(f"{change.name}: {change.summary}")
-            if change.ends_a_pool:
-                self.note(
-                    f"Warning: without the pool {change.name}, its terms and exclusions no longer "
-                    "bind boots. Those of its hosts that no other pool has fall back to nova.conf."
-                )
-            if not parsed_args.dry_run:
-                apply(watcher, change)
+        findings = preview.findings()
+        for finding in findings:
+            self.note(f"Warning: {finding.words}" if finding.needs_consent else finding.words)
         if parsed_args.dry_run:
             self.say("This was a dry run: nothing has changed.")
+            return
+        if any(finding.needs_consent for finding in findings) and not parsed_args.yes:
+            self._ask_for_consent()
+        apply(watcher, changes, preview.overlapping())
+
+    def _ask_for_consent(self) -> None:
+        if not self.app.stdin.isatty():
+            raise PreemptibleError("nothing has changed. If this is meant, run it again with --yes")
+        self.app.stdout.flush()
+        print("Apply it anyway? [y/N] ", end="", file=self.app.stderr, flush=True)
+        if self.app.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise PreemptibleError("nothing has changed")

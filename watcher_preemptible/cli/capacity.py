@@ -41,7 +41,7 @@ class ShowCapacity(Lister):
         from watcher_preemptible.engine import capacity
         from watcher_preemptible.engine.explanation import number
         from watcher_preemptible.model.request import Demand
-        from watcher_preemptible.readers.boot_policy import read_as_for_a_boot
+        from watcher_preemptible.readers.reclaimable import read_reclaimable
 
         given = parse_parameters(parsed_args.parameters)
         source = CloudSource(self, parsed_args)
@@ -49,7 +49,9 @@ class ShowCapacity(Lister):
         target = {"cpu_free_percentage": 0} if parsed_args.audit is None else {}
         parameters = source.parameters({**target, **given})
         if source.is_whole_cloud:
-            cloud, parameters = read_as_for_a_boot(self.reader, given)
+            cloud, parameters = read_reclaimable(self.reader, given)
+            if not cloud.policies:
+                self.note("There is no pool, so boots preempt nobody. This shows what one could.")
         else:
             cloud = source.cloud()
         report, by = capacity.Capacity(cloud, parameters), parsed_args.by

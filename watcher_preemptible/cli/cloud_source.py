@@ -47,9 +47,7 @@ class CloudSource:
 
         if not (audit := self._audit):
             return Parameters.parse(given)
-        overrides = None if audit.overrides is None else audit.overrides.union(given)
-        values = {**self.inherited, **given}
-        return replace(audit, parameters=values, overrides=overrides).preemption()
+        return replace(audit, parameters={**self.inherited, **given}).preemption()
 
     def cloud(self, parameters: "Parameters | None" = None) -> "Cloud":
         """Without ``parameters``, return all that is in scope."""
@@ -58,10 +56,11 @@ class CloudSource:
 
             return load_snapshot(self._snapshot)
 
+        from watcher_preemptible.policy.parameters import Parameters
         from watcher_preemptible.policy.scope import Scope
 
-        if not parameters and self._audit and self._audit.overrides is not None:
-            parameters = self._audit.preemption().without_targets()  # For its pools' terms.
+        if not parameters and self._audit:
+            parameters = Parameters(initiator=self._audit.initiator)
         scope = Scope.parse(self._audit.scope if self._audit else None)
         return self._command.reader.read(scope, parameters)
 

@@ -22,15 +22,23 @@ class Drain(Lister):
     def add_arguments(self, add: Arguments) -> None:
         add("<host>", "A compute host, as its service is named", nargs="+")
         add("--dry-run", "Show who would go and who would stay, and change nothing")
+        add("--wait", "Go on until the servers that are too young have come of age, and gone")
+        add(
+            "--force",
+            "Break the terms: take young servers, give no notice, and pass over a pool that only "
+            "watches. Exclusions, limits and the pause still hold",
+        )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from watcher_preemptible.ops.drain import HostDrain
 
-        drain, tried = HostDrain(self.reader, parsed_args.host), {}
+        drain, tried = HostDrain(self.reader, parsed_args.host, parsed_args.force), {}
         if not parsed_args.dry_run:
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             try:
-                tried = {row.server_id: row for row in drain.run(self._show)}
+                wait = parsed_args.wait
+                done = drain.run_and_wait(self._show, self.note) if wait else drain.run(self._show)
+                tried = {row.server_id: row for row in done}
             finally:
                 signal.signal(signal.SIGTERM, before)
         gone = [row for row in tried.values() if row.outcome in ("preempted", "moved")]
@@ -38,7 +46,7 @@ class Drain(Lister):
             (r.server_id, r.name, r.host, r.flavor, _past(r.action), _reason(r), None) for r in gone
         ]
         self._staying, left = 0, {row.server_id for row in gone}
-        for each in drain.prospects():
+        for each in drain.remaining():
             server, outcome, reason = each.instance, "stays", each.reason
             if server.id in left and server.task_state:  # Nova frees the allocation first.
                 continue

@@ -7,6 +7,7 @@ import math
 import signal
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from watcher_preemptible.cli.arguments import Arguments
@@ -85,11 +86,13 @@ class FleetStatus(FleetCommand, Lister):
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from watcher_preemptible.tenants.fleet.member import State
         from watcher_preemptible.tenants.fleet.nova import FleetServers
+        from watcher_preemptible.tenants.fleet.stored_names import provider_of
 
         fleet, journal = self.open_fleet(parsed_args)
         servers = FleetServers(self.clients, fleet.name).read()
         backoffs = journal.recall().backoffs
         ceilings = {provider.name: provider.max_servers for provider in fleet.providers}
+        servers = [replace(s, provider=provider_of(s.provider, ceilings)) for s in servers]
         now = time.time()
         rows = []
         for name in dict.fromkeys([*ceilings, *(server.provider for server in servers)]):

@@ -33,9 +33,9 @@ class ShowPolicy(Lister):
             raise InvalidParameters(f"no compute host is named {plain(host, 80)}")
         flavor = None
         if parsed_args.flavor:
-            flavor = flavor_named(self.clients.nova.flavors(), parsed_args.flavor)
+            flavor = flavor_named(report.policy.flavors, parsed_args.flavor)
         return columns, [
             (named(hosts), *line)
-            for hosts in ([[host]] if host else report.groups())
+            for hosts in ([[host]] if host else report.policy.groups())
             for line in report.on_host(hosts[0], flavor)
         ]

@@ -47,13 +47,12 @@ class Report(Lister):
 
     def _labeller(self, by: str, period: Period) -> "Labeller":
         from watcher_preemptible.ops.report.labels import PoolLabels, by_flavor, by_project
-        from watcher_preemptible.policy.parameters import Parameters
 
         if by == "project":
             return by_project(self.clients)
         if by == "flavor":
             return by_flavor(self.clients.nova.flavors())
-        pools = PoolLabels.read(self.clients, self.reader.policy(Parameters()).places, period)
+        pools = PoolLabels.read(self.clients, self.reader.policy({}), period)
         for line in pools.doubts():
             self.note(line)
         return pools

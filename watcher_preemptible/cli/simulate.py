@@ -38,9 +38,19 @@ class Simulate(Lister):
         )
         period = {"type": _seconds, "default": 300}
         add("--interval <seconds>", "Time between the cycles of the audit", **period)
-        add("--at-boot", "Also preempt when an on-demand boot finds no host")
-        add("--boot-time-limit <seconds>", "How long such a boot waits for room", **period)
-        add("--headroom-filter", "Refuse spot boots that would eat the headroom")
+        add(
+            "--at-boot",
+            "Run our scheduler, which preempts for on-demand boots and keeps the headroom",
+        )
+        add(
+            "--boot-time-limit <seconds>",
+            "How long such a boot waits, on top of a notice",
+            **period,
+        )
+        add(
+            "--headroom-filter",
+            "Keep spot boots out of the headroom, as a stock scheduler does with our filter",
+        )
         add("--resume", "Unshelve servers when there is room again")
         add(
             "--placement",

@@ -52,16 +52,18 @@ class SpareReserve(SpareCommand):
         add.parameters()
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
-        from watcher_preemptible.spares.reserve import Conduct, choose, take
+        from watcher_preemptible.spares.reserve import Eviction, choose, take
 
-        conduct = None
+        eviction = None
         if parsed_args.preempt:
-            conduct = Conduct(parse_parameters(parsed_args.parameters), parsed_args.audit_template)
+            eviction = Eviction(
+                parse_parameters(parsed_args.parameters), parsed_args.audit_template
+            )
         elif parsed_args.parameters or parsed_args.audit_template:
             raise InvalidParameters("--parameter and --audit-template need --preempt")
         hosts = self.hosts(parsed_args)
-        choices = choose(self.clients, hosts, parsed_args.host, parsed_args.count or 1, conduct)
-        take(self.clients, choices, conduct)
+        choices = choose(self.clients, hosts, parsed_args.host, parsed_args.count or 1, eviction)
+        take(self.clients, choices, eviction)
         return (*_COLUMNS, "Preempted"), [(*_row(each.host), len(each.victims)) for each in choices]
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from typing import Any, cast
+from urllib.parse import quote
 
 from keystoneauth1 import exceptions, plugin
 from keystoneauth1.access import AccessInfo
@@ -23,6 +24,12 @@ class KeystoneApi:
         where = {"interface": plugin.AUTH_INTERFACE}
         with reading("Keystone"):
             self._session.get("/", endpoint_filter=where, connect_retries=self._retries)
+
+    def has_project(self, project_id: str) -> bool:
+        with reading("Keystone"), contextlib.suppress(exceptions.NotFound):
+            url = f"{self._root()}/projects/{quote(project_id, safe='')}"
+            return bool(self._session.get(url, connect_retries=self._retries))
+        return False
 
     def service_ids(self, service_type: str) -> list[str]:
         return [each["id"] for each in self._list("services", type=service_type)]

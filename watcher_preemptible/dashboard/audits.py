@@ -38,8 +38,7 @@ class AuditView:
         if self.row["strategy_name"] == RESUMPTION_STRATEGY:
             return "resumption"
         if self.is_pool:
-            acts = self.record.auto_trigger and self.record.state != "SUSPENDED"
-            return "pool, acts" if acts else "pool, watches"
+            return f"pool, {self.record.pool_state.value}"
         return "event" if self.row["audit_type"] == "EVENT" else "one-shot"
 
     @property
@@ -57,6 +56,13 @@ class AuditView:
             return ", ".join(_targets(self.record.preemption())) or "terms only"
         except PreemptibleError as error:
             return str(error)
+
+    def matters(self, now: float) -> bool:
+        """Return whether a standing audit can still run, or is a pool, whose terms still bind."""
+        record = self.record
+        if not record.continuous:
+            return not record.called_off
+        return record.in_force(now) and (self.is_pool or record.state != "CANCELLED")
 
     def remark(self, running: list[Json]) -> str:
         """Watcher keeps no record of holding an audit back, or of why it cancelled one."""
@@ -94,11 +100,7 @@ def current_audits(clients: Clients, now: float, since: float) -> list[AuditView
         lately = list(takewhile(lambda row: AuditRecord.parse(row).created >= since, newest))
     views = [AuditView.of(row) for row in standing if row["strategy_name"] != REQUEST_STRATEGY]
     return [
-        *(
-            v
-            for v in views
-            if v.record.in_force(now) or not (v.record.continuous or v.record.called_off)
-        ),
+        *(view for view in views if view.matters(now)),
         *(
             AuditView.of(row)
             for row in lately

@@ -15,8 +15,8 @@ from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.readers.boot_policy import read_as_for_a_boot
 from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.readers.reclaimable import read_reclaimable
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def charts(reader: LiveReader, audits: Sequence[AuditView]) -> list[HeadroomChar
     """Return a chart for each audit that has percentages, or else one of the whole cloud."""
     read = cached({}, key=lambda *asked: repr(asked))(reader.report)
     found = [chart for audit in audits if (chart := _chart(audit, read))]
-    return found or [HeadroomChart(None, _bars(*read_as_for_a_boot(reader)))]
+    return found or [HeadroomChart(None, _bars(*read_reclaimable(reader)))]
 
 
 def _chart(audit: AuditView, read: Callable[[Scope, str], Cloud]) -> HeadroomChart | None:

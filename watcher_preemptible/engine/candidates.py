@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
-from watcher_preemptible.model.flavor import SHELVE
-from watcher_preemptible.model.terms import Stance, Terms
+from watcher_preemptible.model.flavor import SHELVE, TERM_KEYS
+from watcher_preemptible.model.terms import Governance, Terms
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 
 _MOVING_STATUSES = frozenset({"BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE"})
@@ -42,8 +43,11 @@ class Reason(str, enum.Enum):
     SOFT_DELETED = "soft-deleted, and its policy is shelve"
     NOTICE_TOO_LONG = "its notice outlasts the request's time limit"
     POOL_WATCHES = "its pool only watches"
+    POOL_SUSPENDED = "its pool is suspended"
+    POOL_CANCELLED = "its pool is cancelled"
+    NO_POOL = "its host is in no pool"
     HOST_EXCLUDED = "a pool excludes its host"
-    POOL_UNRESOLVED = "a pool that it may be in cannot be resolved"
+    POOL_UNRESOLVED = "a pool that covers its host has invalid parameters"
     MOVED_LATELY = "moved lately, and to be moved again after its wait"
     HELD_FOR_ANOTHER = "needed for an earlier request"
     OVER_THE_CAP = "over the limit on preemptions"
@@ -54,13 +58,21 @@ class Reason(str, enum.Enum):
         if self is Reason.PROTECTED:
             return f"protected: {instance.protected}"
         if self is Reason.INVALID_FLAVOR:
-            return f"its flavor has an invalid {instance.flavor.terms.invalid[0]}"
+            key = instance.flavor.terms.invalid[0]
+            return (
+                f"its flavor has {'an invalid' if key in TERM_KEYS else 'the misspelt key'} {key}"
+            )
         return str(self.value)
 
 
-_WITHOUT_TERMS = {
-    Stance.EXCLUDED: Reason.HOST_EXCLUDED,
-    Stance.UNRESOLVED: Reason.POOL_UNRESOLVED,
+#: Why nobody goes on a host whose governance does not admit the initiator.
+CLOSED_BY = {
+    Governance.WATCHES: Reason.POOL_WATCHES,
+    Governance.SUSPENDED: Reason.POOL_SUSPENDED,
+    Governance.CANCELLED: Reason.POOL_CANCELLED,
+    Governance.NO_POOL: Reason.NO_POOL,
+    Governance.EXCLUDED: Reason.HOST_EXCLUDED,
+    Governance.INVALID: Reason.POOL_UNRESOLVED,
 }
 
 
@@ -74,8 +86,19 @@ def filter_candidates(
 ) -> Filtered:
     """Split instances into candidates and the rest, keeping their order."""
     drained = set(parameters.drain_hosts)
-    hosts = {h.name for h in cloud.hosts if h.up and (h.enabled or h.name in drained)}
-    candidates, pooled = [], cloud.terms
+    in_force = TermsInForce(cloud, parameters)
+    # For each host that counts: its terms, and why it is closed, if it is.
+    hosts: dict[str | None, tuple[Terms, Reason | None]] = {
+        host.name: (
+            in_force.on(host.name),
+            None
+            if in_force.is_open(host.name)
+            else CLOSED_BY[cloud.policy_on(host.name).governance],
+        )
+        for host in cloud.hosts
+        if host.up and (host.enabled or host.name in drained)
+    }
+    candidates = []
     now, expiry = cloud.taken_at, parameters.request_expires_at
     dropped: dict[Reason, list[Instance]] = defaultdict(list)
     on_demand = dropped[Reason.ON_DEMAND]
@@ -86,11 +109,9 @@ def filter_candidates(
             dropped[reason].append(instance)
         elif not instance.flavor.preemptible:
             on_demand.append(instance)
-        elif instance.host not in hosts:
+        elif not (on_host := hosts.get(instance.host)):
             dropped[Reason.HOST_NOT_COUNTED].append(instance)
-        elif reason := _objection(
-            instance, pooled.get(instance.host, parameters) if pooled else parameters, now, expiry
-        ):
+        elif reason := _objection(instance, on_host[0], on_host[1], now, expiry):
             dropped[reason].append(instance)
         else:
             candidates.append(instance)
@@ -125,7 +146,9 @@ def _departure(instance: Instance, cloud: Cloud, parameters: Parameters) -> Reas
     return Reason.LEAVING if expiry is None or instance.leaves_at <= expiry else Reason.LEAVING_LATE
 
 
-def _objection(instance: Instance, terms: Terms, now: float, expiry: float | None) -> Reason | None:
+def _objection(
+    instance: Instance, terms: Terms, closed: Reason | None, now: float, expiry: float | None
+) -> Reason | None:
     flavor, task = instance.flavor, instance.task_state
     if not instance.allocation:
         return Reason.NO_ALLOCATION
@@ -135,8 +158,8 @@ def _objection(instance: Instance, terms: Terms, now: float, expiry: float | Non
         return Reason.INVALID_FLAVOR
     if instance.status in _MOVING_STATUSES or (task and task.startswith(_MOVING_TASKS)):
         return Reason.MOVING
-    if terms.pool and terms.stance in _WITHOUT_TERMS:
-        return _WITHOUT_TERMS[terms.stance]
+    if closed and closed is not Reason.POOL_WATCHES:
+        return closed
     if instance.status == SOFT_DELETED:
         if terms.action_for(flavor) == SHELVE:
             return Reason.SOFT_DELETED
@@ -149,5 +172,5 @@ def _objection(instance: Instance, terms: Terms, now: float, expiry: float | Non
         return Reason.CANNOT_SHELVE
     if expiry is not None and now + notice_owed(instance, terms) >= expiry:
         return Reason.NOTICE_TOO_LONG
-    # Last, so that a pool is blamed only for servers that could go otherwise.
-    return Reason.POOL_WATCHES if terms.pool and terms.stance is Stance.WATCHES else None
+    # Last, so that a watching pool is blamed only for servers that could go otherwise.
+    return closed

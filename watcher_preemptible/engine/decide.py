@@ -80,7 +80,7 @@ def _decide(
     usage = Usage(cloud, count_silent).after(dropped.get(Reason.LEAVING, ()))
 
     # 2. Order.
-    others = candidates = in_order(candidates, parameters.preference, cloud)
+    others = candidates = in_order(candidates, parameters, cloud)
     if only is not None:
         candidates = [each for each in others if each.id in only or each.id in routes]
         others = without(others, candidates)

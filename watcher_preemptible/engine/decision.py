@@ -15,6 +15,9 @@ REQUEST = "request"
 LIFETIME = "lifetime"
 DRAIN = "drain"
 
+TERMS_BROKEN = "its terms were broken by force"
+"""Part of the reason of a victim whom a forced drain takes against its terms."""
+
 
 # Not a frozen dataclass, which takes three times as long to build, and there can be many.
 class Victim(NamedTuple):

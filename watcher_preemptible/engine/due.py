@@ -24,5 +24,5 @@ def due_among(
 
 def outlived(instance: Instance, now: float, default_age: int) -> int | None:
     """Return its maximum age, if it is older. Nova ends a soft-deleted one by itself."""
-    max_age = instance.flavor.terms.max_age or default_age
+    max_age = instance.flavor.terms.seconds("max_age", default_age)
     return max_age if age(instance, now) > max_age and instance.status != SOFT_DELETED else None

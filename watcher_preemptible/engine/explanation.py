@@ -1,14 +1,16 @@
 """Makes a decision of a selection: a reason for every server, shortfalls and warnings."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from operator import attrgetter
 
 from watcher_preemptible.common.text import counted, plain
-from watcher_preemptible.engine.candidates import Reason, without
+from watcher_preemptible.engine.candidates import Reason, age, notice_owed, without
 from watcher_preemptible.engine.decision import (
     HEADROOM,
     REQUEST,
+    TERMS_BROKEN,
     Decision,
     RequestOutcome,
     Victim,
@@ -18,14 +20,20 @@ from watcher_preemptible.engine.selection.problem import Choice, Dropped
 from watcher_preemptible.engine.targets.headroom import Headroom, Share
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Amount
-from watcher_preemptible.model.cloud import Cloud, Instance
+from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
 from watcher_preemptible.model.flavor import FLAG, MISSPELT_FLAG
 from watcher_preemptible.model.flavor_demand import left_to_filters
+from watcher_preemptible.model.terms import Governance, Initiator
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters, find_flavor
 
-# A verdict looks for these.
-WATCHES = "only watches"
-UNRESOLVED = "cannot be resolved"
+#: What a pool does that closes its hosts, as in "Pool gpu only watches".
+POOL_CLOSURES = {
+    Reason.POOL_UNRESOLVED: "has invalid parameters",
+    Reason.POOL_SUSPENDED: "is suspended",
+    Reason.POOL_CANCELLED: "is cancelled",
+    Reason.POOL_WATCHES: "only watches",
+}
 
 
 def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
@@ -54,8 +62,11 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
     if max_age := parameters.max_instance_age:
         warnings += _overdue(passed_over, cloud.taken_at, max_age)
     victims = [*_victims(going, due, parameters, headroom, fit_after)]
-    if cloud.terms:
-        victims = [_on_its_pools_terms(victim, cloud, parameters) for victim in victims]
+    in_force = TermsInForce(cloud, parameters)
+    if cloud.policies:
+        victims = [_on_its_pools_terms(victim, in_force) for victim in victims]
+    if in_force.initiator is Initiator.FORCED_DRAIN:
+        victims = [_with_broken_terms(victim, cloud, in_force) for victim in victims]
     shortfalls = [*_shortfalls(headroom, shares, outcome, len(over_the_cap))]
     if shortfalls:
         shortfalls += _closed_pools(cloud, dropped)
@@ -119,9 +130,26 @@ def _victims(
         yield Victim(instance, action_for(instance.flavor), *why)
 
 
-def _on_its_pools_terms(victim: Victim, cloud: Cloud, parameters: Parameters) -> Victim:
-    terms = cloud.terms.get(victim.instance.host, parameters)
-    return victim._replace(action=terms.action_for(victim.instance.flavor))
+def _on_its_pools_terms(victim: Victim, in_force: TermsInForce) -> Victim:
+    action = in_force.on(victim.instance.host).action_for(victim.instance.flavor)
+    return victim if action == victim.action else victim._replace(action=action)
+
+
+def _with_broken_terms(victim: Victim, cloud: Cloud, in_force: TermsInForce) -> Victim:
+    """Add to a victim's reason which of its terms a forced drain overrides."""
+    instance = victim.instance
+    terms = replace(in_force.on(instance.host), forced=False)
+    broken = []
+    min_age = terms.min_age_for(instance.flavor)
+    if instance.status != SOFT_DELETED and age(instance, cloud.taken_at) < min_age:
+        broken.append(f"its minimum age of {min_age} s")
+    if notice := notice_owed(instance, terms):
+        broken.append(f"its notice of {notice} s")
+    if cloud.policy_on(instance.host).governance is Governance.WATCHES:
+        broken.append("that its pool only watches")
+    if not broken:
+        return victim
+    return victim._replace(reason=f"{victim.reason}; {TERMS_BROKEN}: {', '.join(broken)}")
 
 
 def _outcome(before: RequestFit, after: RequestFit) -> RequestOutcome:
@@ -134,7 +162,7 @@ def _outcome(before: RequestFit, after: RequestFit) -> RequestOutcome:
 def _shortfalls(
     headroom: Headroom, shares: Sequence[Share], request: RequestOutcome | None, held_back: int
 ) -> Iterator[str]:
-    # Released schedulers look for the first words of these sentences.
+    # A verdict is told by the first words of these sentences.
     if not headroom.usage.hosts:
         yield "No host in scope is enabled and up."
     if request and not request.met:
@@ -148,9 +176,9 @@ def _shortfalls(
 
 
 def _closed_pools(cloud: Cloud, dropped: Dropped) -> Iterator[str]:
-    for reason, words in (Reason.POOL_UNRESOLVED, UNRESOLVED), (Reason.POOL_WATCHES, WATCHES):
+    for reason, words in POOL_CLOSURES.items():
         for instance in dropped.get(reason, ())[:1]:
-            yield f"Pool {plain(cloud.terms[instance.host].pool, 63)} {words}."
+            yield f"Pool {plain(cloud.policy_on(instance.host).pool, 63)} {words}."
 
 
 def _overdue(passed_over: Dropped, now: float, max_age: int) -> Iterator[str]:

@@ -8,38 +8,50 @@ from operator import attrgetter
 from typing import Any
 
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, amount_of
-from watcher_preemptible.model.terms import SortKey, Stance
+from watcher_preemptible.model.terms import SortKey
+from watcher_preemptible.policy.in_force import TermsInForce
+from watcher_preemptible.policy.parameters import Parameters
 
 _Shares = Mapping[Any, Fraction | float]
 
 
 def in_order(
-    candidates: Sequence[Instance], preference: Sequence[SortKey], cloud: Cloud
+    candidates: Sequence[Instance], parameters: Parameters, cloud: Cloud
 ) -> list[Instance]:
     """Sort by priority, then by the preference keys. Ties keep the cloud's order, by id.
 
-    Each pool then fills the places of its own servers in its own order.
+    For a boot or a drain, each pool then fills the places of its own servers in its own order.
     """
-    if not cloud.terms:
+    preference, in_force = parameters.preference, TermsInForce(cloud, parameters)
+    if not cloud.policies:
         return _sorted(candidates, preference, partial(shares_in, cloud, None))
     ordered = _sorted(candidates, preference, partial(project_shares, cloud.instances))
-    pool_of = {host: terms.pool for host, terms in cloud.terms.items()}
-    preferences = {t.pool: t.preference for t in cloud.terms.values() if t.stance is Stance.ACTS}
+    if in_force.initiator.has_own_terms:
+        return ordered
+    pool_of = _governing_pools(cloud)
     members = defaultdict(list)
     for instance in candidates:
         members[pool_of.get(instance.host)].append(instance)
     queues = {
-        pool: iter(_sorted(own, preferences.get(pool, preference), partial(shares_in, cloud, pool)))
+        pool: iter(
+            _sorted(own, in_force.on(own[0].host).preference, partial(shares_in, cloud, pool))
+        )
         for pool, own in members.items()
     }
     return [next(queues[pool_of.get(each.host)]) for each in ordered]
 
 
 def shares_in(cloud: Cloud, pool: str | None) -> _Shares:
+    """Return each project's share of the spot servers on the hosts that a pool governs."""
     if (given := cloud.project_shares.get(pool or "")) is not None:
         return given
-    pool_of = {host: terms.pool for host, terms in cloud.terms.items()}
+    pool_of = _governing_pools(cloud)
     return project_shares(each for each in cloud.instances if pool_of.get(each.host) == pool)
+
+
+def _governing_pools(cloud: Cloud) -> dict[str | None, str | None]:
+    policies = cloud.policies.items()
+    return {host: each.pool for host, each in policies if not each.governance.is_ungoverned}
 
 
 def _sorted(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.order import in_order
 from watcher_preemptible.engine.selection.budget import Budget
-from watcher_preemptible.engine.selection.cap import caps_in
+from watcher_preemptible.engine.selection.cap import Limits
 from watcher_preemptible.engine.selection.gain_bounds import GainBounds
 from watcher_preemptible.engine.selection.reserve import reserve
 from watcher_preemptible.engine.selection.select import Method, select
@@ -62,12 +62,12 @@ class Prospects:
         soft_deleted = [each for each in candidates if each.status == SOFT_DELETED]
         leaving = [*dropped.get(Reason.LEAVING, ()), *soft_deleted]  # Neither costs a victim.
         self.being_left = {str(each.host) for each in leaving}
-        candidates = in_order(without(candidates, soft_deleted), parameters.preference, cloud)
+        candidates = in_order(without(candidates, soft_deleted), parameters, cloud)
         held, self._usage = reserve(
             cloud.waiting, candidates, Usage(cloud).after(leaving), self._method
         )
-        cap_on = caps_in(cloud, parameters)
-        self._candidates = [each for each in without(candidates, held) if cap_on(each.host) != 0]
+        cap_on = cache(Limits(cloud, parameters).cap_on)
+        self._candidates = [each for each in without(candidates, held) if cap_on(each.host)]
         self._instances = cloud.instances
 
         seem_free = RequestFit(Usage(cloud), Request(request.demand)).by_host().keys()

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from watcher_preemptible.model.flavor import NUMBER_RANGES, PRIORITY, Flavor
 from watcher_preemptible.model.request import AcceptedSet, Request
-from watcher_preemptible.model.terms import ProjectShares, Terms
+from watcher_preemptible.model.terms import IN_NO_POOL, HostPolicy, Initiator, ProjectShares
 
 OWN_HOST = ""
 """Stands for the instance's host in an allocation, so that equal allocations are one value."""
@@ -63,7 +63,7 @@ class Host:
     lately_up: bool = False
     """It is down only since it missed its last few heartbeats, and may well be back."""
     move_group: str | None = None
-    """Servers move only between hosts that have the same: those of one pool and cell."""
+    """Servers move only between hosts that have the same: those of one cell."""
 
     @property
     def silent(self) -> bool:
@@ -163,10 +163,13 @@ class Cloud:
     waiting: Sequence[Request] = ()
     """Requests that were here first, oldest first."""
     preemptions_last_hour: int = 0
+    """On the hosts in scope, by any audit."""
     delete_timeout: int = DEFAULT_DELETE_TIMEOUT
     shelve_timeout: int = DEFAULT_SHELVE_TIMEOUT
-    terms: Mapping[str | None, Terms] = field(default_factory=dict)
-    """What the pools set, by host. On any other, the parameters' own terms hold."""
+    policies: Mapping[str | None, HostPolicy] = field(default_factory=dict)
+    """What the pools say, by host. They say nothing about any other."""
+    initiator: Initiator = Initiator.ONE_SHOT
+    """For whom it was read. That holds for parameters which name none."""
     project_shares: ProjectShares = field(default_factory=dict)
     """Given where the instances are only a part of their pools'."""
     accepted: Sequence[AcceptedSet] | None = None
@@ -177,6 +180,9 @@ class Cloud:
     def __post_init__(self) -> None:
         for name, key in (("hosts", "name"), ("providers", "name"), ("instances", "id")):
             object.__setattr__(self, name, tuple(sorted(getattr(self, name), key=attrgetter(key))))
+
+    def policy_on(self, host: str | None) -> HostPolicy:
+        return self.policies.get(host, IN_NO_POOL)
 
     def mobility_of(self, instance: Instance) -> Mobility:
         return self.mobility.get(instance.id, _UNLIMITED)

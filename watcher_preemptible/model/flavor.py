@@ -1,8 +1,9 @@
 """A flavor, and the terms that its ``lifecycle:`` properties set."""
 
+import difflib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -28,6 +29,19 @@ NUMBER_RANGES = {
     MIN_AGE: range(10**9 + 1),
     MAX_AGE: range(1, 10**9 + 1),
 }
+TERM_KEYS = (POLICY, MIGRATE, *NUMBER_RANGES)
+
+_NAMESPACE = "lifecycle"
+_KEYS_BY_NAME = {key.partition(":")[2]: key for key in (FLAG, *TERM_KEYS)}
+# What somebody writes who remembers the pool's parameter, or only a part of the key.
+_KEYS_BY_OTHER_NAME = {
+    "preemption_mode": POLICY,
+    "notice_seconds": NOTICE,
+    "min_instance_age": MIN_AGE,
+    "max_instance_age": MAX_AGE,
+    **{name.removeprefix("preempt_"): key for name, key in _KEYS_BY_NAME.items()},
+}
+_SIMILARITY = 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +55,32 @@ class LifecycleSpecs:
     max_age: int | None
     movable: bool
     invalid: tuple[str, ...]
-    """The properties whose value makes no sense."""
+    """The properties whose value makes no sense, or whose key is misspelt."""
+    set_only_once: frozenset[str] = frozenset()
+    """The fields that the flavor set either at the boot or now, but not both times."""
+
+    def seconds(self, name: str, otherwise: int) -> int:
+        """Return the ``notice``, ``min_age`` or ``max_age`` that holds, given the audit's."""
+        own: int | None = getattr(self, name)
+        if own is None:
+            return otherwise
+        return max(own, otherwise) if name in self.set_only_once else own
+
+    def strengthened_by(self, other: "LifecycleSpecs") -> "LifecycleSpecs":
+        """Return the more protective value of each property."""
+        larger, set_only_once = {}, set()
+        for name in "policy", "notice", "min_age", "max_age":
+            values = {getattr(self, name), getattr(other, name)}
+            larger[name] = max(values - {None}, default=None)  # "shelve" sorts after "delete".
+            if None in values and len(values) == 2:
+                set_only_once.add(name)
+        return LifecycleSpecs(
+            **larger,
+            priority=max(self.priority, other.priority),
+            movable=self.movable or other.movable,
+            invalid=tuple(dict.fromkeys(self.invalid + other.invalid)),
+            set_only_once=frozenset(set_only_once),
+        )
 
 
 # Compared by identity, which makes a flavor a cheap key among many instances.
@@ -55,6 +94,8 @@ class Flavor:
     swap: int = 0
     extra_specs: Mapping[str, str] = field(default_factory=dict)
     id: str | None = None
+    current_specs: Mapping[str, str] | None = None
+    """In a server's copy of a flavor: the flavor's properties now, if its terms have changed."""
 
     @cached_property
     def preemptible(self) -> bool:
@@ -66,31 +107,63 @@ class Flavor:
 
     @cached_property
     def terms(self) -> LifecycleSpecs:
-        invalid = []
-        numbers = {}
-        for key, allowed in NUMBER_RANGES.items():
-            if (text := self.extra_specs.get(key)) is None:
-                continue
-            if re.fullmatch(r"\s*-?[0-9]{1,10}\s*", text) and int(text) in allowed:
-                numbers[key] = int(text)
-            else:
-                invalid.append(key)
-        policy = self.extra_specs.get(POLICY)
-        if policy is not None and (policy := policy.strip().lower()) not in (DELETE, SHELVE):
-            invalid.append(POLICY)
-        migrate = self.extra_specs.get(MIGRATE, "false").strip().lower()
-        if migrate not in ("true", "false"):
-            invalid.append(MIGRATE)
-        return LifecycleSpecs(
-            policy=policy,
-            notice=numbers.get(NOTICE),
-            priority=numbers.get(PRIORITY, 0),
-            min_age=numbers.get(MIN_AGE),
-            max_age=numbers.get(MAX_AGE),
-            movable=migrate == "true" and self.preemptible,
-            invalid=tuple(invalid),
-        )
+        """What its properties set. Of two versions, the more protective value holds."""
+        terms = _read_terms(self.extra_specs)
+        if self.current_specs is None:
+            return terms
+        return terms.strengthened_by(_read_terms(self.current_specs))
+
+    def with_changes_of(self, current: "Flavor | None") -> "Flavor":
+        """Return a server's copy of a flavor, as later changes to that flavor leave it."""
+        if current and self.preemptible and current.preemptible and current.terms != self.terms:
+            return replace(self, current_specs=current.extra_specs)
+        return self
 
 
 def is_preemptible(extra_specs: Mapping[str, str]) -> bool:
     return extra_specs.get(FLAG, "").lower() == "true"
+
+
+def key_meant_by(key: str) -> str | None:
+    """Return the key of ours that another one resembles, if it does."""
+    if key in _KEYS_BY_NAME.values():
+        return None
+    namespace, _colon, name = key.strip().lower().rpartition(":")
+    if namespace and not difflib.get_close_matches(namespace, [_NAMESPACE], 1, _SIMILARITY):
+        return None
+    # Without a namespace, a word such as "priority" may well be another tool's.
+    known = {**_KEYS_BY_OTHER_NAME, **_KEYS_BY_NAME} if namespace else _KEYS_BY_NAME
+    if not namespace and name in _KEYS_BY_OTHER_NAME.keys() - _KEYS_BY_NAME.keys():
+        return None
+    similarity = 0 if namespace and name.startswith("preempt") else _SIMILARITY
+    closest = difflib.get_close_matches(name, known, 1, similarity)
+    return known[closest[0]] if closest else None
+
+
+def _read_terms(specs: Mapping[str, str]) -> LifecycleSpecs:
+    invalid = []
+    numbers = {}
+    for key, allowed in NUMBER_RANGES.items():
+        if (text := specs.get(key)) is None:
+            continue
+        if re.fullmatch(r"\s*-?[0-9]{1,10}\s*", text) and int(text) in allowed:
+            numbers[key] = int(text)
+        else:
+            invalid.append(key)
+    policy = specs.get(POLICY)
+    if policy is not None and (policy := policy.strip().lower()) not in (DELETE, SHELVE):
+        invalid.append(POLICY)
+    migrate = specs.get(MIGRATE, "false").strip().lower()
+    if migrate not in ("true", "false"):
+        invalid.append(MIGRATE)
+    # A misspelt key may have been meant to protect.
+    invalid += sorted(filter(key_meant_by, specs))
+    return LifecycleSpecs(
+        policy=policy,
+        notice=numbers.get(NOTICE),
+        priority=numbers.get(PRIORITY, 0),
+        min_age=numbers.get(MIN_AGE),
+        max_age=numbers.get(MAX_AGE),
+        movable=migrate == "true" and is_preemptible(specs),
+        invalid=tuple(invalid),
+    )

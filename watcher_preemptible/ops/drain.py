@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from watcher_preemptible.clients.calls import API_ERRORS, describe
-from watcher_preemptible.common.clock import REAL_CLOCK
+from watcher_preemptible.common.clock import REAL_CLOCK, Clock
 from watcher_preemptible.common.errors import InvalidParameters, PreemptibleError
-from watcher_preemptible.common.text import plain
+from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.engine.candidates import Reason, age, notice_owed
+from watcher_preemptible.engine.candidates import Reason, age, filter_candidates, notice_owed
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.moving.movers import MOVE_WAIT_SECONDS
+from watcher_preemptible.engine.selection.cap import without_caps
 from watcher_preemptible.model.cloud import Cloud, Instance
-from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.model.terms import Initiator
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.live import EVERYTHING, LiveReader
 from watcher_preemptible.readers.obstacles import OUTAGES
@@ -24,10 +26,11 @@ from watcher_preemptible.records.audits import DRAIN_PREFIX
 from watcher_preemptible.records.history import MOVED, PreemptionRow, displaced
 from watcher_preemptible.records.model import MIGRATE
 from watcher_preemptible.records.pause import PAUSED
-from watcher_preemptible.records.schedulers import published
 from watcher_preemptible.records.verdict import Kind
 
 _ANSWER_SECONDS = 600
+# While it waits, owners may delete their servers, and an operator may change the terms.
+_LOOK_SECONDS = 60
 _ONCE = {
     Reason.ON_DEMAND: "never; migrate it",
     Reason.STUCK: "once its host is repaired",
@@ -37,13 +40,14 @@ _ONCE = {
     Reason.CANNOT_SHELVE: "once it is at rest",
     Reason.SOFT_DELETED: "once Nova reclaims it",
     Reason.POOL_WATCHES: "once its pool acts",
+    Reason.POOL_SUSPENDED: "once its pool is resumed",
     Reason.POOL_UNRESOLVED: "once that pool is corrected",
     Reason.LEAVING: "now",
 }
 
 
 @dataclass(frozen=True)
-class Prospect:
+class Remaining:
     """A server that is still on one of the hosts."""
 
     instance: Instance
@@ -51,53 +55,76 @@ class Prospect:
     """What a drain would do to it now, if anything."""
     reason: str
     could_go: str
+    ready_at: float | None = None
+    """When it can go, if it has only to wait for that."""
 
 
 class HostDrain:
-    def __init__(self, reader: LiveReader, hosts: Sequence[str]) -> None:
-        self._reader, self._hosts = reader, sorted(set(hosts))
-        for host in set(hosts) - reader.policy(Parameters()).places.nodes.keys():
+    def __init__(
+        self,
+        reader: LiveReader,
+        hosts: Sequence[str],
+        force: bool = False,
+        clock: Clock = REAL_CLOCK,
+    ) -> None:
+        self._reader, self._hosts, self._clock = reader, sorted(set(hosts)), clock
+        for host in set(hosts) - reader.places().nodes.keys():
             raise InvalidParameters(f"no compute host is named {plain(host, 80)}")
-        # In no pool, a host has the terms of nova.conf, even while the schedulers are stopped.
-        written = next((each.written for each in published(reader.clients.watcher)), {})
-        self._values = {**written, "drain_hosts": self._hosts}
-        self._parameters = replace(Parameters.parse(self._values), overrides=frozenset())
+        self._initiator = Initiator.FORCED_DRAIN if force else Initiator.DRAIN
+        self._values = {"drain_hosts": self._hosts}
+        self._parameters = replace(Parameters.parse(self._values), initiator=self._initiator)
         self.enabled: list[str] = []
         """Those of the hosts on which new servers can still land, as of the last look."""
 
-    def prospects(self) -> list[Prospect]:
+    def remaining(self) -> list[Remaining]:
+        """Return the servers that are on the hosts now, and what a drain would do to each."""
         cloud = self._reader.read(EVERYTHING, self._parameters)
         paused = self._reader.records.pause()
         self.enabled = [h.name for h in cloud.hosts if h.name in self._hosts and h.enabled]
-        decision = decide(cloud, self._parameters)
-        going = {victim.instance.id: victim.action for victim in decision.victims}
+        in_force = TermsInForce(cloud, self._parameters)
+        # A cap on one plan only spreads the victims over several.
+        decision = decide(*without_caps(cloud, self._parameters))
+        going = {victim.instance.id: victim for victim in decision.victims}
         routes = {move.instance.id: move.destination for move in decision.moves}
         reasons = {i.id: why for why, some in decision.passed_over.items() for i in some}
 
-        def prospect(instance: Instance) -> Prospect:
-            terms = cloud.terms.get(instance.host, self._parameters)
-            why = reasons.get(instance.id, Reason.ON_DEMAND)
-            # A cap on one plan only spreads the victims over several.
-            if why is Reason.OVER_THE_CAP and _fits_a_later_plan(cloud, terms, len(going)):
-                going[instance.id] = terms.action_for(instance.flavor)
+        def describe_one(instance: Instance) -> Remaining:
             if instance.id not in going and instance.id not in routes:
-                return Prospect(
-                    instance, None, why.about(instance), _when(why, instance, cloud, terms)
-                )
+                return self._staying(instance, reasons.get(instance.id, Reason.ON_DEMAND), cloud)
             if paused:
-                return Prospect(instance, None, PAUSED, "once it is unpaused")
+                return Remaining(instance, None, PAUSED, "once it is unpaused")
             if instance.id in routes:
-                reason = f"{routes[instance.id]} has room for it"
-                return Prospect(instance, MIGRATE, reason, "now")
-            notice = notice_owed(instance, terms)
+                return Remaining(instance, MIGRATE, f"{routes[instance.id]} has room for it", "now")
+            victim, notice = going[instance.id], notice_owed(instance, in_force.on(instance.host))
             when = f"after a notice of {notice} s" if notice else "now"
-            return Prospect(instance, going[instance.id], "its host is drained", when)
+            return Remaining(instance, victim.action, victim.reason, when)
 
-        return [prospect(each) for each in cloud.instances if each.host in self._hosts]
+        return [describe_one(each) for each in cloud.instances if each.host in self._hosts]
+
+    def run_and_wait(
+        self, show: Callable[[PreemptionRow], None], say: Callable[[str], None]
+    ) -> Iterator[PreemptionRow]:
+        """Do as :meth:`run`, and again whenever one that was too young has come of age."""
+        # Only for those that are there now, or new spot servers could keep it going for ever.
+        waiting = {each.instance.id: each.ready_at for each in self.remaining()}
+        announced = None
+        yield from self.run(show)
+        while waiting:
+            there = [each for each in self.remaining() if each.instance.id in waiting]
+            has_come_of_age = any(each.action and waiting[each.instance.id] for each in there)
+            waiting = {each.instance.id: each.ready_at for each in there if each.ready_at}
+            if has_come_of_age:
+                yield from self.run(show)
+            elif waiting:
+                due = min(filter(None, waiting.values()))
+                if due != announced:
+                    say(f"{counted(len(waiting), 'server')} left; waiting until {to_text(due)}.")
+                announced = due
+                self._clock.sleep(min(max(due - self._clock.now(), 1), _LOOK_SECONDS))
 
     def run(self, show: Callable[[PreemptionRow], None]) -> Iterator[PreemptionRow]:
         """Run plans for as long as they take somebody, and yield their victims and moves."""
-        audits = AuditClient(self._reader.clients)
+        audits = AuditClient(self._reader.clients, self._initiator)
         # Not for ever, on a host where new spot servers keep landing.
         left = sum(s.flavor.preemptible for s in read_servers_on(self._reader.clients, self._hosts))
         try:
@@ -119,8 +146,8 @@ class HostDrain:
     def _run_plan(
         self, audits: AuditClient, show: Callable[[PreemptionRow], None]
     ) -> list[PreemptionRow]:
-        audits.ask_pools(f"{DRAIN_PREFIX}{self._hosts[0][:40]}", self._values)
-        if not (verdict := REAL_CLOCK.wait_until(audits.verdict, _ANSWER_SECONDS)):
+        audits.create(f"{DRAIN_PREFIX}{self._hosts[0][:40]}", self._values)
+        if not (verdict := self._clock.wait_until(audits.verdict, _ANSWER_SECONDS)):
             raise PreemptibleError(f"audit {audits.audit_id} did not end in time")
         if verdict.kind is Kind.FAULT:
             raise PreemptibleError(verdict.message)
@@ -137,26 +164,23 @@ class HostDrain:
                 rows[row.action_id] = row
             return state
 
-        if REAL_CLOCK.wait_until(ended) == "CANCELLED":
+        if self._clock.wait_until(ended) == "CANCELLED":
             raise PreemptibleError(f"plan {verdict.plan_id} was cancelled")
         return list(rows.values())
 
-
-def _fits_a_later_plan(cloud: Cloud, terms: Terms, going: int) -> bool:
-    hourly = terms.max_preemptions_per_hour
-    within = hourly is None or cloud.preemptions_last_hour + going < hourly
-    return within and terms.max_preemptions != 0
-
-
-def _when(why: Reason, instance: Instance, cloud: Cloud, terms: Terms) -> str:
-    now = cloud.taken_at
-    if why is Reason.TOO_YOUNG:
-        return to_text(int(now - age(instance, now) + terms.min_age_for(instance.flavor)) + 1)
-    if why is Reason.MOVED_LATELY:
-        return to_text(int(cloud.mobility_of(instance).moved_at or now) + MOVE_WAIT_SECONDS + 1)
-    hourly_cap = why is Reason.OVER_THE_CAP and terms.max_preemptions_per_hour
-    if (hourly_cap and terms.max_preemptions != 0) or instance.protected in SHUNNED:
-        return f"by {to_text(int(now) + HOUR)}"
-    if instance.protected in OUTAGES:
-        return "once that is repaired"
-    return _ONCE.get(why, "not on these terms; migrate it")
+    def _staying(self, instance: Instance, why: Reason, cloud: Cloud) -> Remaining:
+        now, terms = cloud.taken_at, TermsInForce(cloud, self._parameters).on(instance.host)
+        reason = why.about(instance)
+        if why is Reason.MOVED_LATELY:
+            at = int(cloud.mobility_of(instance).moved_at or now) + MOVE_WAIT_SECONDS + 1
+            return Remaining(instance, None, reason, to_text(at), at)
+        if why is Reason.TOO_YOUNG:
+            at = int(now - age(instance, now) + terms.min_age_for(instance.flavor)) + 1
+            then = filter_candidates([instance], replace(cloud, taken_at=at), self._parameters)
+            return Remaining(instance, None, reason, to_text(at), at if then.candidates else None)
+        hourly_cap = why is Reason.OVER_THE_CAP and terms.max_preemptions_per_hour
+        if (hourly_cap and terms.max_preemptions != 0) or instance.protected in SHUNNED:
+            return Remaining(instance, None, reason, f"by {to_text(int(now) + HOUR)}")
+        if instance.protected in OUTAGES:
+            return Remaining(instance, None, reason, "once that is repaired")
+        return Remaining(instance, None, reason, _ONCE.get(why, "not on these terms; migrate it"))

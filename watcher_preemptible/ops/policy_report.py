@@ -1,5 +1,6 @@
-"""Each term that binds a boot, and where it comes from."""
+"""Each term that binds a preemption, and where it comes from."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,24 +11,25 @@ from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.candidates import filter_candidates
 from watcher_preemptible.model import flavor as specs
 from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.model.terms import Stance
-from watcher_preemptible.policy.pools import TERM_NAMES, Policy
+from watcher_preemptible.model.terms import TERM_NAMES, Governance, Initiator, Terms
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.pools import PoolState, ResolvedPool
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.readers.boot_policy import BootPolicy
 from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.records.schedulers import running_schedulers
 
 _PROPERTIES = {
-    "min_instance_age": (specs.MIN_AGE, "min_age"),
-    "preemption_mode": (specs.POLICY, "policy"),
-    "notice_seconds": (specs.NOTICE, "notice"),
+    "min_instance_age": (specs.MIN_AGE, "min_age", Terms.min_age_for),
+    "preemption_mode": (specs.POLICY, "policy", Terms.action_for),
+    "notice_seconds": (specs.NOTICE, "notice", Terms.notice_for),
 }
-_STANCES = {
-    Stance.ACTS: "yes",
-    Stance.WATCHES: "no: the pool only watches",
-    Stance.EXCLUDED: "no: the host is excluded",
-    Stance.UNRESOLVED: "no: the pool cannot be resolved",
+_CLOSURES = {
+    Governance.WATCHES: "no: the pool only watches",
+    Governance.SUSPENDED: "no: the pool is suspended",
+    Governance.CANCELLED: "no: the pool is cancelled",
+    Governance.EXCLUDED: "no: the host is excluded",
+    Governance.INVALID: "no: the pool has invalid parameters",
 }
-_NOVA_CONF = "nova.conf"
 
 
 class Line(NamedTuple):
@@ -39,104 +41,90 @@ class Line(NamedTuple):
 class PolicyReport:
     def __init__(self, reader: LiveReader) -> None:
         self._reader = reader
-        self._boots = BootPolicy.read(reader)
         self._pause = reader.records.pause()
-        self.policy: Policy = self._boots.policy
-
-    def groups(self) -> list[list[str]]:
-        """Return all hosts, in groups for which the report is the same."""
-        inside = self._boots.fenced_hosts()
-        parts = (
-            [host for host in group if (inside is None or host in inside) is wanted]
-            for group in self.policy.groups()
-            for wanted in (True, False)
-        )
-        return list(filter(None, parts))
+        self._scheduler = next(iter(running_schedulers(reader.clients.watcher, time.time())), None)
+        self.policy = reader.policy()
 
     def on_host(self, host: str, flavor: Flavor | None = None) -> Iterator[Line]:
-        pools = self.policy.pools_on(host)
         if flavor:
             yield Line("preemptible", flavor.preemptible, f"flavor: {specs.FLAG}")
             if not flavor.preemptible:
                 return
         yield self._preempts(host)
-        if self.policy.terms_on(host).stance in (Stance.ACTS, Stance.WATCHES):
-            yield from (self._term(host, name, flavor) for name in TERM_NAMES)
+        yield from (self._term(host, name, flavor) for name in TERM_NAMES)
         if flavor:
-            given = specs.PRIORITY in flavor.extra_specs
-            yield Line("priority", flavor.terms.priority, _from_flavor(specs.PRIORITY, given))
-            if specs.MIGRATE in flavor.extra_specs:
-                yield Line("moves", flavor.terms.movable, f"flavor: {specs.MIGRATE}")
-            for key in flavor.terms.invalid:
-                yield Line("invalid", flavor.extra_specs[key], f"flavor: {key}")
-        for each in pools:
-            source = f"pool {each.name}"
-            for name, share in each.parameters.percentages.items() if each.parameters else ():
-                yield Line(f"{name} kept free", f"{float(share):g}%", source)
-            if each.parameters and (max_age := each.parameters.max_instance_age):
-                own = flavor and flavor.terms.max_age
-                yield Line(
-                    "max_instance_age",
-                    own or max_age,
-                    f"flavor: {specs.MAX_AGE}" if own else source,
-                )
-            yield from _exclusions(each.scope, source)
-        yield from _exclusions(self._boots.fence or Scope(), f"{_NOVA_CONF}: audit_template")
+            yield from _of_flavor(flavor)
+        for pool in self.policy.binding(host):
+            yield from _targets(pool, flavor)
+            yield from _exclusions(pool.scope, f"pool {pool.name}")
 
     def on_server(self, server: Server) -> Iterator[Line]:
         if not server.host:
             raise PreemptibleError(f"server {server.id} is {server.status}, and on no host")
-        base = self.policy.base
-        cloud = self._reader.read_server(server, self._boots.fence or Scope(), base)
+        for_a_boot = Parameters(initiator=Initiator.BOOT)
+        cloud = self._reader.read_server(server, Scope(), for_a_boot)
         (instance,) = cloud.instances
-        dropped = filter_candidates([instance], cloud, base).dropped
+        dropped = filter_candidates([instance], cloud, for_a_boot).dropped
         why = next((f"no: {reason.about(instance)}" for reason in dropped), None)
-        host_wide = self._preempts(server.host)
-        yield Line("candidate now", why or host_wide.value, "this server")
+        yield Line("candidate now", why or self._preempts(server.host).value, "this server")
         if instance.flavor.preemptible:
-            min_age = self.policy.terms_on(server.host).min_age_for(instance.flavor)
+            min_age = self.policy.on(server.host).terms.min_age_for(instance.flavor)
             since = instance.resumed or instance.created
             yield Line("old enough from", to_text(int(since + min_age)), "this server")
         yield from self.on_host(server.host, instance.flavor)
 
     def _preempts(self, host: str) -> Line:
-        terms, options = self.policy.terms_on(host), self._boots.options
-        inside = self._boots.fenced_hosts()
+        own, scheduler = self.policy.on(host), self._scheduler
+        value, source = "yes", f"pool {own.pool}"
         if self._pause:
             value, source = "no: paused", f"pause {self._pause}"
-        elif terms.stance is not Stance.ACTS:
-            value, source = _STANCES[terms.stance], f"pool {terms.pool}"
-        elif not options:
+        elif own.governance is Governance.NO_POOL and own.pool:
+            value = "no: the pool cannot be resolved"
+        elif own.governance is Governance.NO_POOL:
+            value, source = "no: the host is in no pool", "no pool"
+        elif own.governance is not Governance.ACTS:
+            value = _CLOSURES[own.governance]
+        elif not scheduler:
             value, source = "no: no scheduler of ours is known", "Watcher"
-        elif not options.enabled:
-            value, source = "no: disabled", f"{_NOVA_CONF}: enabled"
-        elif inside is not None and host not in inside:
-            value, source = "no: outside the template", f"{_NOVA_CONF}: audit_template"
-        else:
-            value, source = "yes", f"pool {terms.pool}" if terms.pool else "in no pool"
+        elif not scheduler.enabled:
+            value, source = "no: disabled", "nova.conf: enabled"
+        elif names := ", ".join(scheduler.removed_options):
+            value, source = "no: removed options are still written", f"nova.conf: {names}"
         return Line("boots preempt", value, source)
 
     def _term(self, host: str, name: str, flavor: Flavor | None) -> Line:
+        terms, pool = self.policy.on(host).terms, self.policy.source_of(host, name)
         if flavor and name in _PROPERTIES:
-            key, attribute = _PROPERTIES[name]
-            if (own := getattr(flavor.terms, attribute)) is not None:
+            key, attribute, holding_for = _PROPERTIES[name]
+            if (own := getattr(flavor.terms, attribute)) == holding_for(terms, flavor):
                 return Line(name, own, f"flavor: {key}")
-        value, giver = self.policy.terms_on(host).value_of(name), self.policy.giver(host, name)
-        if name not in (self.policy.base.overrides or ()):
-            return Line(name, value, f"pool {giver.name}" if giver else "default")
-        if giver and giver.parameters and (pooled := giver.parameters.value_of(name)) != value:
-            return Line(
-                name, value, f"{_NOVA_CONF}; audits and drains: {pooled}, by pool {giver.name}"
-            )
-        return Line(name, value, _NOVA_CONF)
+        return Line(name, terms.value_of(name), f"pool {pool.name}" if pool else "no pool")
 
 
 def named(hosts: Sequence[str]) -> str:
     return hosts[0] + (f" and {counted(len(hosts) - 1, 'more host')}" if hosts[1:] else "")
 
 
-def _from_flavor(key: str, given: bool) -> str:
-    return f"flavor: {key}" if given else "default"
+def _of_flavor(flavor: Flavor) -> Iterator[Line]:
+    written = {**(flavor.current_specs or {}), **flavor.extra_specs}
+    source = f"flavor: {specs.PRIORITY}" if specs.PRIORITY in written else "default"
+    yield Line("priority", flavor.terms.priority, source)
+    if specs.MIGRATE in written:
+        yield Line("moves", flavor.terms.movable, f"flavor: {specs.MIGRATE}")
+    for key in flavor.terms.invalid:
+        yield Line("invalid", written[key], f"flavor: {key}")
+
+
+def _targets(pool: ResolvedPool, flavor: Flavor | None) -> Iterator[Line]:
+    if not pool.parameters or pool.fault or pool.pool.state is PoolState.CANCELLED:
+        return
+    source = f"pool {pool.name}"
+    for name, share in pool.parameters.percentages.items():
+        yield Line(f"{name} kept free", f"{float(share):g}%", source)
+    if pooled := pool.parameters.max_instance_age:
+        max_age = flavor.terms.seconds("max_age", pooled) if flavor else pooled
+        is_own = flavor and max_age == flavor.terms.max_age
+        yield Line("max_instance_age", max_age, f"flavor: {specs.MAX_AGE}" if is_own else source)
 
 
 def _exclusions(scope: Scope, source: str) -> Iterator[Line]:

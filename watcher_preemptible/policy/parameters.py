@@ -17,7 +17,7 @@ from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.flavor_demand import unresolvable
 from watcher_preemptible.model.request import AcceptedSet, Demand, Request, Traits
-from watcher_preemptible.model.terms import ProjectShares, SortKey, Terms
+from watcher_preemptible.model.terms import PROTECTION, Initiator, ProjectShares, SortKey, Terms
 from watcher_preemptible.policy import schema, validation
 
 
@@ -38,8 +38,10 @@ class Parameters(Terms):
     max_instance_age: int | None = None
     drain_hosts: tuple[str, ...] = ()
     victim_selection: str = "preference"
-    overrides: frozenset[str] | None = None
-    """Set if pools give the terms, as for a boot. It then names the own terms that win."""
+    initiator: Initiator | None = None
+    """Without one, it is whoever the cloud was read for."""
+    stated_terms: frozenset[str] = frozenset()
+    """The protective terms that were given, and are no mere defaults."""
     request_nodes: Mapping[str, str] = field(default_factory=dict)
     """For a scheduler's shortlist, the id of each host's provider."""
     project_shares: ProjectShares = field(default_factory=dict)
@@ -54,6 +56,11 @@ class Parameters(Terms):
     def parse(cls, values: Mapping[str, Any]) -> "Parameters":
         """Check an audit's parameters. Raises :class:`InvalidParameters`."""
         return _parsed(dict(values))
+
+    @classmethod
+    def parse_terms(cls, values: Mapping[str, Any]) -> "Parameters":
+        """Check parameters that need no target, and return their terms alone."""
+        return cls.parse({"cpu_free_percentage": 0, **values}).without_targets()
 
     @property
     def has_request(self) -> bool:
@@ -72,7 +79,7 @@ class Parameters(Terms):
     def without_targets(self) -> "Parameters":
         """Return the terms alone, for a report on every host."""
         terms = {name: getattr(self, name) for name in Terms.__dataclass_fields__}
-        return Parameters(**terms, overrides=self.overrides)
+        return Parameters(**terms, initiator=self.initiator, stated_terms=self.stated_terms)
 
     def request(self, flavors: Mapping[str, Flavor]) -> Request | None:
         if self.request_flavor is not None:
@@ -103,7 +110,8 @@ def _parsed(given: dict[str, Any]) -> Parameters:
     percentages = validation.percentages(values)
     preference = _preference(values.pop("preemption_preference"))
     rest = {n: _read(n, value) for n, value in values.items() if n not in schema.PERCENTAGE_NAMES}
-    return Parameters(percentages=percentages, preference=preference, **rest)
+    stated = frozenset(given.keys() & PROTECTION.keys())
+    return Parameters(percentages=percentages, preference=preference, stated_terms=stated, **rest)
 
 
 def find_flavor(

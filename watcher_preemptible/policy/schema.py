@@ -104,7 +104,7 @@ _OTHER_TARGETS: Schema = {
     },
 }
 
-_CONDUCT: Schema = {
+_METHOD: Schema = {
     "min_instance_age": {
         "description": "Seconds before an instance may be preempted.",
         **_SECONDS,
@@ -195,10 +195,11 @@ def _schema(properties: Schema, targets: list[str]) -> Schema:
 
 PERCENTAGE_NAMES = list(_PERCENTAGES)
 REQUEST_NAMES = list(_REQUEST)
-CONDUCT_NAMES = list(_CONDUCT)
+METHOD_NAMES = list(_METHOD)
+"""Those that say how to preempt: the terms, and the way of selecting."""
 TARGET_NAMES = [*_PERCENTAGES, "request_flavor", "request_resources", *_OTHER_TARGETS]
 
-PREEMPTION = _schema({**_PERCENTAGES, **_REQUEST, **_OTHER_TARGETS, **_CONDUCT}, TARGET_NAMES)
+PREEMPTION = _schema({**_PERCENTAGES, **_REQUEST, **_OTHER_TARGETS, **_METHOD}, TARGET_NAMES)
 RESUMPTION = _schema({**_PERCENTAGES, **_RESUMING}, PERCENTAGE_NAMES)
 REQUEST: Schema = {
     "type": "object",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from watcher_preemptible.model.flavor import key_meant_by
 from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE
 
 Json = dict[str, Any]
@@ -46,7 +47,9 @@ def anonymized(snapshot: Json) -> Json:
     ids = _Aliases("server-", (instance["id"] for instance in instances))
     projects = _Aliases("project-", (instance["project_id"] for instance in instances))
     flavor_keys = _Aliases("flavor-", flavors)
-    pools = _Aliases("pool-", (host["pool"]["name"] for host in hosts if "pool" in host))
+    pooled = [host["pool"] for host in hosts if "pool" in host]
+    limiting = [limit["pool"] for each in pooled for limit in each["hourly_limits"]]
+    pools = _Aliases("pool-", [*(each["name"] for each in pooled), *limiting])
     seen_traits: dict[str, str] = {}
 
     def without_custom(trait: str) -> str:
@@ -55,14 +58,21 @@ def anonymized(snapshot: Json) -> Json:
 
         return re.sub(r"CUSTOM_\w+", alias, trait)
 
-    def flavor(key: str, fields: Json) -> Json:
-        specs = {
+    def specs(written: Json) -> Json:
+        kept = {
             without_custom(name) if name.startswith("trait") else name: value
-            for name, value in fields["extra_specs"].items()
-            if _READ.match(name)
+            for name, value in written.items()
+            if _READ.match(name) or key_meant_by(name)
         }
-        specs |= dict.fromkeys(fields["extra_specs"].keys() & DEFINED_ELSEWHERE, "device")
-        return {**fields, "name": flavor_keys[key], "id": None, "extra_specs": specs}
+        return kept | dict.fromkeys(written.keys() & DEFINED_ELSEWHERE, "device")
+
+    def flavor(key: str, fields: Json) -> Json:
+        versions = {name: specs(fields[name]) for name in fields if name.endswith("_specs")}
+        return {**fields, "name": flavor_keys[key], "id": None, **versions}
+
+    def pool(fields: Json) -> Json:
+        hourly = [{**each, "pool": pools[each["pool"]]} for each in fields["hourly_limits"]]
+        return {**fields, "name": pools[fields["name"]], "hourly_limits": hourly}
 
     renamers: dict[str, Callable[[Any], Any]] = {
         "id": ids.get,
@@ -71,7 +81,7 @@ def anonymized(snapshot: Json) -> Json:
         "zone": zones.get,
         "move_group": groups.get,
         "immovable": lambda why: why and "Nova cannot move it",
-        "pool": lambda pool: {**pool, "name": pools[pool["name"]]},
+        "pool": pool,
         "protected": lambda why: why and re.sub(r"^pool .* excludes", "a pool excludes", why),
         "aggregates": aggregates.all,
         "traits": lambda traits: list(map(without_custom, traits)),

@@ -56,6 +56,10 @@ class Remembered:
     consumers: dict[str, tuple[int, Mapping[str, Amounts]]] = field(default_factory=dict)
     """Each provider's, with its generation then."""
     servers: KnownServers = field(default_factory=KnownServers)
+    projects: dict[str, tuple[float, bool]] = field(default_factory=dict)
+    """Whether each excluded project exists, with the time when Keystone was asked."""
+    locks: dict[str, tuple[float, bool]] = field(default_factory=dict)
+    """Whether another project has locked each server, with the time of its last change."""
 
 
 class CloudCache:

@@ -5,7 +5,7 @@ It errs only towards more room and more candidates, so its victims are a lower b
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -18,30 +18,20 @@ from watcher_preemptible.model.cloud import (
     Inventory,
     allocation_of,
 )
-from watcher_preemptible.model.flavor import FLAG, MIGRATE, Flavor
+from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import flavor_resources
-from watcher_preemptible.policy.pools import Policy, pooled_terms
+from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.mobility import with_moves_under_way
 from watcher_preemptible.readers.recorded import with_history
 from watcher_preemptible.readers.servers import InstanceBuilder
 from watcher_preemptible.records.activity import Activity
 
-_MOVABLE = {FLAG: "true", MIGRATE: "true"}
-
 
 def estimate(
-    now: float,
-    hosts: Sequence[Host],
-    servers: Iterable[Server],
-    scope: Scope,
-    policy: Policy,
-    movable: Collection[str] = (),
+    now: float, hosts: Sequence[Host], servers: Iterable[Server], scope: Scope, policy: Policy
 ) -> Cloud:
-    """The hosts come with their capacity. Only spot servers and leaving ones become instances.
-
-    ``movable`` names the flavors that now allow moves.
-    """
+    """The hosts come with their capacity. Only spot servers and leaving ones become instances."""
 
     @cache
     def holds(flavor: Flavor, on_volume: bool) -> Allocation:
@@ -63,21 +53,21 @@ def estimate(
         }
         return replace(host, inventories=inventories)
 
-    current = {name: Flavor(name, 0, 0, 0, extra_specs=_MOVABLE) for name in movable}
-    builder = InstanceBuilder(current, scope, {}, policy if policy.pools else None)
+    builder = InstanceBuilder(policy, scope, {})
     instances = [
         builder.holding(server, holds(server.flavor, not server.image_id))
         for server in servers
         if server.flavor.preemptible or server.is_leaving
     ]
     # Only Watcher knows when a server that is leaving counts as stuck.
-    cloud = Cloud(now, list(map(in_use, hosts)), instances, terms=pooled_terms(policy, names))
+    cloud = Cloud(now, list(map(in_use, hosts)), instances, policies=policy.by_host(names))
     return replace(cloud, delete_timeout=sys.maxsize, shelve_timeout=sys.maxsize)
 
 
-def with_records(cloud: Cloud, activity: Activity) -> Cloud:
+def with_records(cloud: Cloud, activity: Activity, policy: Policy) -> Cloud:
     """Add what Watcher's records say: who is about to go, who is shunned, and the hour's count."""
     claims, shunned = activity.claims(), activity.shunned()
+    names = [host.name for host in cloud.hosts]
     instances = [
         replace(each, protected=shunned[each.id]) if each.id in shunned else each
         for each in with_history(cloud.instances, activity, claims)
@@ -85,7 +75,7 @@ def with_records(cloud: Cloud, activity: Activity) -> Cloud:
     cloud = replace(
         cloud,
         instances=instances,
-        preemptions_last_hour=activity.count_last_hour(claims),
+        policies=policy.by_host(names, activity.victim_hosts(claims)),
         mobility=activity.mobility(),
     )
     if not (moving := {claim.server_id for claim in claims if claim.is_move}):

@@ -13,25 +13,28 @@ from watcher_preemptible.model.cloud import (
     DEFAULT_SHELVE_TIMEOUT,
     SOFT_DELETED,
     Cloud,
-    Provider,
     Summary,
 )
 from watcher_preemptible.model.flavor import DELETE, MAX_NOTICE_SECONDS, Flavor
 from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.terms import Initiator
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.pools import Policy, Pool, pooled_terms
+from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers import observation, relevance
 from watcher_preemptible.readers.cache import CloudCache, Remembered
+from watcher_preemptible.readers.locks import locked_by_others
 from watcher_preemptible.readers.mobility import (
-    excluded_by_pools,
     pinned_zones,
     with_mobility,
     with_moves_under_way,
 )
 from watcher_preemptible.readers.observation import Observation
 from watcher_preemptible.readers.obstacles import is_frozen, screened
-from watcher_preemptible.readers.placement import PlacementReader, Summaries
+from watcher_preemptible.readers.placement import PlacementReader
+from watcher_preemptible.readers.policy import PolicyReader
 from watcher_preemptible.readers.queue import ahead_of, still_waiting, unserved
 from watcher_preemptible.readers.recorded import less_vanished, reaching_back, with_history
 from watcher_preemptible.readers.servers import InstanceBuilder
@@ -89,10 +92,15 @@ class LiveReader:
         """Read capacity and use, and no server. Unless ``exact``, ``max_unit`` is overstated."""
         topology = self._read_topology(scope)
         summaries = PlacementReader(self.clients, self._memory).survey(topology.providers, exact)
-        return self._summary(topology, summaries), topology.places
+        return topology.summary(self._clock.now(), summaries), topology.places
 
-    def policy(self, base: Parameters) -> Policy:
-        return Policy(self.records.pools(self._clock.now()), self._topology.places(), base)
+    def policy(self, flavors: Mapping[str, Flavor] | None = None) -> Policy:
+        """Read the whole cloud's policy. The flavors are read too, unless they are given."""
+        flavors = self.clients.nova.flavors() if flavors is None else flavors
+        return self._policies.on(self._topology.places(), self._pools(), flavors)
+
+    def places(self) -> Places:
+        return self._topology.places()
 
     def read(
         self,
@@ -113,14 +121,16 @@ class LiveReader:
             ahead, nodes = relevance.rivals(parameters, ahead)
         waiting_ids = self.waiting([each for q in ahead for each in q.parameters.request_servers])
         requests = _requests(parameters, ahead, flavors)
-        question = _Question(scope, parameters, self.pools_for(parameters), flavors, requests)
+        question = _Question(scope, parameters, self._pools(), flavors, requests)
         activity = self.activity()
         claims = activity.claims(plan_id)
         if parameters.request_nodes:
-            seen = self._see_shortlist(question, nodes)
+            seen, policy = self._see_shortlist(question, nodes)
         else:
             named = victims and {*victims, *(claim.server_id for claim in claims)}
-            seen = self._see(question, named, rivalled=bool(waiting_ids))
+            topology = self._read_topology(scope)
+            policy = self._policies.on(topology.places, question.pools, flavors)
+            seen = self._see(question, topology, policy, named, rivalled=bool(waiting_ids))
 
         hosts = seen.topology.hosts
         up = {name for name, host in hosts.items() if host.up}
@@ -128,38 +138,47 @@ class LiveReader:
         waiting_ids = {each for each in waiting_ids if up.isdisjoint(seen.held.get(each, ()))}
         waiting, planned = unserved(ahead, waiting_ids, flavors)
         claims += planned
-        policy = _policy(question.pools, seen.topology.places, parameters)
-        terms = pooled_terms(policy, hosts)
-        builder = InstanceBuilder(flavors, scope, activity.shunned(), policy)
         servers = {
             server.id: server
             for server in seen.servers
             if server.host in hosts and (server.status != SOFT_DELETED or server.id in seen.held)
         }
+        summary = seen.topology.summary(
+            now, less_vanished(seen.summaries, seen.held, claims, seen.servers)
+        )
+        victim_hosts = activity.victim_hosts(claims)
+        cloud = Cloud(
+            taken_at=now,
+            hosts=summary.hosts,
+            providers=summary.providers,
+            flavors=flavors,
+            waiting=waiting,
+            preemptions_last_hour=scope.count_within(victim_hosts, policy.places),
+            delete_timeout=self.settings.delete_timeout,
+            shelve_timeout=self.settings.shelve_timeout,
+            policies=policy.by_host(hosts, victim_hosts),
+            initiator=parameters.initiator or Initiator.ONE_SHOT,
+            project_shares=parameters.project_shares,
+            accepted=parameters.accepted,
+        )
+        locked = locked_by_others(clients, servers.values(), self._memory.locks)
+        builder = InstanceBuilder(policy, scope, locked | activity.shunned())
         instances = screened(
             clients,
             (builder.build(server, seen.held.get(key, {})) for key, server in servers.items()),
             servers,
-            lambda host: terms.get(host, parameters),
+            TermsInForce(cloud, parameters).on,
             self.frozen(servers.values(), activity),
             victims or None,
         )
-        activity = reaching_back(activity, self.records, parameters, instances, set(terms.values()))
-        summary = self._summary(
-            seen.topology, less_vanished(seen.summaries, seen.held, claims, seen.servers)
-        )
-        cloud = Cloud(
-            *(now, summary.hosts, with_history(instances, activity, claims), summary.providers),
-            *(flavors, waiting, activity.count_last_hour(claims)),
-            *(self.settings.delete_timeout, self.settings.shelve_timeout),
-            terms=terms,
-            project_shares=parameters.project_shares,
-            accepted=parameters.accepted,
-        )
+        pooled = cloud.policies.values()
+        activity = reaching_back(activity, self.records, parameters, instances, pooled)
+        cloud = replace(cloud, instances=with_history(instances, activity, claims))
         if any(claim.is_move for claim in claims):
             cloud = with_moves_under_way(cloud, claims, seen.held)
         if movers := [servers[i.id] for i in cloud.instances if i.flavor.terms.movable]:
-            cloud = self._with_mobility(cloud, parameters, movers, seen.topology.places, activity)
+            pinned = pinned_zones(clients, cloud, movers, parameters.seeks_moves)
+            cloud = with_mobility(cloud, activity, pinned, parameters.request_cells)
         return cloud
 
     def report(self, scope: Scope, mode: str = DELETE) -> Cloud:
@@ -180,39 +199,35 @@ class LiveReader:
         else:
             host = state_of_host(self.clients, name, server, self._lately())
             hosts, flavors = [host] if host else [], self.clients.nova.flavors()
-        policy = None
-        if pools := self.pools_for(parameters):
-            own = Places({name: str(server.zone)}, [], {name: server.node or name})
-            policy = Policy(pools, self._topology.places_around(own, pools), parameters)
-        terms = pooled_terms(policy, [name])
+        own = Places({name: str(server.zone)}, [], {name: server.node or name})
+        policy = self._policies.around(own, self._pools(), flavors)
         held = self.clients.placement.allocations_of(server.id)
         activity = self.activity()
+        cloud = Cloud(
+            taken_at=self._clock.now(),
+            hosts=hosts,
+            delete_timeout=self.settings.delete_timeout,
+            shelve_timeout=self.settings.shelve_timeout,
+            policies=policy.by_host([name], activity.victim_hosts()),
+        )
+        # Never from memory: Nova's times are whole seconds, so they can hide a second lock.
+        protected = locked_by_others(self.clients, [server], {}) | activity.shunned()
         instances = screened(
             self.clients,
-            [InstanceBuilder(flavors, scope, activity.shunned(), policy).build(server, held)],
+            [InstanceBuilder(policy, scope, protected).build(server, held)],
             {server.id: server},
-            lambda host: terms.get(host, parameters),
+            TermsInForce(cloud, parameters).on,
             self.frozen([server], activity),
             () if just_read else None,
         )
-        activity = reaching_back(activity, self.records, parameters, instances, terms.values())
-        return Cloud(
-            self._clock.now(),
-            hosts,
-            with_history(instances, activity),
-            delete_timeout=self.settings.delete_timeout,
-            shelve_timeout=self.settings.shelve_timeout,
-            terms=terms,
-        )
+        pooled = cloud.policies.values()
+        activity = reaching_back(activity, self.records, parameters, instances, pooled)
+        return replace(cloud, instances=with_history(instances, activity))
 
     def frozen(self, servers: Iterable[Server], activity: Activity) -> set[str]:
         """Return those that seem to be leaving, though their shelve never reached their host."""
         refused, now = activity.refused(), activity.now
         return {s.id for s in servers if is_frozen(self.clients, s, now, s.id in refused)}
-
-    def pools_for(self, parameters: Parameters) -> list[Pool]:
-        """An audit with terms of its own has none."""
-        return [] if parameters.overrides is None else self.records.pools(self._clock.now())
 
     def waiting(self, server_ids: Collection[str]) -> set[str]:
         """Return those of these servers that still wait for room."""
@@ -227,43 +242,35 @@ class LiveReader:
         timeouts = settings.delete_timeout, settings.shelve_timeout, settings.move_timeout
         return Activity(records, now, *timeouts)
 
-    def _with_mobility(
-        self,
-        cloud: Cloud,
-        parameters: Parameters,
-        movers: Collection[Server],
-        places: Places,
-        activity: Activity,
-    ) -> Cloud:
-        groups, excluded = parameters.request_cells, {}
-        # An audit with terms of its own still moves nobody out of a pool, or against one.
-        if parameters.overrides is None and (pools := self.records.pools(cloud.taken_at)):
-            policy = Policy(pools, places, parameters)
-            groups = {h.name: pool for h in cloud.hosts if (pool := policy.terms_on(h.name).pool)}
-            excluded = excluded_by_pools(policy, movers)
-        pinned = pinned_zones(self.clients, cloud, movers, parameters.seeks_moves)
-        return with_mobility(cloud, activity, pinned, excluded, groups)
-
-    def _see_shortlist(self, question: _Question, nodes: Mapping[str, str]) -> Observation:
-        demands = [request.demand for request in question.requests]
+    def _see_shortlist(
+        self, question: _Question, nodes: Mapping[str, str]
+    ) -> tuple[Observation, Policy]:
+        scope, demands = question.scope, [request.demand for request in question.requests]
         reader = ShortlistReader(self.clients, self._memory, demands, question.parameters.may_move)
         seen = reader.read(nodes, self._lately())
-        places = self._topology.places_around(seen.topology.places, question.pools, question.scope)
-        topology = replace(seen.topology, places=places).of(question.scope.hosts(*places))
-        return replace(seen, topology=topology)
+        self._policies.check(scope)
+        policy = self._policies.around(
+            seen.topology.places, question.pools, question.flavors, scope
+        )
+        topology = replace(seen.topology, places=policy.places).of(scope.hosts(*policy.places))
+        return replace(seen, topology=topology), policy
 
-    def _see(self, question: _Question, named: Collection[str], rivalled: bool) -> Observation:
+    def _see(
+        self,
+        question: _Question,
+        whole: Topology,
+        policy: Policy,
+        named: Collection[str],
+        rivalled: bool,
+    ) -> Observation:
         """``named`` are a running plan's victims, and those of the plans that it yields to."""
         clients, memory, parameters = self.clients, self._memory, question.parameters
-        whole = topology = self._read_topology(question.scope)
-        policy = _policy(question.pools, topology.places, parameters)
-        pooled = set(pooled_terms(policy, topology.hosts).values())
-        weighs_all = relevance.weighs_every_instance(parameters, pooled)
+        topology, weighs_all = whole, relevance.weighs_every_instance(parameters, policy)
         if not (weighs_all or parameters.percentages or parameters.max_instance_age):
             hosts = set(parameters.drain_hosts)
             if question.requests:
                 summaries = PlacementReader(clients, memory).survey(topology.providers)
-                summary = self._summary(topology, summaries)
+                summary = topology.summary(self._clock.now(), summaries)
                 hosts |= relevance.serving(topology, summary, question.requests)
             topology = topology.of(hosts) if hosts else topology
         now, exact = self._clock.now(), relevance.needs_whole_inventories(parameters)
@@ -288,23 +295,19 @@ class LiveReader:
     def _topology(self) -> TopologyReader:
         return TopologyReader(self.clients, self._memory)
 
+    @property
+    def _policies(self) -> PolicyReader:
+        return PolicyReader(self.clients, self._cache, self._clock.now())
+
+    def _pools(self) -> list[Pool]:
+        return self.records.pools(self._clock.now())
+
     def _lately(self) -> float:
         return self._clock.now() - self.settings.host_grace_period
 
     def _read_topology(self, scope: Scope) -> Topology:
+        self._policies.check(scope)
         return self._topology.read(scope, self.settings.cpu_used_ratio, self._lately())
-
-    def _summary(self, topology: Topology, summaries: Summaries) -> Summary:
-        hosts, providers = [], []
-        for provider in topology.providers:
-            summary = summaries[provider.name]
-            if host := topology.hosts.get(provider.name):
-                hosts.append(replace(host, inventories=summary.inventories, traits=summary.traits))
-            else:
-                providers.append(
-                    Provider(provider.name, provider.hosts, summary.inventories, summary.traits)
-                )
-        return Summary(self._clock.now(), hosts, providers)
 
 
 def _any_movable(servers: Iterable[Server], flavors: Mapping[str, Flavor]) -> bool:
@@ -312,10 +315,6 @@ def _any_movable(servers: Iterable[Server], flavors: Mapping[str, Flavor]) -> bo
     return any(
         each.terms.movable or flavors.get(each.name, each).terms.movable for each in embedded
     )
-
-
-def _policy(pools: Sequence[Pool], places: Places, base: Parameters) -> Policy | None:
-    return Policy(pools, places, base) if pools else None
 
 
 def _requests(

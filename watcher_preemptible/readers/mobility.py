@@ -8,7 +8,6 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova import SHOWS_PINNED_ZONE
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.model.cloud import Cloud, Host, Mobility, allocation_of
-from watcher_preemptible.policy.pools import Policy
 from watcher_preemptible.readers.placement import Allocations
 from watcher_preemptible.records.activity import Activity
 from watcher_preemptible.records.model import ActionRecord
@@ -59,19 +58,15 @@ def with_mobility(
     cloud: Cloud,
     activity: Activity,
     pinned: Mapping[str, str | None],
-    excluded: Mapping[str, str | None],
-    groups: Mapping[str, str],
+    cells: Mapping[str, str],
 ) -> Cloud:
-    """``pinned`` has servers' zones, ``excluded`` why they must stay, and ``groups`` hosts'."""
+    """Add where each server may go. ``pinned`` has servers' zones, and ``cells`` hosts' cells."""
     remembered, limits = activity.mobility(), {}
     for each in (each for each in cloud.instances if each.flavor.terms.movable):
-        own = remembered.get(each.id, Mobility())
-        own = replace(
-            own, zone=pinned.get(each.id), immovable=excluded.get(each.id) or own.immovable
-        )
+        own = replace(remembered.get(each.id, Mobility()), zone=pinned.get(each.id))
         if own != Mobility():
             limits[each.id] = own
-    hosts = [replace(host, move_group=groups.get(host.name)) for host in cloud.hosts]
+    hosts = [replace(host, move_group=cells.get(host.name)) for host in cloud.hosts]
     return replace(cloud, hosts=hosts, mobility=limits)
 
 
@@ -89,7 +84,3 @@ def pinned_zones(
         )
         pinned |= {server.id: server.pinned_zone for listed in lists for server in listed}
     return pinned
-
-
-def excluded_by_pools(policy: Policy, movers: Collection[Server]) -> dict[str, str | None]:
-    return {s.id: policy.protection(str(s.host), s.id, s.project_id, s.metadata) for s in movers}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.model.cloud import Instance
 from watcher_preemptible.model.flavor import MAX_NOTICE_SECONDS
-from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.model.terms import HostPolicy
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.placement import Allocations, Summaries
 from watcher_preemptible.records.activity import Activity
@@ -39,12 +39,12 @@ def reaching_back(
     records: Records,
     parameters: Parameters,
     instances: Sequence[Instance],
-    pooled: Iterable[Terms] = (),
+    pooled: Iterable[HostPolicy],
 ) -> Activity:
     """Add the older records that ages are counted from: resumptions start them anew."""
     terms = [flavor.terms for flavor in {i.flavor for i in instances} if flavor.preemptible]
     ages = [age or 0 for each in terms for age in (each.min_age, each.max_age)]
-    ages += [each.min_instance_age for each in pooled]
+    ages += [each.terms.min_instance_age for each in pooled]
     ages += [parameters.min_instance_age, parameters.max_instance_age or 0]
     if (longest := max(ages, default=0)) <= MAX_NOTICE_SECONDS:
         return activity

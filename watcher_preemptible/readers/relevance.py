@@ -7,14 +7,16 @@ from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Summary
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.request import Request
-from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.readers.topology import Topology
 from watcher_preemptible.records.requests import QueuedRequest
 
 
-def weighs_every_instance(parameters: Parameters, pooled: Iterable[Terms] = ()) -> bool:
+def weighs_every_instance(parameters: Parameters, policy: Policy) -> bool:
     """CPU time and a project's share are sums over servers, which Placement does not keep."""
+    takes_pools_order = parameters.initiator and not parameters.initiator.has_own_terms
+    pooled = [each.terms for each in policy.pools] if takes_pools_order else []
     keys = {sort_key.key for terms in (parameters, *pooled) for sort_key in terms.preference}
     return CPU_TIME in parameters.percentages or "project_usage" in keys
 

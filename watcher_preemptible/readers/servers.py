@@ -1,13 +1,12 @@
 """Turns Nova's servers into the engine's instances."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from functools import cache
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.model.cloud import Allocation, Instance, allocation_of
-from watcher_preemptible.model.flavor import MIGRATE, POLICY, SHELVE, Flavor
-from watcher_preemptible.policy.pools import Policy
+from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Scope
 
 
@@ -18,20 +17,16 @@ def read_servers_on(clients: Clients, hosts: Collection[str]) -> list[Server]:
 
 
 class InstanceBuilder:
-    """Protects the servers that must not go, and shares equal flavors and allocations."""
+    """Protects the servers that must not go, and shares equal flavors and allocations.
 
-    def __init__(
-        self,
-        flavors: Mapping[str, Flavor],
-        scope: Scope,
-        shunned: Mapping[str, str],
-        policy: Policy | None = None,
-    ) -> None:
-        self._current = flavors
-        self._scope = scope
-        self._shunned = shunned
+    ``protected`` has the reasons that were found elsewhere, by server id.
+    """
+
+    def __init__(self, policy: Policy, scope: Scope, protected: Mapping[str, str]) -> None:
         self._policy = policy
-        self._binding: dict[Flavor, Flavor] = {}
+        self._scope = scope
+        self._protected = protected
+        self._flavor_of = cache(policy.flavor_of)
         self._allocations: dict[Allocation, Allocation] = {}
 
     def build(self, server: Server, held: Mapping[str, Mapping[str, int]]) -> Instance:
@@ -39,12 +34,11 @@ class InstanceBuilder:
         return self.holding(server, self._allocations.setdefault(allocation, allocation))
 
     def holding(self, server: Server, allocation: Allocation) -> Instance:
-        flavor = self._flavor(server.flavor)
         return Instance(
             id=server.id,
             name=server.name,
             host=server.host,
-            flavor=flavor,
+            flavor=self._flavor_of(server.flavor),
             allocation=allocation,
             created=server.created,
             updated=server.updated,
@@ -52,27 +46,16 @@ class InstanceBuilder:
             status=server.status,
             task_state=server.task_state,
             locked=server.locked,
-            protected=self._protection(server, flavor),
+            protected=self._protection(server),
         )
 
-    def _flavor(self, embedded: Flavor) -> Flavor:
-        if embedded not in self._binding:
-            flavor, current = embedded, self._current.get(embedded.name)
-            # These reach a flavor's older servers, since they only protect.
-            if flavor.preemptible and current and current.terms.policy == SHELVE:
-                flavor = replace(flavor, extra_specs={**flavor.extra_specs, POLICY: SHELVE})
-            if flavor.preemptible and current and current.terms.movable:
-                flavor = replace(flavor, extra_specs={**flavor.extra_specs, MIGRATE: "true"})
-            self._binding[embedded] = flavor
-        return self._binding[embedded]
-
-    def _protection(self, server: Server, flavor: Flavor) -> str | None:
-        current = self._current.get(flavor.name)
-        if flavor.preemptible and current and not current.preemptible:
+    def _protection(self, server: Server) -> str | None:
+        if self._policy.has_left_spot(server.flavor):
             return "its flavor is no longer preemptible"
-        if flavor.preemptible and current and POLICY in current.terms.invalid:
-            return f"its flavor now has an invalid {POLICY}"
-        traits = server.id, server.project_id, server.metadata
-        if why := self._shunned.get(server.id) or self._scope.protection(*traits):
-            return why
-        return self._policy.protection(str(server.host), *traits) if self._policy else None
+        return (
+            self._protected.get(server.id)
+            or self._scope.protection(server.id, server.project_id, server.metadata)
+            or self._policy.exclusion(
+                str(server.host), server.id, server.project_id, server.metadata
+            )
+        )

@@ -1,15 +1,15 @@
 """Reads a snapshot file."""
 
+import enum
 import gc
 import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
 from watcher_preemptible.common.text import plain
@@ -28,9 +28,15 @@ from watcher_preemptible.model.cloud import (
 )
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import AcceptedSet, Demand, Request, flavor_resources
-from watcher_preemptible.model.terms import Stance, Terms
+from watcher_preemptible.model.terms import (
+    TERM_NAMES,
+    Governance,
+    HostPolicy,
+    HourlyLimit,
+    Initiator,
+    Terms,
+)
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.pools import TERM_NAMES
 from watcher_preemptible.readers.fields import Fields, Table, by_key
 
 FORMAT = 1
@@ -43,13 +49,14 @@ def _keys(names: str) -> frozenset[str]:
 
 _TOP = _keys(
     "format taken_at flavors hosts providers instances other_allocations waiting "
-    "preemptions_last_hour delete_timeout shelve_timeout accepted mobility"
+    "preemptions_last_hour delete_timeout shelve_timeout accepted mobility initiator"
 )
-_FLAVOR = _keys("vcpus ram disk ephemeral swap extra_specs id name")
+_FLAVOR = _keys("vcpus ram disk ephemeral swap extra_specs current_specs id name")
 _HOST = _keys(
     "name zone aggregates enabled up lately_up traits inventories cpu_used_ratio pool move_group"
 )
-_POOL = _keys("name stance terms")
+_POOL = _keys("name stance terms hourly_limits")
+_HOURLY_LIMIT = _keys("pool most used")
 _PROVIDER = _keys("name hosts traits inventories")
 _INVENTORY = _keys("total reserved allocation_ratio max_unit")
 _INSTANCE = _keys(
@@ -61,6 +68,7 @@ _GROUP = _keys("resources traits")
 _MOBILITY = _keys("zone moved_at refused_by immovable")
 _ACCEPTED = _keys("victims count")
 
+_Choice = TypeVar("_Choice", bound=enum.Enum)
 _Use = dict[str | None, dict[str, int]]
 
 
@@ -98,6 +106,8 @@ def parse_snapshot(document: object) -> Cloud:
             used[provider][resource_class] += amount
 
     limits = top.child("mobility", optional=True)
+    last_hour = top.count("preemptions_last_hour", 0)
+    policies = _policies(hosts, last_hour)
     return Cloud(
         taken_at=top.time("taken_at"),
         hosts=[_host(name, fields, used) for name, fields in hosts.items()],
@@ -105,14 +115,12 @@ def parse_snapshot(document: object) -> Cloud:
         instances=instances,
         flavors=flavors,
         waiting=tuple(map(_request, top.children("waiting", _WAITING, optional=True))),
-        preemptions_last_hour=top.count("preemptions_last_hour", 0),
+        preemptions_last_hour=last_hour,
         delete_timeout=top.count("delete_timeout", DEFAULT_DELETE_TIMEOUT),
         shelve_timeout=top.count("shelve_timeout", DEFAULT_SHELVE_TIMEOUT),
-        terms={
-            name: _terms(fields.child("pool", _POOL))
-            for name, fields in hosts.items()
-            if fields.get("pool", dict, None) is not None
-        },
+        policies=policies,
+        # Without the key, hosts have a pool only in the snapshot of a boot's or a drain's audit.
+        initiator=_choice(top, "initiator", Initiator.DRAIN if policies else Initiator.ONE_SHOT),
         accepted=_accepted(top),
         mobility={key: _mobility(limits.child(key, _MOBILITY)) for key in limits.names()},
     )
@@ -148,11 +156,23 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _flavor(key: str, fields: Fields) -> Flavor:
-    specs = fields.get("extra_specs", dict, {})
+def _choice(fields: Fields, key: str, default: _Choice) -> _Choice:
+    by_value = {each.value: each for each in type(default)}
+    if (value := fields.get(key, str, default.value)) not in by_value:
+        raise fields.error(key, f"must be one of {', '.join(by_value)}")
+    return by_value[value]
+
+
+def _specs(fields: Fields, key: str) -> dict[str, str] | None:
+    if (specs := fields.get(key, dict, None)) is None:
+        return None
     for name, value in specs.items():
         if value is None or isinstance(value, dict | list):
-            raise fields.child("extra_specs").error(name, "must be a string")
+            raise fields.child(key).error(name, "must be a string")
+    return {name: str(value) for name, value in specs.items()}
+
+
+def _flavor(key: str, fields: Fields) -> Flavor:
     return Flavor(
         name=fields.get("name", str, key),
         vcpus=fields.count("vcpus"),
@@ -160,7 +180,8 @@ def _flavor(key: str, fields: Fields) -> Flavor:
         disk=fields.count("disk"),
         ephemeral=fields.count("ephemeral", 0),
         swap=fields.count("swap", 0),
-        extra_specs={name: str(value) for name, value in specs.items()},
+        extra_specs=_specs(fields, "extra_specs") or {},
+        current_specs=_specs(fields, "current_specs"),
         id=fields.get("id", str, None),
     )
 
@@ -203,15 +224,33 @@ def _host(name: str, fields: Fields, used: _Use) -> Host:
     )
 
 
-def _terms(pool: Fields) -> Terms:
-    if (stance := pool.get("stance", str, "acts")) not in [each.value for each in Stance]:
-        raise pool.error("stance", f"must be one of {', '.join(Stance)}")
+def _policies(hosts: Mapping[str, Fields], last_hour: int) -> dict[str | None, HostPolicy]:
+    """Return each host's policy. Equal ones are one value, which a decision works out once."""
+    shared: dict[str, HostPolicy] = {}
+    policies: dict[str | None, HostPolicy] = {}
+    for name, fields in hosts.items():
+        if (written := fields.get("pool", dict, None)) is not None:
+            if (key := repr(written)) not in shared:
+                shared[key] = _host_policy(fields.child("pool", _POOL), last_hour)
+            policies[name] = shared[key]
+    return policies
+
+
+def _host_policy(pool: Fields, last_hour: int) -> HostPolicy:
+    name, governance = pool.get("name", str) or "unnamed", _choice(pool, "stance", Governance.ACTS)
     pool.child("terms", TERM_NAMES, optional=True)
     try:
-        terms = Parameters.parse({**pool.get("terms", dict, {}), "cpu_free_percentage": 0})
+        parsed = Parameters.parse_terms(pool.get("terms", dict, {}))
     except InvalidParameters as error:
         raise pool.error("terms", str(error)) from None
-    return replace(terms, stance=Stance(stance), pool=pool.get("name", str) or "unnamed")
+    terms = Terms(**{each: getattr(parsed, each) for each in Terms.__dataclass_fields__})
+    limits = tuple(
+        HourlyLimit(each.get("pool", str), each.count("most"), each.count("used", 0))
+        for each in pool.children("hourly_limits", _HOURLY_LIMIT, optional=True)
+    )
+    if not limits and terms.max_preemptions_per_hour is not None:
+        limits = (HourlyLimit(name, terms.max_preemptions_per_hour, last_hour),)
+    return HostPolicy(governance, name, terms, limits)
 
 
 def _provider(fields: Fields, hosts: Mapping[str, object], used: _Use) -> Provider:

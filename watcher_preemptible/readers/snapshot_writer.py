@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.model.cloud import Cloud, Host, Instance, Mobility, Provider
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Request
-from watcher_preemptible.model.terms import Terms
-from watcher_preemptible.policy.pools import TERM_NAMES
+from watcher_preemptible.model.terms import TERM_NAMES, HostPolicy
 from watcher_preemptible.readers.snapshot import FORMAT
 
 Json = dict[str, Any]
@@ -25,8 +25,9 @@ def snapshot_of(cloud: Cloud) -> Json:
         "format": FORMAT,
         "taken_at": to_text(cloud.taken_at),
         **_fields(cloud, "delete_timeout", "shelve_timeout", "preemptions_last_hour"),
+        "initiator": cloud.initiator.value,
         "flavors": flavors,
-        "hosts": [_host(host, cloud.terms.get(host.name)) for host in cloud.hosts],
+        "hosts": [_host(host, cloud.policies.get(host.name)) for host in cloud.hosts],
         "providers": [{**_provider(each), "hosts": list(each.hosts)} for each in cloud.providers],
         "instances": [_instance(each, keys[each.flavor]) for each in cloud.instances],
         "other_allocations": _other_allocations(cloud),
@@ -42,7 +43,8 @@ def _fields(source: object, *names: str) -> Json:
 
 def _flavor(flavor: Flavor) -> Json:
     fields = _fields(flavor, "name", "id", "vcpus", "ram", "disk", "ephemeral", "swap")
-    return {**fields, "extra_specs": dict(flavor.extra_specs)}
+    changed = {} if flavor.current_specs is None else {"current_specs": dict(flavor.current_specs)}
+    return {**fields, "extra_specs": dict(flavor.extra_specs), **changed}
 
 
 def _key(embedded: Flavor, flavors: Json) -> str:
@@ -65,22 +67,26 @@ def _provider(provider: Host | Provider) -> Json:
     }
 
 
-def _host(host: Host, terms: Terms | None) -> Json:
+def _host(host: Host, policy: HostPolicy | None) -> Json:
     return {
         **_provider(host),
         **_fields(host, "zone", "enabled", "up"),
         "aggregates": list(host.aggregates),
-        # Left out where it can be, since a release that does not know a key refuses the file.
         **({"lately_up": True} if host.lately_up else {}),
         **({"move_group": host.move_group} if host.move_group else {}),
-        **({"pool": _pool(terms)} if terms else {}),
+        **({"pool": _pool(policy)} if policy else {}),
         "cpu_used_ratio": float(host.cpu_used_ratio),
     }
 
 
-def _pool(terms: Terms) -> Json:
-    values = {name: value for name in TERM_NAMES if (value := terms.value_of(name)) is not None}
-    return {"name": terms.pool, "stance": terms.stance.value, "terms": values}
+def _pool(policy: HostPolicy) -> Json:
+    values = {name: policy.terms.value_of(name) for name in TERM_NAMES}
+    return {
+        "name": policy.pool,
+        "stance": policy.governance.value,
+        "terms": {name: value for name, value in values.items() if value is not None},
+        "hourly_limits": list(map(asdict, policy.hourly_limits)),
+    }
 
 
 def _instance(instance: Instance, flavor_key: str) -> Json:

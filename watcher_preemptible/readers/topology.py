@@ -11,11 +11,10 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.nova_types import Aggregate, ComputeService, Server
 from watcher_preemptible.clients.placement import ResourceProvider
 from watcher_preemptible.common.errors import CloudUnreadable
-from watcher_preemptible.model.cloud import Host
+from watcher_preemptible.model.cloud import Host, Provider, Summary
 from watcher_preemptible.model.cpu_time import RATIO_KEY, used_ratio
-from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.policy.scope import Places, Scope
-from watcher_preemptible.readers.cache import Remembered
+from watcher_preemptible.readers.cache import ProviderSummary, Remembered
 
 LOG = log.getLogger(__name__)
 
@@ -51,6 +50,19 @@ class Topology:
             self.places,
         )
 
+    def summary(self, now: float, summaries: Mapping[str, ProviderSummary]) -> Summary:
+        """Return the hosts and providers with their inventories, given those by name."""
+        hosts, providers = [], []
+        for provider in self.providers:
+            own = summaries[provider.name]
+            if host := self.hosts.get(provider.name):
+                hosts.append(replace(host, inventories=own.inventories, traits=own.traits))
+            else:
+                providers.append(
+                    Provider(provider.name, provider.hosts, own.inventories, own.traits)
+                )
+        return Summary(now, hosts, providers)
+
 
 class TopologyReader:
     def __init__(self, clients: Clients, memory: Remembered) -> None:
@@ -59,6 +71,16 @@ class TopologyReader:
 
     def read(self, scope: Scope, default_cpu_ratio: float, lately: float) -> Topology:
         """A host that is down, but sent a heartbeat after ``lately``, is marked as lately up."""
+        topology = self._read(scope, default_cpu_ratio, lately)
+        check_mostly_up(list(topology.hosts.values()))
+        return topology
+
+    def as_if_all_counted(self) -> Topology:
+        """Return every host as enabled and up, for a caller that learns their states elsewhere."""
+        topology = self._read(Scope(), default_cpu_ratio=1, lately=0)
+        return replace(topology, hosts={name: Host(name, {}) for name in topology.hosts})
+
+    def _read(self, scope: Scope, default_cpu_ratio: float, lately: float) -> Topology:
         services, aggregates, providers = self._listed()
         hypervisors = self._hypervisors(services, providers)
         host_of = _virtual_hosts(hypervisors, providers)
@@ -73,7 +95,6 @@ class TopologyReader:
             name: _host(services[name], member_of[name], default_cpu_ratio, lately)
             for name in sorted(in_scope)
         }
-        check_mostly_up(list(hosts.values()))
 
         users: dict[str, tuple[str, ...]] = {
             uuid: (host_of[root],)
@@ -96,11 +117,9 @@ class TopologyReader:
         hypervisors = self._hypervisors(services, providers)
         return _places(services, aggregates, hypervisors, _virtual_hosts(hypervisors, providers))
 
-    def places_around(
-        self, own: Places, pools: Sequence[Pool], scope: Scope | None = None
-    ) -> Places:
+    def places_around(self, own: Places, scopes: Sequence[Scope]) -> Places:
         """Add to a few hosts' places what it takes to resolve those scopes for them."""
-        if not (depends_on_places(pools) or (scope and scope.limits_hosts)):
+        if not any(scope.limits_hosts for scope in scopes):
             return own
         aggregates = self._clients.nova.aggregates()
         # A host changes its zone only with these, so the list of all services can be kept.
@@ -114,6 +133,8 @@ class TopologyReader:
         if key != known_key or own.nodes.keys() - zones.keys():
             zones = {name: each.zone for name, each in self._clients.nova.services().items()}
             self._memory.zones = key, zones
+        if any(scope.unknown_hosts(zones, own.nodes) for scope in scopes):
+            return self.places()  # It may be another host's hypervisor, or a host that is new.
         return Places(zones, aggregates, own.nodes)
 
     def _listed(
@@ -160,14 +181,6 @@ def check_mostly_up(hosts: Sequence[Host]) -> None:
     enabled = [host for host in hosts if host.enabled]
     if 2 * (down := sum(not host.up for host in enabled)) > len(enabled):
         raise CloudUnreadable(f"{down} of the {len(enabled)} enabled hosts in scope are down")
-
-
-def depends_on_places(pools: Sequence[Pool]) -> bool:
-    """Whether it takes aggregates and zones to tell which of those pools a host is in."""
-    try:
-        return any(Scope.parse(pool.scope).limits_hosts for pool in pools)
-    except CloudUnreadable:
-        return True
 
 
 def state_of_host(

@@ -111,10 +111,10 @@ class Activity:
 
         return {server_id: shown_by(records) for server_id, records in moves.items()}
 
-    def count_last_hour(self, claims: Iterable[ActionRecord]) -> int:
-        """Count the last hour's preemptions, and those that are about to happen."""
-        done = {r.id for r in self._preemptions() if (r.done_at or 0) >= self.now - HOUR}
-        return len(done.union(record.id for record in claims if record.action))
+    def victim_hosts(self, claims: Iterable[ActionRecord] = ()) -> list[str | None]:
+        """Return the host of each of the last hour's preemptions, and of those about to happen."""
+        done = (r for r in self._preemptions() if (r.done_at or 0) >= self.now - HOUR)
+        return list({r.id: r.inputs.host for r in (*done, *claims) if r.action}.values())
 
     def _preemptions(self) -> list[ActionRecord]:
         return [record for record in self.records if record.action]

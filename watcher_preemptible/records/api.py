@@ -41,14 +41,11 @@ class ApiRecords:
         with reading("Watcher"):
             return list(map(ActionRecord.parse, actions))
 
-    def standing(self, strategy: str = PREEMPTION_STRATEGY) -> list[AuditRecord]:
-        """Return the continuous audits and the event audits."""
-        with reading("Watcher"), contextlib.suppress(EndpointNotFound):
-            return list(map(AuditRecord.parse, self._watcher.standing_audits(strategy=strategy)))
-        return []
-
     def continuous(self, strategy: str = PREEMPTION_STRATEGY) -> list[AuditRecord]:
-        return [audit for audit in self.standing(strategy) if audit.continuous]
+        with reading("Watcher"), contextlib.suppress(EndpointNotFound):
+            standing = map(AuditRecord.parse, self._watcher.standing_audits(strategy=strategy))
+            return [audit for audit in standing if audit.continuous]
+        return []
 
     def pools(self, now: float) -> list[Pool]:
         return pools_among(self.continuous(), now)

@@ -1,15 +1,15 @@
 """Watcher's audits: what they ask for, and which of them are pools."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.request import AcceptedSet
-from watcher_preemptible.policy import schema
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.pools import Pool, PoolState
 
 GOAL = "workload_optimization"
 PREEMPTION_STRATEGY = "workload_preemption"
@@ -21,14 +21,14 @@ RETIRED_PREFIX = "retired:"
 BOOT_PREFIX = "room-for-"
 DRAIN_PREFIX = "drain-"
 
-_VERSION = 1
-_IN_FORCE = ("PENDING", "ONGOING", "SUSPENDED", "FAILED")
+_VERSION = 2
+_BINDING_STATES = ("PENDING", "ONGOING", "SUSPENDED", "FAILED", "CANCELLED")
 _CALLED_OFF = {"CANCELLED": "cancelled", "SUSPENDED": "suspended", "DELETED": "archived"}
 
 
-def request(parameters: Mapping[str, Any], overrides: Collection[str], **more: Any) -> Any:
+def request(parameters: Mapping[str, Any], initiator: Initiator, **more: Any) -> Any:
     """Return the parameters of a ``workload_request`` audit."""
-    own = {"version": _VERSION, "parameters": parameters, "overrides": sorted(overrides)}
+    own = {"version": _VERSION, "parameters": parameters, "initiator": initiator.value}
     return {"request": {**own, **more}}
 
 
@@ -46,54 +46,57 @@ class AuditRecord:
     auto_trigger: bool = False
     start: float | None = None
     end: float | None = None
-    overrides: frozenset[str] | None = None
+    initiator: Initiator = Initiator.ONE_SHOT
     shortlist: Mapping[str, Any] = field(default_factory=dict)
     binding: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, row: Mapping[str, Any]) -> "AuditRecord":
-        parameters, scope, overrides = row["parameters"] or {}, row["scope"] or [], None
-        shortlist, binding = {}, {}
-        if isinstance(own := parameters.get("request"), dict) and own.get("version") == _VERSION:
-            parameters, overrides = own.get("parameters", {}), frozenset(own.get("overrides", ()))
-            scope, shortlist = scope or own.get("scope", []), own.get("shortlist", {})
-            binding = own.get("binding", {})
-        elif row["name"].startswith(BOOT_PREFIX) and "request_servers" in parameters:
-            # A scheduler of the first release sends every option, written in nova.conf or not.
-            rules = schema.PREEMPTION["properties"]
-            overrides = frozenset(
-                name
-                for name in schema.CONDUCT_NAMES
-                if name in parameters and parameters[name] != rules[name].get("default")
-            )
         start, end = (row[key] and to_seconds(row[key]) for key in ("start_time", "end_time"))
-        return cls(
-            *(row["uuid"], row["state"], parameters, scope, to_seconds(row["created_at"])),
-            *(row["audit_type"] == "CONTINUOUS", row["name"], bool(row["auto_trigger"])),
-            *(start, end),
-            overrides=overrides,
-            shortlist=shortlist,
-            binding=binding,
+        audit = cls(
+            id=row["uuid"],
+            state=row["state"],
+            parameters=row["parameters"] or {},
+            scope=row["scope"] or [],
+            created=to_seconds(row["created_at"]),
+            continuous=row["audit_type"] == "CONTINUOUS",
+            name=row["name"],
+            auto_trigger=bool(row["auto_trigger"]),
+            start=start,
+            end=end,
         )
+        own = audit.parameters.get("request")
+        if isinstance(own, dict) and (initiator := _initiator_of(own)):
+            return replace(
+                audit,
+                parameters=own.get("parameters", {}),
+                scope=audit.scope or own.get("scope", []),
+                initiator=initiator,
+                shortlist=own.get("shortlist", {}),
+                binding=own.get("binding", {}),
+            )
+        if audit.continuous and audit.auto_trigger:
+            return replace(audit, initiator=Initiator.CYCLE)
+        # The first release stored a boot's audit as an ordinary one.
+        if audit.name.startswith(BOOT_PREFIX) and "request_servers" in audit.parameters:
+            return replace(audit, initiator=Initiator.BOOT)
+        return audit
 
     def preemption(self) -> Parameters:
-        """Raises :class:`InvalidParameters`."""
+        """Return what it asks for. Raises :class:`InvalidParameters`."""
         if "request" in self.parameters:
-            raise InvalidParameters(f"request: this release reads only version {_VERSION}")
-        parameters = Parameters.parse(self.parameters)
-        cells = self.shortlist.get("cells", {})
-        if parameters.request_servers:  # Only a scheduler that names cells waits for a move.
-            parameters = replace(parameters, may_move=bool(cells), request_cells=cells)
-        if self.overrides is None:
-            return parameters
-        nodes, shares = (self.shortlist.get(key, {}) for key in ("nodes", "shares"))
+            raise InvalidParameters(f"request: this release reads only versions 1 to {_VERSION}")
+        parameters, cells = Parameters.parse(self.parameters), self.shortlist.get("cells", {})
         if (accepted := self.binding.get("accepted")) is not None:
             accepted = tuple(AcceptedSet(s["victims"], s["count"]) for s in accepted)
         return replace(
             parameters,
-            overrides=self.overrides,
-            request_nodes=nodes,
-            project_shares=shares,
+            initiator=self.initiator,
+            # A scheduler waits for a move only if it has named the destinations' cells.
+            may_move=bool(cells or not parameters.request_servers),
+            request_cells=cells,
+            request_nodes=self.shortlist.get("nodes", {}),
+            project_shares=self.shortlist.get("shares", {}),
             request_groups=self.binding.get("numbered", {}),
             accepted=accepted,
         )
@@ -109,18 +112,35 @@ class AuditRecord:
         """Its name in the audit file, if it comes from there."""
         return self.name.removeprefix(FILE_PREFIX)
 
+    @property
+    def pool_state(self) -> PoolState:
+        if self.state == "CANCELLED":
+            return PoolState.CANCELLED
+        if self.state == "SUSPENDED":
+            return PoolState.SUSPENDED
+        return PoolState.ACTS if self.auto_trigger else PoolState.WATCHES
+
     def in_force(self, now: float) -> bool:
+        """Return whether it has begun, and has neither ended nor been retired."""
         timely = (self.start or now) <= now <= (self.end or now)
-        return timely and self.state in _IN_FORCE and not self.name.startswith(RETIRED_PREFIX)
+        return timely and self.state in _BINDING_STATES and not self.name.startswith(RETIRED_PREFIX)
+
+    def as_pool(self) -> Pool:
+        return Pool(
+            self.id, self.short_name, self.pool_state, self.created, self.parameters, self.scope
+        )
 
 
 def pools_among(continuous: Iterable[AuditRecord], now: float) -> list[Pool]:
-    """Take the continuous audits of the preemption strategy."""
-    return [
-        Pool(
-            *(audit.id, audit.short_name, audit.auto_trigger and audit.state != "SUSPENDED"),
-            *(audit.created, audit.parameters, audit.scope),
-        )
-        for audit in continuous
-        if audit.in_force(now)
-    ]
+    """Return the pools among the continuous audits of the preemption strategy."""
+    return [audit.as_pool() for audit in continuous if audit.in_force(now)]
+
+
+def _initiator_of(request: Mapping[str, Any]) -> Initiator | None:
+    """Return who made a ``workload_request``, or ``None`` if its version is unknown."""
+    if request.get("version") == 1:  # It names none, and came from a boot or a drain.
+        is_boot = "request_servers" in request.get("parameters", {})
+        return Initiator.BOOT if is_boot else Initiator.DRAIN
+    if request.get("version") == _VERSION:
+        return next((each for each in Initiator if each.value == request.get("initiator")), None)
+    return None

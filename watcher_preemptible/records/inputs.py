@@ -63,7 +63,7 @@ class ActionInputs:
 
     @classmethod
     def parse(cls, stored: Mapping[str, Any]) -> "ActionInputs":
-        """Keys that a later release adds are left aside."""
+        """Read stored inputs. Keys that are not ours are left aside."""
         known: dict[str, Any] = {
             key: to_seconds(value) if key.endswith("_at") else value
             for key, value in stored.items()

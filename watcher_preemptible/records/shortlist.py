@@ -1,7 +1,6 @@
 """Adds hosts to the shortlist of a boot's audit, for the rechecks that its plan has yet to make."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from watcher_preemptible.clients.watcher import WatcherApi
 from watcher_preemptible.records.audits import AuditRecord
@@ -11,13 +10,9 @@ def add_to_shortlist(watcher: WatcherApi, audit_id: str, nodes: Mapping[str, str
     """``nodes`` has the id of each host's own provider."""
     audit = AuditRecord.parse(watcher.call("GET", path := f"/audits/{audit_id}"))
     hosts = ",".join(sorted({*audit.preemption().request_hosts, *nodes}))
-    changes: dict[str, Any]
-    if known := audit.shortlist.get("nodes"):
-        changes = {
-            "request/parameters/request_hosts": hosts,
-            "request/shortlist/nodes": {**known, **nodes},
-        }
-    else:  # It was made for an engine of the first release.
-        changes = {"request_hosts": hosts}
+    changes = {
+        "request/parameters/request_hosts": hosts,
+        "request/shortlist/nodes": {**audit.shortlist["nodes"], **nodes},
+    }
     patch = [{"op": "replace", "path": f"/parameters/{k}", "value": v} for k, v in changes.items()]
     watcher.call("PATCH", path, patch)

@@ -1,21 +1,18 @@
 """An audit's answer, and its form in the audit's status message.
 
-The words in ``_MARKERS`` are a protocol: every release of the scheduler looks for them.
+The words in ``_MARKERS`` are stored with audits, so they cannot change.
 """
 
 import enum
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decision import Decision
-from watcher_preemptible.engine.explanation import UNRESOLVED, WATCHES
 from watcher_preemptible.records.pause import PAUSED, Pause
 
 NOTHING_PREEMPTED = "Nothing preempted:"
 NOTHING_RESUMED = "Nothing resumed:"
-# A scheduler that knows no pause gives up at these words too.
 _WHILE_PAUSED = f"No room can be made while {PAUSED}"
 _ELSEWHERE = "Other plans have victims on hosts that were not named."
 
@@ -29,7 +26,7 @@ class Kind(enum.Enum):
     PAUSED = enum.auto()
     FAULT = enum.auto()
     UNKNOWN = enum.auto()
-    """Words that say none of this, such as a warning, or a later release's answer."""
+    """Words that say none of this, such as a warning."""
 
 
 # A capped request is out of reach as well, so the order matters.
@@ -112,19 +109,6 @@ class Verdict:
     @property
     def destinations(self) -> list[str]:
         return sorted({destination for _, destination in self.moves.values()})
-
-    @property
-    def watching_pool(self) -> str | None:
-        """A pool that kept candidates from the request."""
-        return self._pool_that(WATCHES)
-
-    @property
-    def unresolved_pool(self) -> str | None:
-        return self._pool_that(UNRESOLVED)
-
-    def _pool_that(self, words: str) -> str | None:
-        found = re.search(rf"\. Pool ((?:(?!\. Pool ).)+?) {words}\.", self.message)
-        return found[1] if found else None
 
     def __str__(self) -> str:
         if self.kind is Kind.PLANNED:

@@ -88,7 +88,7 @@ def take_census(
         {node.host: node.uuid for node in nodes},
         {node.host: node.hypervisor_hostname for node in nodes},
         servers,
-        database.movable_flavors(),
+        database.current_flavors(),
         whereabouts=partial(whereabouts_in, cells),
     )
 

@@ -17,12 +17,16 @@ from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import CloudUnreadable, InvalidParameters
 from watcher_preemptible.model.flavor import is_preemptible
 from watcher_preemptible.model.request import Operation
+from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.cache import CloudCache
+from watcher_preemptible.records.schedulers import longest_wait
 from watcher_preemptible.scheduler import connection, options, refusals
+from watcher_preemptible.scheduler.admission.headroom import HeadroomAdmission
+from watcher_preemptible.scheduler.admission.quota import QuotaAdmission
 from watcher_preemptible.scheduler.census import keep_census_fresh
 from watcher_preemptible.scheduler.connection import CONF, SECTION
 from watcher_preemptible.scheduler.diagnosis import Diagnosis
-from watcher_preemptible.scheduler.filters.quota import PreemptibleQuotaFilter
+from watcher_preemptible.scheduler.filters import PreemptibleHeadroomFilter, PreemptibleQuotaFilter
 from watcher_preemptible.scheduler.groups import must_share_a_host, strict_group_id
 from watcher_preemptible.scheduler.needs import needs_of, shortage
 from watcher_preemptible.scheduler.nova_compat import hooks
@@ -49,6 +53,7 @@ class _Try(threading.local):
     position: QueuePosition | None = None
     count = 1
     passed_over = False
+    """Whether a host was left to a request that waits."""
     reason = ""
     summaries: Any = None
 
@@ -64,10 +69,16 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         self._try = _Try()
         self._cache = CloudCache()
         self._diagnosis = Diagnosis(self.host_manager)
-        enabled = self.host_manager.enabled_filters
-        self._quota = next((f for f in enabled if isinstance(f, PreemptibleQuotaFilter)), None)
-        if self._quota:
-            self._quota.is_enforced_earlier = True
+        self._quota, self._headroom = QuotaAdmission(), HeadroomAdmission()
+        # These two filters do the same for a stock scheduler, and may still be enabled.
+        self.host_manager.enabled_filters = [
+            each
+            for each in self.host_manager.enabled_filters
+            if not isinstance(each, PreemptibleHeadroomFilter | PreemptibleQuotaFilter)
+        ]
+        self._removed_options = options.removed_but_written(SECTION)
+        if self._removed_options:
+            LOG.error("%s Pools set these now.", refusals.removed_options(self._removed_options))
 
     def post_start_hook(self) -> None:
         super().post_start_hook()
@@ -87,8 +98,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             return super().select_destinations(context, instance_uuids=instance_uuids, **more)
 
         # Before all else: no filter runs on a full cloud, and nobody may go for a refused server.
-        if self._quota:
-            self._quota.enforce(spec_obj, instance_uuids)
+        self._quota.enforce(spec_obj, instance_uuids)
         schedule = functools.partial(self._schedule_once, context, spec_obj, more)
         if selections := schedule(instance_uuids, QueuePosition()):
             return selections
@@ -123,11 +133,14 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         passed_over: bool,
     ) -> Selections | None:
         spot, moving = is_preemptible(spec.flavor.extra_specs), operation in MOVES
-        preempts = SECTION.enabled and not spot and operation is not Operation.MIGRATION
+        entitled = SECTION.enabled and not spot and operation is not Operation.MIGRATION
+        preempts = entitled and not self._removed_options
         if passed_over and not preempts and (selections := schedule(servers, None)):
             return selections
         takes_spare = moving and SECTION.wait_for_spare
         if not (preempts or takes_spare):
+            if entitled:
+                raise NoRoom(refusals.removed_options(self._removed_options))
             return None
 
         clients = connection.new_clients()
@@ -193,8 +206,12 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             state.allocation_candidates = [each for each in candidates if fits(each, summaries)]
 
     def open_hosts(self, states: Iterable[Any], spec_obj: Any, summaries: Any) -> Iterable[Any]:
-        position, reservations = self._try.position, self._reservations.current()
         self._try.summaries = summaries
+        if is_preemptible(spec_obj.flavor.extra_specs):
+            offered = list(states)
+            closed = self._headroom.closed_hosts(spec_obj, {s.host for s in offered}, summaries)
+            states = iter([state for state in offered if state.host not in closed])
+        position, reservations = self._try.position, self._reservations.current()
         if not (position and reservations):
             return states
         free = free_by_root(summaries)
@@ -242,15 +259,18 @@ def _limits() -> WaitLimits:
     # A request that waits keeps one of the threads that serve all the others.
     max_waiting = min(SECTION.max_waiting, CONF.executor_thread_pool_size // 2)
     return WaitLimits(
-        *(SECTION.time_limit, SECTION.max_attempts, max_waiting, SECTION.audit_template),
-        *(options.conduct(SECTION), options.written(CONF)),
+        time_limit=SECTION.time_limit,
+        max_attempts=SECTION.max_attempts,
+        max_waiting=max_waiting,
+        longest_wait=longest_wait(SECTION.time_limit, CONF.long_rpc_timeout),
+        victim_selection=SECTION.victim_selection,
     )
 
 
 def _check_options() -> None:
     try:
         dict(SECTION)  # Values are converted only when they are read.
-        options.conduct(SECTION)
+        Parameters.parse_terms({"victim_selection": SECTION.victim_selection})
         if SECTION.time_limit >= CONF.long_rpc_timeout:
             raise InvalidParameters("time_limit: must be less than [DEFAULT] long_rpc_timeout")
     except (InvalidParameters, cfg.Error) as error:

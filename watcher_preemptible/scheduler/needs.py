@@ -24,8 +24,8 @@ _ONLY_NETWORK = "addresses of its only network"
 
 
 def needs_of(context: Any, spec: Any, servers: Sequence[str], operation: Operation) -> Counter[str]:
-    """Schedulers of the first release expect the three legacy quotas among these."""
-    each = Counter(dict.fromkeys(_LEGACY, 0))
+    """Return how much of each quota those servers take."""
+    each = Counter[str]()
     by_placement = CONF.quota.count_usage_from_placement or limit_utils.use_unified_limits()
     rechecked = operation is Operation.BOOT or (operation is Operation.UNSHELVE and by_placement)
     if rechecked and CONF.quota.recheck_quota:
@@ -84,7 +84,7 @@ def _ports(networks: Any) -> Iterator[str]:
 
 
 def _over_in_nova(context: Any, spec: Any, needed: Mapping[str, int]) -> str | None:
-    project, deltas = spec.project_id, {name: needed[name] for name in _LEGACY}
+    project, deltas = spec.project_id, {name: needed.get(name, 0) for name in _LEGACY}
     if not any(deltas.values()):
         return None
     if limit_utils.use_unified_limits():

@@ -1,19 +1,20 @@
 """The ``[preemptible]`` section of nova.conf."""
 
-from fractions import Fraction
 from typing import Any
 
 from keystoneauth1 import loading
-from oslo_config import cfg, types
+from oslo_config import cfg
 
-from watcher_preemptible.policy import schema, validation
-from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.model.terms import TERM_NAMES
+from watcher_preemptible.policy import schema
 from watcher_preemptible.records.requests import LONGEST_WAIT
 
 GROUP = "preemptible"
-_PERCENTAGE: Any = types.Float(min=0, max=100)
 
-_WAITING = [
+# Each may have protected somebody, so none is passed over in silence.
+_REMOVED = (*TERM_NAMES, "audit_template", *schema.PERCENTAGE_NAMES)
+
+OPTIONS = [
     cfg.BoolOpt(
         "enabled",
         default=True,
@@ -24,8 +25,8 @@ _WAITING = [
         default=300,
         min=1,
         max=LONGEST_WAIT,
-        help="Seconds that a request may wait for room. Must be less than "
-        "[DEFAULT] long_rpc_timeout.",
+        help="Seconds that a request may wait for room, on top of its victims' notice. Must be "
+        "less than [DEFAULT] long_rpc_timeout, which bounds the two together.",
     ),
     cfg.IntOpt(
         "max_attempts",
@@ -41,9 +42,9 @@ _WAITING = [
         "once. Never more than half of [DEFAULT] executor_thread_pool_size may wait.",
     ),
     cfg.StrOpt(
-        "audit_template",
-        help="Name or id of an audit template whose scope and exclusions bind boots too. "
-        "Its parameters are not used.",
+        "victim_selection",
+        default="fewest",
+        help=schema.PREEMPTION["properties"]["victim_selection"]["description"],
     ),
     cfg.BoolOpt(
         "wait_for_spare",
@@ -51,38 +52,6 @@ _WAITING = [
         help="Whether a migration or evacuation that only a spare host could take waits, "
         "within time_limit, for one to be released.",
     ),
-]
-
-
-def _conduct_option(name: str) -> cfg.Opt:
-    rule = schema.PREEMPTION["properties"][name]
-    default = "fewest" if name == "victim_selection" else rule.get("default")
-    if isinstance(default, bool):
-        return cfg.BoolOpt(name, default=default, help=rule["description"])
-    kind = cfg.IntOpt if rule["type"] == "integer" else cfg.StrOpt
-    return kind(name, default=default, help=rule["description"])
-
-
-_HEADROOM = [
-    *(
-        cfg.Opt(
-            f"{word}_free_percentage",
-            type=_PERCENTAGE,
-            help=f"Share of {what} that PreemptibleHeadroomFilter keeps from spot servers.",
-        )
-        for word, what in (("cpu", "VCPU"), ("ram", "MEMORY_MB"), ("disk", "DISK_GB"))
-    ),
-    cfg.Opt(
-        "resource_free_percentage",
-        type=types.Dict(_PERCENTAGE),
-        help="The same for any resource class, such as PGPU:25,VGPU:10.",
-    ),
-]
-
-OPTIONS = [
-    *_WAITING,
-    *map(_conduct_option, schema.CONDUCT_NAMES),
-    *_HEADROOM,
     cfg.FloatOpt(
         "cpu_used_ratio",
         default=1.0,
@@ -95,33 +64,15 @@ OPTIONS = [
 
 def register(conf: cfg.ConfigOpts) -> Any:
     """Return the section."""
-    conf.register_opts(OPTIONS, group=GROUP)
+    conf.register_opts([*OPTIONS, *map(cfg.StrOpt, _REMOVED)], group=GROUP)
     loading.register_auth_conf_options(conf, GROUP)
     loading.register_session_conf_options(conf, GROUP)
     return conf[GROUP]
 
 
-def conduct(section: Any) -> dict[str, Any]:
-    """Return the strategy's parameters that are set, or raise ``InvalidParameters``."""
-    values = {name: section[name] for name in schema.CONDUCT_NAMES if section[name] is not None}
-    Parameters.parse({**values, "request_resources": {"VCPU": 1}})
-    return values
-
-
-def written(conf: cfg.ConfigOpts) -> frozenset[str]:
-    """Return the names of the strategy's parameters that the operator has set."""
-    section, unset = conf[GROUP], (cfg.Locations.opt_default, cfg.Locations.set_default)
-    return frozenset(
-        name
-        for name in schema.CONDUCT_NAMES
-        if section[name] is not None
-        if (where := conf.get_location(name, GROUP)) and where.location not in unset
-    )
-
-
-def headroom(section: Any) -> dict[str, Fraction]:
-    """Return the share to keep free of each class, or raise ``InvalidParameters``."""
-    return validation.percentages({o.name: section[o.name] for o in _HEADROOM if section[o.name]})
+def removed_but_written(section: Any) -> list[str]:
+    """Return the options that pools have replaced, and that still have a value."""
+    return [name for name in _REMOVED if section[name]]
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

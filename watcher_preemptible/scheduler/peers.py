@@ -23,7 +23,7 @@ class Peers:
     def __init__(self) -> None:
         self.reservations = Reservations(self._send)
 
-    def announce(self, context: Any, hold: dict[str, Any], **_later_arguments: Any) -> None:
+    def announce(self, context: Any, hold: dict[str, Any]) -> None:
         self.reservations.hear(hold)
 
     def _send(self, reservation: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Keeps this scheduler's options in Watcher, for the doctor and the other readers of a policy."""
+"""Keeps this scheduler's record in Watcher, for the doctor and the tenants' API."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ import time
 from oslo_log import log
 
 from watcher_preemptible.clients.calls import API_ERRORS, describe
-from watcher_preemptible.records.schedulers import PUBLISH_SECONDS, SchedulerOptions, publish
+from watcher_preemptible.records.schedulers import PUBLISH_SECONDS, SchedulerRecord, publish
 from watcher_preemptible.scheduler import connection, options
 from watcher_preemptible.scheduler.connection import CONF, SECTION
 
@@ -20,7 +20,7 @@ def keep_publishing() -> None:
         retry = _FIRST_RETRY_SECONDS
         while True:
             try:
-                publish(connection.new_clients().watcher, _options())
+                publish(connection.new_clients().watcher, _record())
             except API_ERRORS as error:
                 LOG.warning("Cannot publish the options in Watcher: %s", describe(error))
                 time.sleep(retry)
@@ -31,10 +31,12 @@ def keep_publishing() -> None:
     threading.Thread(target=publish_for_ever, daemon=True).start()
 
 
-def _options() -> SchedulerOptions:
-    written = {name: SECTION[name] for name in options.written(CONF)}
-    headroom = None
-    if "PreemptibleHeadroomFilter" in CONF.filter_scheduler.enabled_filters:
-        headroom = {name: float(share) for name, share in options.headroom(SECTION).items()}
-    waiting = SECTION.enabled, SECTION.time_limit, SECTION.audit_template
-    return SchedulerOptions(CONF.host, time.time(), *waiting, written, headroom)
+def _record() -> SchedulerRecord:
+    return SchedulerRecord(
+        host=CONF.host,
+        published=time.time(),
+        enabled=SECTION.enabled,
+        time_limit=SECTION.time_limit,
+        rpc_timeout=CONF.long_rpc_timeout,
+        removed_options=options.removed_but_written(SECTION),
+    )

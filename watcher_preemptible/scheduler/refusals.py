@@ -3,9 +3,11 @@
 A marker comes first, since Nova cuts a fault at 255 characters.
 """
 
+from collections.abc import Sequence
+
 from watcher_preemptible.model.refusal import NO_CAPACITY, OVER_QUOTA
 from watcher_preemptible.policy.quota import SPOT
-from watcher_preemptible.scheduler.admission import Excess
+from watcher_preemptible.scheduler.admission.excess import Excess
 
 NO_ROOM = (
     f"{NO_CAPACITY} There is no room for this spot server now. "
@@ -14,6 +16,10 @@ NO_ROOM = (
 ROOM_IS_KEPT = f"{NO_CAPACITY} The room that is left is kept for on-demand servers. Try later."
 NEVER_FITS = "No host could take this server, even if it were empty."
 SERVICE_FAILED = "A service that is needed to place this server failed."
+
+
+def removed_options(names: Sequence[str]) -> str:
+    return f"Nobody is preempted until the operator takes out of nova.conf: {', '.join(names)}."
 
 
 def over_quota(excess: Excess) -> str:

@@ -30,7 +30,7 @@ _FITTING = numa_topology_filter.NUMATopologyFilter(), pci_passthrough_filter.Pci
 # These go by what a host holds, or how it fares, at the moment.
 _MOMENTARY_FILTERS = (
     *("ComputeFilter", "IoOpsFilter", "MetricsFilter", "NumInstancesFilter"),
-    *("PciPassthroughFilter", "CpuUsageFilter", "PreemptibleHeadroomFilter"),
+    *("PciPassthroughFilter", "CpuUsageFilter"),
 )
 # To find one host that would do, load a few, and only then more. Past the most, assume one.
 _FIRST_TRIED, _MOST_TRIED = 4, 200

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import quote
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import API_ERRORS, describe, reading
@@ -13,6 +14,7 @@ from watcher_preemptible.common.clock import wait_until
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.engine.candidates import filter_candidates
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy import schema
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
@@ -36,11 +38,25 @@ class HostChoice:
 
 
 @dataclass(frozen=True)
-class Conduct:
+class Eviction:
     """How hosts are emptied: the strategy's parameters, and a template whose scope binds them."""
 
     parameters: Mapping[str, Any] = field(default_factory=dict)
     template: str | None = None
+
+    def terms(self) -> Parameters:
+        """Return the parameters, which can protect more than the pools do, and never less."""
+        for name in self.parameters.keys() - set(schema.METHOD_NAMES):
+            known = ", ".join(schema.METHOD_NAMES)
+            raise InvalidParameters(f"{plain(name, 60)}: not one of {known}")
+        return replace(Parameters.parse_terms(self.parameters), initiator=Initiator.DRAIN)
+
+    def scope(self, clients: Clients) -> list[Any]:
+        if self.template is None:
+            return []
+        with reading("the audit template"):
+            path = f"/audit_templates/{quote(self.template, safe='')}"
+            return list(clients.watcher.call("GET", path)["scope"] or ())
 
 
 def choose(
@@ -48,27 +64,27 @@ def choose(
     hosts: list[ComputeHost],
     name: str | None,
     count: int,
-    conduct: Conduct | None = None,
+    eviction: Eviction | None = None,
 ) -> list[HostChoice]:
-    """Return the hosts to take. With ``conduct``, some may be in use."""
+    """Return the hosts to take. With ``eviction``, some may be in use."""
     if name is not None:
         hosts = [host := compute.named(hosts, name)]
         if not (host.enabled and host.up):
             state = "down" if host.enabled else "disabled for another reason"
             raise SpareError(f"{name} is {'a spare already' if host.spare else state}")
     victims = {host: frozenset[str]() for host in compute.empty_among(clients, hosts)}
-    if conduct is not None:
-        parameters, scope = _parameters(conduct.parameters), _scope(clients, conduct.template)
+    if eviction is not None:
+        parameters, scope = eviction.terms(), Scope.parse(eviction.scope(clients))
         if len(victims) < count:
             victims = {**_drainable(clients, hosts, scope, parameters), **victims}
     if name is not None and not victims:
-        what = "a server" if conduct is None else "a server that may not be preempted"
+        what = "a server" if eviction is None else "a server that may not be preempted"
         raise SpareError(f"{name} has {what}, or one is heading for it")
     best = sorted(victims, key=lambda host: (len(victims[host]), -host.ram, host.name))
     return [HostChoice(host, victims[host]) for host in compute.first(best, count, "reserved")]
 
 
-def take(clients: Clients, choices: Sequence[HostChoice], conduct: Conduct | None = None) -> None:
+def take(clients: Clients, choices: Sequence[HostChoice], eviction: Eviction | None = None) -> None:
     """Disable the hosts and empty them. On any failure, enable them all again."""
     with contextlib.ExitStack() as undo:
         for choice in choices:
@@ -80,25 +96,10 @@ def take(clients: Clients, choices: Sequence[HostChoice], conduct: Conduct | Non
                 raise SpareError(f"a server reached {choice.host.name} first; nothing changed")
         if occupied := [choice.host for choice in choices if choice.victims]:
             try:
-                _drain(clients, occupied, conduct or Conduct())
+                _drain(clients, occupied, eviction or Eviction())
             except API_ERRORS as error:
                 raise SpareError(f"Watcher failed: {describe(error)}") from error
         undo.pop_all()
-
-
-def _parameters(values: Mapping[str, Any]) -> Parameters:
-    for name in values.keys() - set(schema.CONDUCT_NAMES):
-        raise InvalidParameters(f"{plain(name, 60)}: not one of {', '.join(schema.CONDUCT_NAMES)}")
-    return replace(
-        Parameters.parse({**values, "cpu_free_percentage": 0}), overrides=frozenset(values)
-    )
-
-
-def _scope(clients: Clients, template: str | None) -> Scope:
-    if template is None:
-        return Scope()
-    with reading("the audit template"):
-        return Scope.parse(AuditClient(clients).find_template(template)["scope"])
 
 
 def _drainable(
@@ -116,14 +117,14 @@ def _drainable(
     }
 
 
-def _drain(clients: Clients, hosts: list[ComputeHost], conduct: Conduct) -> None:
+def _drain(clients: Clients, hosts: list[ComputeHost], eviction: Eviction) -> None:
     def left() -> set[str]:
         return {server for host in hosts for server in compute.occupants(clients, host)}
 
-    audits = AuditClient(clients, conduct.template)
+    audits = AuditClient(clients, Initiator.DRAIN)
     names = [host.name for host in hosts]
-    parameters = {**conduct.parameters, "drain_hosts": names}
-    audits.ask_pools("reserve-spares", parameters, overrides=conduct.parameters)
+    parameters = {**eviction.parameters, "drain_hosts": names}
+    audits.create("reserve-spares", parameters, eviction.scope(clients))
     try:
         if not (verdict := wait_until(audits.verdict, _AUDIT_SECONDS)):
             raise SpareError(f"audit {audits.audit_id} did not end in time; nothing changed")

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from oslo_log import log
 
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
-from watcher_preemptible.engine.candidates import filter_candidates
+from watcher_preemptible.engine.candidates import Reason, filter_candidates
+from watcher_preemptible.engine.selection.cap import Limits
 from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.workflow.context import PREEMPTED
 from watcher_preemptible.workflow.displace import Displace
 from watcher_preemptible.workflow.request import Spared
@@ -55,7 +57,10 @@ class Evict(Displace):
             raise Spared(reason.about(instance))
         if change := mandate.change(self.record, instance, cloud):
             raise Spared(change)
-        self._server, self._terms = server, cloud.terms.get(server.host, mandate.parameters)
+        # An action that is written by hand has no recheck, which holds the others to the limits.
+        if not self.record.id and not Limits(cloud, mandate.parameters).allow([instance]):
+            raise Spared(Reason.OVER_THE_CAP.value)
+        self._server, self._terms = server, TermsInForce(cloud, mandate.parameters).on(server.host)
 
     def _work(self) -> None:
         self._evict()

@@ -10,6 +10,7 @@ from watcher_preemptible.clients.nova_types import Migration
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.engine.candidates import filter_candidates, notice_owed
 from watcher_preemptible.engine.moving.movers import movers_among
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.records.model import MOVE_TYPE, ActionRecord
 from watcher_preemptible.workflow.context import MOVED
 from watcher_preemptible.workflow.displace import Displace
@@ -50,7 +51,7 @@ class Migrate(Displace):
         if not movers_among(candidates, dropped, cloud, parameters):
             raise Spared(next((why.about(instance) for why in dropped), "it cannot be moved"))
         self._server = server
-        self._notice = notice_owed(instance, cloud.terms.get(server.host, parameters))
+        self._notice = notice_owed(instance, TermsInForce(cloud, parameters).on(server.host))
 
     def _wait_for_turn(self) -> bool:
         """Wait while a host of this move has its fill of moves. Return whether it had."""

@@ -79,7 +79,7 @@ class Notice(Step):
         return None
 
     def _what_binds(self, mandate: Mandate) -> object:
-        return mandate, self.context.reader.pools_for(mandate.parameters)
+        return mandate, self.context.store.pools(self.context.clock.now())
 
     def _recheck_now(self) -> str | None:
         """The audit or a pool has changed, so some victims need not wait to hear that they stay."""

@@ -18,6 +18,7 @@ from watcher_preemptible.engine.decide import decide, decide_if_idle
 from watcher_preemptible.engine.decision import REQUEST, Decision, Move, Victim
 from watcher_preemptible.engine.resumption import ResumptionParameters
 from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.obstacles import Obstacle
@@ -92,7 +93,8 @@ def propose_preemption(
         return Proposal(f"Nothing to preempt: {over}.")
     decision = _naming_obstacles(computed_aside(lambda: decide(cloud, parameters)))
     going = [victim.instance for victim in decision.victims]
-    notice = max((notice_owed(i, cloud.terms.get(i.host, parameters)) for i in going), default=0)
+    in_force = TermsInForce(cloud, parameters)
+    notice = max((notice_owed(each, in_force.on(each.host)) for each in going), default=0)
     zones = {host.name: host.zone for host in cloud.hosts}
     actions = [(MOVE_TYPE, _move_inputs(move, parameters, zones)) for move in decision.moves]
     actions += [(NOTICE_TYPE, ActionInputs(notice_seconds=notice))] if notice else []

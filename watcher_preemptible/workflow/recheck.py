@@ -8,6 +8,7 @@ from watcher_preemptible.engine.candidates import notice_owed
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.obstacles import hidden_obstacle
@@ -61,11 +62,13 @@ class Mandate:
             return None
         if victim.inputs.status == SOFT_DELETED != instance.status:
             return "its owner has restored it"
-        terms = cloud.terms.get(instance.host, self.parameters)
+        terms = TermsInForce(cloud, self.parameters).on(instance.host)
         if (action := terms.action_for(instance.flavor)) != victim.action:
             return f"its policy is now {action}"
-        notice = victim.inputs.notice_seconds
-        if notice is not None and notice_owed(instance, terms) > notice:
+        owed = notice_owed(instance, terms)
+        if owed and not victim.id:
+            return "it is owed a notice, which an action that is written by hand does not give"
+        if owed > (victim.inputs.notice_seconds or 0):
             return "it is now owed a longer notice"
         return None
 

@@ -137,5 +137,5 @@ class Destinations:
         return host.inventories[name].max_unit >= amount
 
     def _realm(self, host: Host) -> Hashable:
-        terms = self._cloud.terms.get(host.name)
-        return terms and (terms.pool, terms.stance), host.move_group
+        """Servers move only within one cell and one policy, so that none loses a protection."""
+        return self._cloud.policy_on(host.name), host.move_group

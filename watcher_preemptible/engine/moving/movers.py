@@ -6,7 +6,7 @@ from operator import attrgetter
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.model.cloud import Cloud, Instance
 from watcher_preemptible.model.flavor_demand import unresolvable
-from watcher_preemptible.model.terms import Stance
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 
 MOVE_WAIT_SECONDS = 300
@@ -28,13 +28,14 @@ def movers_among(
 ) -> list[Instance]:
     """Return the candidates that may be moved, in order, and then the others."""
     devices = {each.name for each in cloud.providers if len(each.hosts) == 1}
+    in_force = TermsInForce(cloud, parameters)
 
     def may_move(instance: Instance) -> bool:
-        terms = cloud.terms.get(instance.host, parameters)
+        terms = in_force.on(instance.host)
         return (
             instance.status in _RUNNING
             and not (instance.task_state or (instance.locked and terms.skip_locked))
-            and not (terms.pool and terms.stance is not Stance.ACTS)
+            and in_force.is_open(instance.host)
             and not (cloud.mobility_of(instance).immovable or unresolvable(instance.flavor))
             and devices.isdisjoint(provider for provider, _name, _amount in instance.allocation)
         )

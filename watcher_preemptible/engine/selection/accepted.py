@@ -1,9 +1,10 @@
 """Takes a set of victims that Nova has accepted, whole or not at all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from watcher_preemptible.engine.candidates import without
+from watcher_preemptible.engine.selection.cap import Limits
 from watcher_preemptible.engine.selection.select import Selection
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
@@ -19,7 +20,7 @@ def first_accepted(
     usage: Usage,
     candidates: Sequence[Instance],
     leaving: Sequence[Instance],
-    cap_on: Callable[[str | None], int | None],
+    limits: Limits,
 ) -> tuple[Targets, Selection]:
     """Return the request as a target, and the first set that can go.
 
@@ -36,13 +37,9 @@ def first_accepted(
         )
         whole = len(victims) == len(left)
         if whole and each.count == request.count and fit.after(victims).met:
-            if within_caps(victims, cap_on):
+            if limits.allow(victims):
                 return Targets(headroom, fit), Selection(victims, proven=True)
             over_the_cap = over_the_cap or victims
     # Whatever room Placement has is of no use.
     fit = RequestFit(usage, replace(request, hosts=frozenset()))
     return Targets(headroom, fit), Selection([], True, over_the_cap)
-
-
-def within_caps(victims: Sequence[Instance], cap_on: Callable[[str | None], int | None]) -> bool:
-    return all(cap is None or len(victims) <= cap for cap in (cap_on(i.host) for i in victims))

@@ -9,7 +9,7 @@ from watcher_preemptible.engine.candidates import Reason, without
 from watcher_preemptible.engine.decision import REQUEST, Move
 from watcher_preemptible.engine.due import due_among
 from watcher_preemptible.engine.selection.accepted import first_accepted
-from watcher_preemptible.engine.selection.cap import capped, capped_by_pools, caps_in
+from watcher_preemptible.engine.selection.cap import Limits, within_limits
 from watcher_preemptible.engine.selection.preference import needed_among
 from watcher_preemptible.engine.selection.select import Method, Selection, select
 from watcher_preemptible.engine.targets.combined import Targets
@@ -56,13 +56,13 @@ class Problem:
     def solve(self, spared: Collection[str] = (), first: Sequence[Instance] = ()) -> Choice:
         """Take those that are due, ``first`` if needed, and what the targets still need."""
         cloud, parameters, method, usage = self.cloud, self.parameters, self.method, self.usage
-        candidates, cap_on = self.candidates, caps_in(cloud, parameters)
+        candidates, limits = self.candidates, Limits(cloud, parameters)
         if spared:
             candidates = [each for each in candidates if each.id not in spared]
         if self.request and cloud.accepted is not None:  # Nova has made the choice.
             leaving = self.dropped.get(Reason.LEAVING, ())
             targets, chosen = first_accepted(
-                cloud, self.request, usage, candidates, leaving, cap_on
+                cloud, self.request, usage, candidates, leaving, limits
             )
             causes = {each.id: (REQUEST, "makes room for the request") for each in chosen.victims}
             return Choice(targets, chosen, causes, candidates, self.dropped)
@@ -76,8 +76,5 @@ class Problem:
             taken = without(candidates, without(candidates, without(wanted.victims, due)))
             left = targets.after(usage.counted_parts(wanted.victims))
             wanted = Selection([*due, *needed_among(taken, left)], wanted.proven)
-        if cloud.terms:
-            chosen = capped_by_pools(wanted, cap_on, candidates, targets, method, due)
-        else:
-            chosen = capped(wanted, cap_on(None), candidates, targets, method, due)
+        chosen = within_limits(wanted, limits, candidates, targets, method, due)
         return Choice(targets, chosen, causes, candidates, self.dropped)

@@ -1,47 +1,65 @@
 """Whether a spot server would eat headroom that is to stay free."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from fractions import Fraction
+from typing import NamedTuple
 
 from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import Summary
+from watcher_preemptible.model.cloud import Host, Provider, Summary
+from watcher_preemptible.model.request import Request
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.pools import Policy, Pool, ResolvedPool
+from watcher_preemptible.policy.policy import Policy
 
 
-def eats_headroom(
-    summary: Summary,
-    asked: Mapping[str, int],
-    percentages: Mapping[str, Fraction],
-    hosts: Collection[str] | None = None,
-) -> str | None:
-    """Return how it would, over those hosts or else over all."""
-    if hosts is not None:
-        summary = replace(summary, hosts=[host for host in summary.hosts if host.name in hosts])
-    usage = Usage(summary)
-    for name in sorted(asked.keys() & percentages.keys()):
-        capacity, free = usage.totals(name)
-        if percentages[name] and (free - asked[name]) * 100 < percentages[name] * capacity:
-            return f"less than {float(percentages[name]):g}% of {name} would be free"
+class KeptRoom(NamedTuple):
+    """Hosts on which a pool's next cycle would pay for a new spot server with an older one."""
+
+    pool: str
+    hosts: frozenset[str]
+    why: str
+
+
+def keeps_room(parameters: Parameters) -> bool:
+    """Return whether a pool with those parameters keeps any room free."""
+    return parameters.has_request or any(parameters.percentages.values())
+
+
+def kept_room(summary: Summary, asked: Mapping[str, int], policy: Policy) -> Iterator[KeptRoom]:
+    """Yield what each acting pool keeps from spot servers that ask for that much in all."""
+    for pool in policy.acting_pools:
+        if not (pool.parameters and pool.hosts and keeps_room(pool.parameters)):
+            continue
+        usage = Usage(replace(summary, hosts=[h for h in summary.hosts if h.name in pool.hosts]))
+        if why := _eaten_share(usage, asked, pool.parameters):
+            yield KeptRoom(pool.name, pool.hosts, why)
+            continue
+        with contextlib.suppress(InvalidParameters):  # Its cycle then keeps no room either.
+            request = pool.parameters.request(policy.flavors)
+            if request and (hosts := _needed_for(request, usage, asked)):
+                yield KeptRoom(pool.name, hosts, "the room for its request would be taken")
+
+
+def _eaten_share(usage: Usage, asked: Mapping[str, int], parameters: Parameters) -> str | None:
+    for name in sorted(asked.keys() & parameters.percentages.keys()):
+        share, (capacity, free) = parameters.percentages[name], usage.totals(name)
+        if share and capacity and (free - asked[name]) * 100 < share * capacity:
+            return f"less than {float(share):g}% of {name} would be free"
     return None
 
 
-def guarded_classes(pool: Pool) -> set[str]:
-    """Return the classes of which a pool keeps something free."""
-    with contextlib.suppress(InvalidParameters):  # Its audit then keeps nothing free either.
-        percentages = Parameters.parse(pool.parameters).percentages if pool.acts else {}
-        return {name for name, share in percentages.items() if share}
-    return set()
-
-
-def pools_without_room(
-    summary: Summary, asked: Mapping[str, int], policy: Policy
-) -> Iterator[tuple[ResolvedPool, str]]:
-    """Yield the acting pools whose audits would pay for it with an older server, and why."""
-    for each in policy.pools:
-        percentages = each.parameters.percentages if each.parameters and each.pool.acts else {}
-        if why := eats_headroom(summary, asked, percentages, each.hosts):
-            yield each, why
+def _needed_for(request: Request, usage: Usage, asked: Mapping[str, int]) -> frozenset[str]:
+    """Return the hosts on which the spot servers would take room that the request counts on."""
+    fit, crowded = RequestFit(usage, request), usage.after(())
+    before = fit.by_host()
+    # Hosts are independent of each other, so the servers can be tried on all of them at once.
+    for name in before:
+        own: list[Host | Provider] = [usage.hosts[name]]
+        own += [each for each in usage.providers_of.get(name, ()) if len(each.hosts) == 1]
+        for resource_class, amount in asked.items():
+            if holder := next((each for each in own if resource_class in each.inventories), None):
+                crowded.occupy(holder.name, resource_class, amount)
+    after, spare = RequestFit(crowded, request).by_host(), max(0, fit.fits - fit.need)
+    return frozenset(name for name, units in before.items() if units - after.get(name, 0) > spare)

@@ -1,6 +1,9 @@
-"""Carries a change out, in an order that leaves an audit running wherever it breaks off."""
+"""Carries changes out, in an order that loses no protection wherever it breaks off."""
 
+import contextlib
 import uuid
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -16,29 +19,56 @@ from watcher_preemptible.records.audits import FILE_PREFIX, GOAL, RETIRED_PREFIX
 _NEWEST_PLANS = 2
 
 
-def apply(watcher: WatcherApi, change: Change) -> None:
+def apply(watcher: WatcherApi, changes: Sequence[Change], overlapping: Collection[str]) -> None:
+    """Make the changes. ``overlapping`` names the pools that change, and share hosts."""
+    templates, audits = {}, {}
+    retiring = {change.name: list(change.retired) for change in changes}
+
+    # 1. Of two pools that change together, one could act before the other's terms are in place.
+    # So each first gets a stand-in, which has the new terms and only watches.
+    for change in changes:
+        with _naming(change):
+            templates[change.name] = template = _template(watcher, change)
+            if change.entry and template and change.name in overlapping:
+                watching = replace(change.entry, acts=False)
+                retiring[change.name].append(_create_audit(watcher, watching, template, True))
+
+    # 2. Start the new audits, and give the others their new parameters.
+    for change in changes:
+        if (entry := change.entry) and (template := templates[change.name]):
+            with _naming(change):
+                beside_old = bool(change.retired)
+                audit = change.kept or _create_audit(watcher, entry, template, beside_old)
+                audits[change.name] = audit
+                _patch(watcher, "audits", audit, parameters=entry.parameters)
+
+    # 3. Only then take protection away.
+    for change in changes:
+        with _naming(change):
+            for old in retiring[change.name]:
+                _retire(watcher, change.name, old)
+            if change.entry:
+                _patch(watcher, "audits", audits[change.name], name=FILE_PREFIX + change.name)
+
+
+@contextlib.contextmanager
+def _naming(change: Change) -> Iterator[None]:
     try:
-        _apply(watcher, change)
+        yield
     except API_ERRORS as error:
         raise PreemptibleError(
             f"{change.name}: Watcher did not take the change: {describe(error)}"
         ) from error
 
 
-def _apply(watcher: WatcherApi, change: Change) -> None:
-    entry, template, audit = change.entry, change.template, change.kept
-    if template and not change.template_fits:
+def _template(watcher: WatcherApi, change: Change) -> Json | None:
+    """Return the entry's template, made anew if need be. Without an entry, delete it."""
+    if change.template_fits:
+        return change.template
+    if change.template:
         # An audit has its own copy of the scope, and Watcher checks no update of a template.
-        watcher.call("DELETE", f"/audit_templates/{template['uuid']}")
-        template = None
-    if entry:
-        template = template or _create_template(watcher, entry, change.scope)
-        audit = audit or _create_audit(watcher, entry, template, beside_old=bool(change.retired))
-    for old in change.retired:
-        _retire(watcher, change.name, old)
-    if entry and audit:
-        wanted = {"name": FILE_PREFIX + entry.name, "parameters": entry.parameters}
-        _patch(watcher, "audits", audit, **{k: v for k, v in wanted.items() if audit[k] != v})
+        watcher.call("DELETE", f"/audit_templates/{change.template['uuid']}")
+    return _create_template(watcher, change.entry, change.scope) if change.entry else None
 
 
 def _create_template(watcher: WatcherApi, entry: Entry, scope: list[Json]) -> Json:
@@ -77,5 +107,7 @@ def _retire(watcher: WatcherApi, name: str, audit: Json) -> None:
 
 
 def _patch(watcher: WatcherApi, kind: str, record: Json, **fields: Any) -> None:
-    if patch := [{"op": "replace", "path": f"/{k}", "value": v} for k, v in fields.items()]:
+    """Set those of the fields that differ."""
+    changed = {key: value for key, value in fields.items() if record[key] != value}
+    if patch := [{"op": "replace", "path": f"/{k}", "value": v} for k, v in changed.items()]:
         watcher.call("PATCH", f"/{kind}/{record['uuid']}", patch)

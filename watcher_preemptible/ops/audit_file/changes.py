@@ -9,6 +9,7 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.ops.audit_file.entries import Entry
 from watcher_preemptible.ops.audit_file.owned import Owned
 from watcher_preemptible.records.audits import FILE_PREFIX, PREEMPTION_STRATEGY
+from watcher_preemptible.tenants.fleet.stored_names import as_number
 
 RUNNING = ("PENDING", "ONGOING")
 _SUSPENDED = "SUSPENDED"
@@ -29,18 +30,24 @@ class Change:
     template_fits: bool
 
     @property
-    def ends_a_pool(self) -> bool:
-        was_one = any(
-            audit["strategy_name"] == PREEMPTION_STRATEGY and audit["state"] != "CANCELLED"
-            for audit in self.retired
-        )
-        return was_one and not (self.entry and self.entry.strategy == PREEMPTION_STRATEGY)
+    def changes_a_pool(self) -> bool:
+        """Whether its entry is a pool, and is not yet as the file has it."""
+        if not (self.entry and self.entry.strategy == PREEMPTION_STRATEGY):
+            return False
+        return not self.kept or self.kept["parameters"] != self.entry.parameters
 
 
 def changes_for(entries: Sequence[tuple[Entry, list[Json]]], owned: Owned) -> list[Change]:
     """Take entries with their scopes. Removals come last, so that a renaming leaves no gap."""
+    unlisted = owned.names - {entry.name for entry, _scope in entries}
+    for entry, _scope in entries:
+        # Taken for a new audit, it would replace the old one, and so release a suspension.
+        if entry.name not in owned.names and (stored := as_number(entry.name)) in unlisted:
+            raise entry.mistake(
+                f"was applied as {stored}; write 'name: {stored}' to keep it", "name"
+            )
     changes = [_change(entry, scope, owned) for entry, scope in entries]
-    for name in sorted(owned.names - {change.name for change in changes}):
+    for name in sorted(unlisted):
         audits, template = owned.audits_named(name), owned.templates.get(name)
         summary = "retire: it is not in the file"
         changes.append(Change(name, summary, None, [], None, audits, template, False))

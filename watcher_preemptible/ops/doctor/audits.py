@@ -8,9 +8,9 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.selection.cap import without_caps
 from watcher_preemptible.ops.doctor.installation import Fault, Installation
-from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.records.audits import RETIRED_PREFIX
+from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, RETIRED_PREFIX, AuditRecord
 from watcher_preemptible.records.verdict import Kind, Verdict
 
 _OVERDUE_SECONDS = 900
@@ -20,10 +20,13 @@ def not_working(installation: Installation) -> Iterator[Fault]:
     for audit in installation.audits:
         name, state = audit["name"], audit["state"]
         if state in ("FAILED", "CANCELLED") and not name.startswith(RETIRED_PREFIX):
+            is_pool = audit["strategy_name"] == PREEMPTION_STRATEGY
+            binds = ", but its terms and exclusions still bind" if is_pool else ""
             yield Fault(
-                f"audit {name} is {state}, and will never run again",
+                f"audit {name} is {state}, and will never run again{binds}",
                 "Run 'openstack preemptible audit apply'. If it was meant to end, "
                 f"rename it to start with '{RETIRED_PREFIX}'.",
+                is_warning=state == "CANCELLED",
             )
         elif state not in ("PENDING", "ONGOING"):
             continue
@@ -41,7 +44,7 @@ def not_working(installation: Installation) -> Iterator[Fault]:
 
 def unreachable_targets(installation: Installation) -> Iterator[Fault]:
     installation.cloud()  # If nothing can be read, say so once, and not for each audit.
-    unresolved = {each.pool.id for each in installation.boots.policy.pools if each.fault}
+    unresolved = {each.pool.id for each in installation.policy.pools if each.fault}
     for audit in installation.preempting_audits:
         if audit["uuid"] in unresolved:
             continue  # The check of the pools names it.
@@ -63,14 +66,9 @@ def _due(audit: Json) -> float:
 
 def _shortfalls(installation: Installation, audit: Json) -> str:
     """Decide as if time had lifted every minimum age and every limit on preemptions."""
-    parameters = replace(
-        Parameters.parse(audit["parameters"]),
-        max_preemptions=None,
-        max_preemptions_per_hour=None,
-        victim_selection="preference",
-    )
+    parameters = replace(AuditRecord.parse(audit).preemption(), victim_selection="preference")
     cloud = installation.cloud(audit["scope"], parameters.preemption_mode)
     aged = [replace(instance, created=-1e9, resumed=None) for instance in cloud.instances]
-    decision = decide(replace(cloud, instances=aged), parameters)
+    decision = decide(*without_caps(replace(cloud, instances=aged), parameters, hourly_too=True))
     absent = [f"No host has {s.resource_class}." for s in decision.headroom if not s.capacity]
     return " ".join([*decision.shortfalls, *absent])

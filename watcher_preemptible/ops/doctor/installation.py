@@ -1,5 +1,6 @@
 """What the checks look at, each part read once, and what they report."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +13,12 @@ from watcher_preemptible.clients.calls import Json, reading
 from watcher_preemptible.common.text import counted
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import DELETE
+from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.readers.boot_policy import BootPolicy
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import FILE_PREFIX, GOAL, PREEMPTION_STRATEGY
+from watcher_preemptible.records.schedulers import SchedulerRecord, running_schedulers
 
 _NAMED = 3
 
@@ -41,8 +43,13 @@ class Installation:
         self._read = cached({}, key=lambda *asked: repr(asked))(self.reader.report)
 
     @cached_property
-    def boots(self) -> BootPolicy:
-        return BootPolicy.read(self.reader)
+    def policy(self) -> Policy:
+        return self.reader.policy()
+
+    @cached_property
+    def schedulers(self) -> list[SchedulerRecord]:
+        """Ours that are running, the one that last said so first."""
+        return running_schedulers(self.clients.watcher, time.time())
 
     def cloud(self, scope: Sequence[Any] | None = None, mode: str = DELETE) -> Cloud:
         return self._read(Scope.parse(scope), mode)

@@ -6,12 +6,14 @@ from itertools import combinations
 
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.model.flavor import SHELVE
-from watcher_preemptible.model.terms import Stance
+from watcher_preemptible.model.terms import TERM_NAMES
 from watcher_preemptible.ops.doctor.installation import Fault, Installation, listing
-from watcher_preemptible.policy.pools import TERM_NAMES, Policy, ResolvedPool
+from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.policy.pools import PoolState, ResolvedPool
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.records.audits import RESUMPTION_STRATEGY
 
+_MAKE_A_POOL = "Write one into an audit file, and run 'openstack preemptible audit apply'."
 _SHOW = "'openstack preemptible policy show' says what holds on each host."
 
 
@@ -21,32 +23,38 @@ def paused(installation: Installation) -> Iterator[Fault]:
 
 
 def surprising(installation: Installation) -> Iterator[Fault]:
-    policy = installation.boots.policy
+    policy = installation.policy
     if not policy.pools:
-        return
-    states = {audit["uuid"]: audit["state"] for audit in installation.audits}
-    if all(states.get(each.pool.id) == "SUSPENDED" for each in policy.pools):
         yield Fault(
-            "every pool is suspended, so no headroom is kept, and boots preempt only outside them",
+            "there is no pool, so no headroom is kept, and boots preempt nobody",
+            _MAKE_A_POOL,
+            is_warning=not any(each.enabled for each in installation.schedulers),
+        )
+        return
+    if all(each.pool.state is PoolState.SUSPENDED for each in policy.pools):
+        yield Fault(
+            "every pool is suspended, so no headroom is kept, and boots preempt nobody",
             "Resume one. To stop all preemption, use 'openstack preemptible pause'.",
         )
-    for each in policy.pools:
-        if each.fault:
-            where = "on its hosts" if each.hosts is not None else "outside the other pools"
-            yield Fault(
-                f"pool {each.name} cannot be resolved, so boots preempt nobody {where}: "
-                f"{each.fault}",
-                "Correct it, or retire it.",
-            )
+    yield from filter(None, map(_broken, policy.pools))
     yield from _overlaps(policy)
     yield from _never_resumed(installation, policy)
-    terms = {host: policy.terms_on(host) for host in policy.places.nodes}
-    if loose := [host for host, own in terms.items() if own.stance is Stance.ACTS and not own.pool]:
+    groups = (hosts for hosts in policy.groups() if policy.on(hosts[0]).governance.is_ungoverned)
+    if loose := [host for hosts in groups for host in hosts]:
         yield Fault(
-            f"no pool has {listing('host', loose)}, where no pool's terms or exclusions bind boots",
-            "Add them to a pool, or exclude them from one, unless nova.conf's terms are meant.",
+            f"no pool governs {listing('host', loose)}, so boots preempt nobody there",
+            "Add them to a pool, or exclude them from one if that is meant.",
             is_warning=True,
         )
+
+
+def _broken(pool: ResolvedPool) -> Fault | None:
+    if not pool.fault:
+        return None
+    effect = "cannot be resolved, so it governs no host, and its terms bind on all"
+    if pool.hosts is not None:
+        effect = "has invalid parameters, so nobody is preempted on its hosts"
+    return Fault(f"pool {pool.name} {effect}: {pool.fault}", "Correct it, or retire it.")
 
 
 def _overlaps(policy: Policy) -> Iterator[Fault]:
@@ -56,7 +64,7 @@ def _overlaps(policy: Policy) -> Iterator[Fault]:
             yield Fault(
                 f"pools {first.name} and {second.name} share {listing('host', list(shared))}, "
                 f"and disagree on {', '.join(names)}",
-                f"Each audit keeps its own terms there, and boots take the safer. {_SHOW}",
+                f"The more protective value of each holds there. {_SHOW}",
                 is_warning=True,
             )
 

@@ -7,7 +7,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.engine.candidates import Reason, filter_candidates
 from watcher_preemptible.model.cloud import Instance
-from watcher_preemptible.model.flavor import DELETE, SHELVE
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.ops.doctor.installation import Fault, Installation, listing
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.obstacles import Obstacle
@@ -43,8 +43,9 @@ def booted_before_spot(installation: Installation) -> Iterator[Fault]:
 
 
 def protected_for_long(installation: Installation) -> Iterator[Fault]:
-    terms = Parameters(min_instance_age=0, preemption_mode=_strictest_mode(installation))
-    cloud = installation.cloud(mode=terms.preemption_mode)
+    cloud = installation.cloud()
+    # As for a forced drain, so that no server hides behind its youth.
+    terms = Parameters(initiator=Initiator.FORCED_DRAIN)
     spot = [instance for instance in cloud.instances if instance.flavor.preemptible]
     dropped = filter_candidates(spot, cloud, terms).dropped
     for reason, fix in _FIXES.items():
@@ -59,7 +60,7 @@ def protected_for_long(installation: Installation) -> Iterator[Fault]:
 
 
 def unshelvable(installation: Installation) -> Iterator[Fault]:
-    instances = installation.cloud(mode=_strictest_mode(installation)).instances
+    instances = installation.cloud().instances
     for obstacle, fix in _REMOVALS.items():
         if ids := [instance.id for instance in instances if instance.protected == obstacle]:
             yield Fault(f"{listing('spot server', ids)} cannot be shelved: {obstacle.value}", fix)
@@ -69,14 +70,6 @@ def unshelvable(installation: Installation) -> Iterator[Fault]:
             f"Nova never passed the shelve of {listing('server', [*frozen])} to the host",
             "Repair Glance, then run: openstack server set --state active ID",
         )
-
-
-def _strictest_mode(installation: Installation) -> str:
-    modes = {
-        str(audit["parameters"].get("preemption_mode")).strip().lower()
-        for audit in installation.preempting_audits
-    }
-    return SHELVE if SHELVE in modes else DELETE
 
 
 def _protected_since(clients: Clients, instance: Instance) -> float:

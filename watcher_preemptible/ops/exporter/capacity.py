@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
 
 from cachetools import cached
 from prometheus_client.core import Metric
@@ -17,9 +16,9 @@ from watcher_preemptible.ops.exporter.audits import continuous_audits, is_runnin
 from watcher_preemptible.ops.exporter.families import gauge
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.readers.boot_policy import read_as_for_a_boot
 from watcher_preemptible.readers.live import EVERYTHING, LiveReader
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
+from watcher_preemptible.readers.reclaimable import read_reclaimable
+from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, AuditRecord
 
 LOG = logging.getLogger(__name__)
 
@@ -34,17 +33,16 @@ _AMOUNTS = {
 
 def capacity_metrics(reader: LiveReader, min_instance_age: int | None) -> list[Metric]:
     given = {} if min_instance_age is None else {"min_instance_age": max(0, min_instance_age)}
-    cloud, as_for_a_boot = read_as_for_a_boot(reader, given)
-    metrics = [*_by_zone(cloud, as_for_a_boot)]
-    # Audits with one scope share one read, and this one too unless a pool has excluded somebody.
-    excludes = any(instance.protected for instance in cloud.instances)
-    known = {} if excludes else {repr((EVERYTHING, DELETE)): replace(cloud, terms={})}
+    cloud, terms = read_reclaimable(reader, given)
+    metrics = [*_by_zone(cloud, terms)]
+    # Audits with one scope share one read.
+    known = {repr((EVERYTHING, DELETE)): cloud}
     read = cached(known, key=lambda *asked: repr(asked))(reader.report)
     decisions = {}
     for audit in continuous_audits(reader.clients):
         if is_running(audit) and audit["strategy_name"] == PREEMPTION_STRATEGY:
             try:
-                parameters = Parameters.parse(audit["parameters"] or {})
+                parameters = AuditRecord.parse(audit).preemption()
                 seen = read(Scope.parse(audit["scope"]), parameters.preemption_mode)
                 decisions[audit["name"]] = decide(seen, parameters)
             except PreemptibleError as error:  # The audit meets it too, and shows as a fault.

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import quote
@@ -14,9 +15,7 @@ from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.ops.report.period import Period
 from watcher_preemptible.ops.report.sums import Subject
-from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.pools import Policy, Pool
-from watcher_preemptible.policy.scope import Places
+from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.records.audits import (
     PREEMPTION_STRATEGY,
     RETIRED_PREFIX,
@@ -69,31 +68,32 @@ def by_flavor(flavors: dict[str, Flavor]) -> Labeller:
 class PoolLabels:
     """Gives a host to the pool that governed it last in the period, by today's aggregates."""
 
-    def __init__(self, audits: Sequence[Json], places: Places, period: Period) -> None:
+    def __init__(self, audits: Sequence[Json], policy: Policy, period: Period) -> None:
         pools, self._ends = [], {}
         for row in audits:
             audit = AuditRecord.parse(row)
             start, end = max(audit.created, audit.start or 0), _end_of(audit, row)
             if audit.continuous and start < period.end and end >= period.start:
-                name, acts = _first_name(audit), audit.auto_trigger and audit.state != "SUSPENDED"
-                pools.append(Pool(audit.id, name, acts, start, audit.parameters, audit.scope))
+                # It counts as it was while it ran, even if it has been cancelled since.
+                ran = replace(audit, state="ONGOING") if audit.state == "CANCELLED" else audit
+                pools.append(replace(ran.as_pool(), name=_first_name(audit), created=start))
                 self._ends[audit.id] = min(end, period.end)
-        self._policy = Policy(pools, places, Parameters())
+        self._policy = policy.with_pools(pools)
         # A change to the audit file can replace an audit. It is still one pool, with the last id.
         last = {each.name: each.id for each in sorted(pools, key=lambda each: each.created)}
         self._labels = {each.id: Label(last[each.name], each.name) for each in pools}
 
     @classmethod
-    def read(cls, clients: Clients, places: Places, period: Period) -> "PoolLabels":
+    def read(cls, clients: Clients, policy: Policy, period: Period) -> "PoolLabels":
         with reading("Watcher"):
             audits = clients.watcher.standing_audits(archived=True, strategy=PREEMPTION_STRATEGY)
-        return cls(audits, places, period)
+        return cls(audits, policy, period)
 
     def __call__(self, subject: Subject) -> Label:
         if own := self._labels.get(subject.audit_id or ""):
             return own
         # The first governs among those that lasted equally long.
-        ids = [each.pool.id for each in self._policy.pools_on(subject.host or "")]
+        ids = [each.pool.id for each in self._policy.covering(subject.host or "")]
         return self._labels[max(ids, key=self._ends.__getitem__)] if ids else Label(None, None)
 
     def doubts(self) -> list[str]:

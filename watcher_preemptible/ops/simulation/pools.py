@@ -13,12 +13,13 @@ from watcher_preemptible.ops.simulation.setting import (
     Setting,
     SimulatedAudit,
     boot_parameters,
+    cycle_parameters,
     for_preemption,
     for_resumption,
 )
-from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.pools import Policy, Pool, pooled_terms
-from watcher_preemptible.policy.scope import Places, Scope
+from watcher_preemptible.ops.simulation.views import places_of, project_id
+from watcher_preemptible.policy.pools import Pool, PoolState
+from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
 
 _HOST_RULES = {
@@ -33,7 +34,7 @@ class SimulatedPools:
         # A mistake in the file shows before the cloud is read, which can take minutes.
         self._entries = load_entries(file)
         self.cloud = read_cloud()
-        self._places = _places(self.cloud)
+        self._places = places_of(self.cloud)
         self._scopes = {entry.name: self._scope(entry) for entry in self._entries}
 
     def setting(
@@ -47,39 +48,37 @@ class SimulatedPools:
         pools = [each for each in self._entries if each.strategy == PREEMPTION_STRATEGY]
         if len(pools) == len(self._entries) and (stray := values.keys() - for_preemption(values)):
             raise InvalidParameters(f"{min(stray)}: needs a workload_resumption audit in the file")
-        base = boot_parameters(values)
         audits = [self._audit(each, values) for each in self._entries]
-        policy = Policy([self._pool(each, values) for each in pools], self._places, base)
-        excluded = {each.name: _excluded_projects(each) for each in pools}
         return Setting(
             [audit for audit, entry in zip(audits, self._entries, strict=True) if entry.acts],
-            None if boot_time_limit is None else base,
+            None if boot_time_limit is None else boot_parameters(values),
             boot_time_limit or 0,
             headroom_filter,
-            terms=pooled_terms(policy, self._places.nodes),
-            excluded_projects={
-                host: frozenset().union(*(excluded[each.name] for each in policy.pools_on(host)))
-                for host in self._places.nodes
-            },
+            pools=[self._pool(each, values) for each in pools],
         )
 
     def _pool(self, entry: Entry, values: Mapping[str, Any]) -> Pool:
         parameters = {**entry.parameters, **for_preemption(values)}
         scope = self._scopes[entry.name]
-        return Pool(entry.name, entry.name, entry.acts, entry.index, parameters, scope)
+        state = PoolState.ACTS if entry.acts else PoolState.WATCHES
+        return Pool(entry.name, entry.name, state, entry.index, parameters, scope)
 
     def _audit(self, entry: Entry, values: Mapping[str, Any]) -> SimulatedAudit:
         hosts = frozenset(Scope.parse(self._scopes[entry.name]).hosts(*self._places))
         audit = SimulatedAudit(entry.interval, None, None, hosts, _excluded_projects(entry))
         if entry.strategy == PREEMPTION_STRATEGY:
-            return replace(audit, preemption=Parameters.parse(self._pool(entry, values).parameters))
+            return replace(audit, preemption=cycle_parameters(self._pool(entry, values).parameters))
         parameters = {**entry.parameters, **for_resumption(values)}
         return replace(audit, resumption=ResumptionParameters.parse(parameters))
 
     def _scope(self, entry: Entry) -> list[Json]:
-        """Return its hosts as Watcher spells them."""
+        """Return its hosts and its excluded projects as Watcher spells them."""
         excluded = self._rules(entry, entry.excluded, "exclude")
-        return [*self._rules(entry, entry.included), {"exclude": excluded}]
+        projects = [{"uuid": project_id(name)} for name in _excluded_projects(entry)]
+        return [
+            *self._rules(entry, entry.included),
+            {"exclude": [*excluded, {"projects": projects}]},
+        ]
 
     def _rules(self, entry: Entry, listed: Mapping[str, list[str]], *keys: str) -> list[Json]:
         known = {
@@ -97,16 +96,3 @@ class SimulatedPools:
 
 def _excluded_projects(entry: Entry) -> frozenset[str]:
     return frozenset(entry.excluded.get("projects", ()))
-
-
-def _places(cloud: Cloud) -> Places:
-    aggregates = [
-        {
-            "name": name,
-            "hosts": [host.name for host in cloud.hosts if name in host.aggregates],
-            "availability_zone": None,
-        }
-        for name in {name for host in cloud.hosts for name in host.aggregates}
-    ]
-    zones = {host.name: host.zone or "" for host in cloud.hosts}
-    return Places(zones, aggregates, {name: name for name in zones})

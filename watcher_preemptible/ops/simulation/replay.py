@@ -14,13 +14,17 @@ from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved,
 from watcher_preemptible.model.cloud import Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.ops.simulation import views
 from watcher_preemptible.ops.simulation.datacenter import Datacenter
 from watcher_preemptible.ops.simulation.result import ReplayResult
 from watcher_preemptible.ops.simulation.setting import ALL, NONE, PACK, Setting, SimulatedAudit
 from watcher_preemptible.ops.simulation.timeline import ARRIVING, AUDITING, ENDING, Timeline
 from watcher_preemptible.ops.simulation.workload import Job
+from watcher_preemptible.policy.in_force import terms_under
 from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.records.schedulers import longest_wait
 
 _HOUR = 3600
 
@@ -40,6 +44,7 @@ class _Boot:
     server: _Server
     parameters: Parameters
     request: Request
+    deadline: float = 0
 
 
 @dataclass(eq=False)
@@ -60,6 +65,7 @@ class Replay:
         self._jobs, self._setting = jobs, setting
         flavors = {name: views.without_devices(each) for name, each in cloud.flavors.items()}
         self._datacenter = Datacenter(replace(cloud, flavors=flavors), setting.placement == PACK)
+        self._policy = Policy(setting.pools, views.places_of(cloud))
         self._timeline = Timeline()
         self._result = ReplayResult()
         self._servers: dict[str, _Server] = {}
@@ -67,6 +73,7 @@ class Replay:
         self._waiting: list[_Boot] = []
         self._plans: list[_Plan] = []
         self._preempted_at: list[float] = []
+        self._victim_hosts: list[str | None] = []
         self._cycles_due: set[SimulatedAudit] = set()
 
     def run(self, on_arrival: Callable[[], object] = lambda: None) -> ReplayResult:
@@ -99,18 +106,17 @@ class Replay:
         elif self._boot(server):
             pass
         elif setting.at_boot:
-            expiry = now + setting.boot_time_limit
+            expiry = now + longest_wait(setting.boot_time_limit)
             parameters = replace(setting.at_boot, request_flavor="", request_expires_at=expiry)
             boot = _Boot(server, parameters, Request(self._datacenter.demand_of(flavor)))
             self._waiting.append(boot)
             self._ask_for_room(boot)
-            self._timeline.at(expiry, AUDITING, self._refuse, boot)
         else:
             self._result.on_demand_refused += 1
 
     def _boot_spot(self, server: _Server) -> bool:
         closed, flavor = self._promised(), server.instance.flavor
-        for audit in self._setting.audits if self._setting.headroom_filter else ():
+        for audit in self._setting.audits if self._setting.keeps_headroom else ():
             kept = audit.preemption.percentages if audit.preemption else {}
             if not self._datacenter.keeps(kept, audit.hosts, flavor):
                 if audit.hosts is None:
@@ -132,9 +138,9 @@ class Replay:
         flavor = server.instance.flavor
         for audit in self._setting.audits if flavor.preemptible else ():
             if terms := audit.preemption:
-                self._wake_in(terms.min_age_for(flavor))
+                self._wake_in(self._terms_on(host, terms).min_age_for(flavor))
                 if terms.max_instance_age:
-                    self._wake_in((flavor.terms.max_age or terms.max_instance_age) + 0.001)
+                    self._wake_in(flavor.terms.seconds("max_age", terms.max_instance_age) + 0.001)
         return True
 
     def _end(self, server: _Server) -> None:
@@ -155,7 +161,16 @@ class Replay:
         if decision.satisfied and decision.request:
             boot.request = replace(boot.request, planned_hosts=frozenset(decision.request.hosts))
             self._carry_out(decision, boot.parameters, boot)
+            # The time limit begins when the notices that it may count on have run out.
+            noticed = max((plan.due for plan in self._plans), default=self._timeline.now)
+            latest = boot.parameters.request_expires_at or 0
+            boot.deadline = min(noticed + self._setting.boot_time_limit, latest)
+            self._timeline.at(boot.deadline, AUDITING, self._expire, boot)
         else:
+            self._refuse(boot)
+
+    def _expire(self, boot: _Boot) -> None:
+        if self._timeline.now >= boot.deadline:
             self._refuse(boot)
 
     def _refuse(self, boot: _Boot) -> None:
@@ -221,13 +236,14 @@ class Replay:
         plans = takewhile(lambda each: each is not plan, self._plans)
         leaving = {id_: each.due for each in plans for id_ in each.ids}
         cloud = self._datacenter.cloud(self._timeline.now, leaving)
-        cloud = replace(
-            cloud,
-            waiting=[each.request for each in boots],
-            preemptions_last_hour=len(self._last_hour()) + len(leaving),
-        )
+        victim_hosts = self._victim_hosts[len(self._victim_hosts) - len(self._last_hour()) :]
+        victim_hosts += [each.host for each in cloud.instances if each.leaves_at is not None]
+        cloud = views.under(self._policy, cloud, victim_hosts)
+        cloud = replace(cloud, waiting=[each.request for each in boots])
         if isinstance(owner, _Boot):
-            cloud = views.for_a_boot(cloud, self._setting, owner.server.instance.flavor)
+            cloud = replace(
+                cloud, flavors={"": views.without_devices(owner.server.instance.flavor)}
+            )
         else:
             cloud = views.in_scope(cloud, owner)
         parameters = replace(parameters, may_move=self._setting.moves != NONE)
@@ -242,15 +258,18 @@ class Replay:
             self._result.moved += 1
             self._wake()
             self._wake_in(MOVE_WAIT_SECONDS)
-        pooled = self._setting.terms if isinstance(owner, _Boot) else {}
         going = [victim.instance for victim in decision.victims]
-        notices = (pooled.get(each.host, parameters).notice_for(each.flavor) for each in going)
+        notices = (self._terms_on(each.host, parameters).notice_for(each.flavor) for each in going)
         if notice := max(notices, default=0):
             due = self._timeline.now + notice
             self._plans.append(plan := _Plan({each.id for each in going}, due, parameters, owner))
             self._timeline.at(due, ENDING, self._end_notice, plan)
         else:
             self._preempt_all(decision.victims)
+
+    def _terms_on(self, host: str | None, parameters: Parameters) -> Terms:
+        assert host and parameters.initiator
+        return terms_under(self._policy.on(host), parameters, parameters.initiator)
 
     def _end_notice(self, plan: _Plan) -> None:
         """Decide again among the victims, and spare those that are no longer needed."""
@@ -273,6 +292,7 @@ class Replay:
         instance, now = victim.instance, self._timeline.now
         self._stop(server := self._servers[instance.id])
         self._preempted_at.append(now)
+        self._victim_hosts.append(instance.host)
         self._result.preempted += 1
         if victim.action != SHELVE:
             self._result.lost_hours += server.remaining / _HOUR

@@ -1,14 +1,15 @@
 """One way of running the cloud: its audits, and what the scheduler does."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.resumption import ResumptionParameters
-from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy import schema
 from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.pools import Pool, PoolState
 
 SPREAD, PACK = "spread", "pack"
 # Which spot servers may be moved.
@@ -41,10 +42,13 @@ class Setting:
     headroom_filter: bool = False
     placement: str = SPREAD
     moves: str = BY_FLAVOR
-    terms: Mapping[str | None, Terms] = field(default_factory=dict)
-    """What the pools set for boots, by host."""
-    excluded_projects: Mapping[str | None, frozenset[str]] = field(default_factory=dict)
-    """Those that the pools protect from boots, by host."""
+    pools: Sequence[Pool] = ()
+    """They bind the boots and the cycles alike."""
+
+    @property
+    def keeps_headroom(self) -> bool:
+        """Whether spot boots are kept out of it: by our scheduler, or by a stock one's filter."""
+        return self.headroom_filter or self.at_boot is not None
 
     @classmethod
     def parse(
@@ -62,7 +66,7 @@ class Setting:
         has_target = not values.keys().isdisjoint(schema.TARGET_NAMES)
         preemption = resumption = None
         if has_target or boot_time_limit is None:
-            preemption = Parameters.parse(for_preemption(values))
+            preemption = cycle_parameters(for_preemption(values))
         at_boot = None if boot_time_limit is None else boot_parameters(values)
         if resume:
             resuming = for_resumption(values)
@@ -70,7 +74,10 @@ class Setting:
                 _ANY_TARGET | resuming if resuming.keys() <= _RESUMING else resuming
             )
         audit = SimulatedAudit(interval, preemption, resumption)
-        return cls([audit], at_boot, boot_time_limit or 0, headroom_filter)
+        own = for_preemption(values) if preemption else _ANY_TARGET | for_preemption(values)
+        Parameters.parse(own)  # A pool with invalid ones would only close its hosts.
+        pool = Pool("all", "all", PoolState.ACTS, 0, own, scope=[])
+        return cls([audit], at_boot, boot_time_limit or 0, headroom_filter, pools=[pool])
 
 
 def for_preemption(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,9 +88,11 @@ def for_resumption(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: values[name] for name in values.keys() & schema.RESUMPTION["properties"].keys()}
 
 
+def cycle_parameters(values: Mapping[str, Any]) -> Parameters:
+    return replace(Parameters.parse(values), initiator=Initiator.CYCLE)
+
+
 def boot_parameters(values: Mapping[str, Any]) -> Parameters:
-    """Return the terms among the values, as a scheduler would have them."""
-    targets = {*schema.TARGET_NAMES, *schema.REQUEST_NAMES}
-    conduct = {name: value for name, value in for_preemption(values).items() if name not in targets}
-    parsed = Parameters.parse({"victim_selection": "fewest", **conduct, **_ANY_TARGET})
-    return replace(parsed, percentages={})
+    """Return what a scheduler brings to a boot. The terms are the pools'."""
+    own = {"victim_selection": values.get("victim_selection", "fewest")}
+    return replace(Parameters.parse_terms(own), initiator=Initiator.BOOT)

@@ -1,21 +1,53 @@
 """What a boot or an audit gets to see of the simulated cloud."""
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from watcher_preemptible.engine.resumption import Shelved
-from watcher_preemptible.model.cloud import Cloud, Instance
+from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import MIGRATE, Flavor
 from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE, unresolvable
-from watcher_preemptible.ops.simulation.setting import Setting, SimulatedAudit
+from watcher_preemptible.ops.simulation.setting import SimulatedAudit
+from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.policy.scope import Places
 
 
-def for_a_boot(cloud: Cloud, setting: Setting, flavor: Flavor) -> Cloud:
-    """Return every host, on its pools' terms. The flavor goes by the name ``""``."""
-    excluded = setting.excluded_projects
-    instances = [_protected(each, excluded.get(each.host, ())) for each in cloud.instances]
-    flavors = {"": without_devices(flavor)}
-    return replace(cloud, instances=instances, terms=setting.terms, flavors=flavors)
+def places_of(cloud: Cloud) -> Places:
+    aggregates = [
+        {
+            "name": name,
+            "hosts": [host.name for host in cloud.hosts if name in host.aggregates],
+            "availability_zone": None,
+        }
+        for name in {name for host in cloud.hosts for name in host.aggregates}
+    ]
+    zones = {host.name: host.zone or "" for host in cloud.hosts}
+    return Places(zones, aggregates, {name: name for name in zones})
+
+
+@cache
+def project_id(name: str | None) -> str:
+    """Return an id for a workload's project, since a scope excludes projects by their ids."""
+    return hashlib.sha256(repr(name).encode()).hexdigest()
+
+
+def under(policy: Policy, cloud: Cloud, victim_hosts: Sequence[str | None]) -> Cloud:
+    """Return the cloud with the pools' terms and exclusions, and the last hour's victims."""
+    instances = cloud.instances
+    if any(pool.scope.excluded_projects for pool in policy.pools):
+
+        @cache
+        def exclusion(host: str, project: str | None) -> str | None:
+            return policy.exclusion(host, "", project_id(project), {})
+
+        instances = [
+            replace(each, protected=why) if (why := exclusion(each.host, each.project_id)) else each
+            for each in instances
+        ]
+    policies = policy.by_host(policy.places.nodes, victim_hosts)
+    return replace(cloud, instances=instances, policies=policies)
 
 
 def in_scope(cloud: Cloud, audit: SimulatedAudit) -> Cloud:
@@ -24,11 +56,7 @@ def in_scope(cloud: Cloud, audit: SimulatedAudit) -> Cloud:
     return replace(
         cloud,
         hosts=[each for each in cloud.hosts if each.name in hosts],
-        instances=[
-            _protected(each, audit.excluded_projects)
-            for each in cloud.instances
-            if each.host in hosts
-        ],
+        instances=[each for each in cloud.instances if each.host in hosts],
     )
 
 
@@ -47,9 +75,3 @@ def made_movable(flavor: Flavor) -> Flavor:
     if not flavor.preemptible or unresolvable(flavor):  # Its devices would tie it to its host.
         return flavor
     return replace(flavor, extra_specs={**flavor.extra_specs, MIGRATE: "true"})
-
-
-def _protected(instance: Instance, excluded_projects: Collection[str]) -> Instance:
-    if instance.project_id in excluded_projects:
-        return replace(instance, protected="its project is excluded")
-    return instance

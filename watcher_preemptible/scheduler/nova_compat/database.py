@@ -1,6 +1,7 @@
 """Queries for a few columns of many servers, which Nova's objects would take seconds to load."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from datetime import datetime, timezone
 from functools import lru_cache
@@ -15,7 +16,7 @@ from sqlalchemy import literal
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.errors import CloudUnreadable
-from watcher_preemptible.model.flavor import MIGRATE, Flavor
+from watcher_preemptible.model.flavor import Flavor
 
 DATA = "nova_object.data"
 _STATUSES = {
@@ -28,35 +29,41 @@ _STATUSES = {
 
 def nodes_in(cells: list[Any]) -> list[Any]:
     """Return a row for each compute node, with the columns of its service, and its ``cell``."""
-    node, daemon = models.ComputeNode, models.Service
 
     def read(context: Any) -> list[Any]:
-        return list(
-            context.session.query(
-                *(node.uuid, node.hypervisor_hostname, node.hypervisor_type, node.vcpus),
-                *(daemon.host, daemon.binary, daemon.topic, daemon.disabled, daemon.forced_down),
-                *(daemon.last_seen_up, daemon.created_at, literal(context.cell_uuid).label("cell")),
-            )
-            .join(daemon, daemon.host == node.host)
-            .filter(node.deleted == 0)
-            .filter(daemon.deleted == 0, daemon.binary == "nova-compute")
-        )
+        return list(node_rows(context.session.query, literal(context.cell_uuid).label("cell")))
 
     found = in_each(cells, cell_api.pick_context_manager_reader(read))
     return [row for rows in found.values() for row in rows]
 
 
-def movable_flavors() -> set[str]:
-    """Return the names of the flavors that now allow moves."""
-    flavor, spec = top_models.Flavors, top_models.FlavorExtraSpecs
-    rows = at_top(
-        lambda query: (
-            query(flavor.name, spec.value)
-            .join(spec, spec.flavor_id == flavor.id)
-            .filter(spec.key == MIGRATE)
+def node_rows(query: Any, *more_columns: Any) -> Any:
+    """Return the query for the compute nodes and their services."""
+    node, daemon = models.ComputeNode, models.Service
+    return (
+        query(
+            *(node.uuid, node.hypervisor_hostname, node.hypervisor_type, node.vcpus),
+            *(daemon.host, daemon.binary, daemon.topic, daemon.disabled, daemon.forced_down),
+            *(daemon.last_seen_up, daemon.created_at, *more_columns),
         )
+        .join(daemon, daemon.host == node.host)
+        .filter(node.deleted == 0)
+        .filter(daemon.deleted == 0, daemon.binary == "nova-compute")
     )
-    return {name for name, value in rows if value.strip().lower() == "true"}
+
+
+def current_flavors() -> dict[str, Flavor]:
+    """Return every flavor as it is now, by name."""
+    flavor, spec = top_models.Flavors, top_models.FlavorExtraSpecs
+    specs: dict[int, dict[str, str]] = defaultdict(dict)
+    for number, key, value in at_top(lambda query: query(spec.flavor_id, spec.key, spec.value)):
+        specs[number][key] = value
+    sizes = flavor.vcpus, flavor.memory_mb, flavor.root_gb, flavor.ephemeral_gb, flavor.swap
+    rows = at_top(lambda query: query(flavor.id, flavor.flavorid, flavor.name, *sizes))
+    return {
+        name: Flavor(name, vcpus, ram, disk or 0, ephemeral or 0, swap, specs[number], public_id)
+        for number, public_id, name, vcpus, ram, disk, ephemeral, swap in rows
+    }
 
 
 def servers_in(cells: list[Any]) -> list[Server]:

@@ -12,7 +12,7 @@ from nova.db.main import models
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.quota import usage_of
-from watcher_preemptible.scheduler.admission import Boot, ProjectUsage
+from watcher_preemptible.scheduler.admission.excess import Boot, ProjectUsage
 from watcher_preemptible.scheduler.nova_compat import database
 from watcher_preemptible.scheduler.nova_compat.database import DATA
 

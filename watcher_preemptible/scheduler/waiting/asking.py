@@ -1,5 +1,6 @@
 """Asks Watcher about a shortlist of hosts, and about more while one outside could do better."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,18 +9,22 @@ from typing import Any
 
 from oslo_log import log
 
+from watcher_preemptible.clients.calls import SERVICE_ERRORS, describe
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.engine.candidates import filter_candidates, notice_owed
+from watcher_preemptible.engine.hindrances import hindrances
 from watcher_preemptible.engine.order import shares_in
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.request import AcceptedSet, Request
-from watcher_preemptible.model.terms import ProjectShares
+from watcher_preemptible.model.terms import Initiator, ProjectShares
+from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.pools import Policy
 from watcher_preemptible.policy.schema import MAX_REQUEST_HOSTS
 from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers.estimate import estimate, with_records
 from watcher_preemptible.readers.live import LiveReader
-from watcher_preemptible.readers.topology import TopologyReader, check_mostly_up
+from watcher_preemptible.readers.policy import PolicyReader
+from watcher_preemptible.readers.topology import check_mostly_up
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.records.audits import BOOT_PREFIX
@@ -30,9 +35,10 @@ from watcher_preemptible.records.verdict import Kind, Verdict
 from watcher_preemptible.scheduler.waiting.departures import Departures
 from watcher_preemptible.scheduler.waiting.destinations import MoveProposal
 from watcher_preemptible.scheduler.waiting.errors import NoRoom
+from watcher_preemptible.scheduler.waiting.refusal import refusal
 from watcher_preemptible.scheduler.waiting.rehearsal import Rehearsal
 from watcher_preemptible.scheduler.waiting.request import Situation
-from watcher_preemptible.scheduler.waiting.shortlist import Shortlist
+from watcher_preemptible.scheduler.waiting.shortlist import GROWTH, Shortlist
 from watcher_preemptible.scheduler.waiting.waiter import FULL_LOOK_SECONDS, Waiter
 
 LOG = log.getLogger(__name__)
@@ -52,8 +58,14 @@ class Inquiry:
     def __init__(self, waiter: Waiter, audits: AuditClient, avoided: Collection[str]) -> None:
         self._waiter, self._audits, self._avoided = waiter, audits, avoided
         self._records = ApiRecords(waiter.clients)
+        self._reader = LiveReader(
+            waiter.clients, self._records, clock=waiter.clock, cache=waiter.cache
+        )
         #: How Nova was asked about the victims of the verdict, if it had to be.
         self.rehearsal: Rehearsal | None = None
+        #: The longest notice that a victim on the shortlist could be owed.
+        self.notice = 0
+        self._shortlist: Shortlist | None = None
         self._named: set[str] = set()
         self._doubtful: set[str] = set()
         self.situation, self._pools = waiter.clients.together(
@@ -68,11 +80,14 @@ class Inquiry:
         waiter, situation = self._waiter, self.situation
         # Without victims it may still learn that room is on its way.
         asked = {**self._request(), **({} if may_preempt else {"max_preemptions": 0})}
-        overrides = waiter.limits.overrides.union(() if may_preempt else ["max_preemptions"])
-        self._parameters = parameters = replace(Parameters.parse(asked), overrides=overrides)
-        self._scope = Scope.parse([*self._audits.scope, *self._exclusions])
+        self._parameters = parameters = replace(
+            Parameters.parse(asked),
+            initiator=Initiator.BOOT,
+            request_expires_at=self._expiry(notice=math.inf),
+        )
+        self._scope = Scope.parse(self._exclusions)
         cloud, with_room = waiter.clients.together(self._estimate, situation.with_room)
-        cloud = replace(cloud, waiting=self._rivals())
+        self._cloud = cloud = replace(cloud, waiting=self._rivals())
         usable = {h.name for h in cloud.hosts} - {*self._avoided, *situation.group.closed_hosts}
         self._departures = Departures(
             waiter,
@@ -82,7 +97,7 @@ class Inquiry:
             partial(estimate, cloud.taken_at, scope=self._scope, policy=self._policy),
         )
         anywhere = situation.demand.required_anywhere
-        shortlist = Shortlist(
+        self._shortlist = shortlist = Shortlist(
             self._informed(cloud) if again else cloud,
             # The estimate has one provider for a host's whole tree, with the traits of them all.
             replace(parameters, request_traits=(*parameters.request_traits, *anywhere)),
@@ -95,14 +110,14 @@ class Inquiry:
                 return Verdict(Kind.OUT_OF_REACH)
             raise NoRoom("No host could take this server, even after preemption.")
 
-        shares = _shares(cloud, parameters)
+        shares = _shares(cloud)
         self._moves = MoveProposal(
             cloud if may_move else replace(cloud, instances=()),
             parameters,
             shortlist,
             lambda: self._informed(cloud),
         )
-        ask = partial(self._ask, asked, overrides, shortlist, shares)
+        ask = partial(self._ask, asked, shortlist, shares)
         while True:
             self._announce(shortlist)
             if not situation.room_suffices(shortlist.hosts):
@@ -124,6 +139,25 @@ class Inquiry:
                 LOG.info("That is %s to be the best, from %d hosts", proof, len(shortlist.hosts))
                 return verdict
             self._audits.cancel_plan()
+
+    def refusal(self) -> str:
+        """Return, for the server's owner, why a verdict found no room within reach."""
+        assert self._shortlist
+        # The estimate knows no locks and no metadata, so it only proposes the hosts to read.
+        on_usable = replace(self._parameters, request_hosts=tuple(self._shortlist.usable))
+        in_the_way = hindrances(self._cloud, on_usable).values()
+        proposed = sorted({str(each.host) for some in in_the_way for each in some})[:GROWTH]
+        try:
+            hosts = {
+                *self._shortlist.hosts,
+                *(self.situation.passing(proposed) if proposed else ()),
+            }
+            named = self._on(hosts, self._parameters)
+            cloud = self._reader.read(self._scope, named)
+        except SERVICE_ERRORS as error:
+            LOG.warning("Cannot tell why no room can be made: %s", describe(error))
+            return refusal(self._cloud, {})
+        return refusal(cloud, hindrances(cloud, named))
 
     def follow_departures(self) -> bool:
         """Have the plan's rechecks read the other hosts on which room has begun to appear.
@@ -164,16 +198,23 @@ class Inquiry:
     def _rehearse(
         self, situation: Situation, parameters: Parameters, hosts: Collection[str], count: int
     ) -> Rehearsal:
-        nodes = self._nodes(hosts)
         named = replace(
-            parameters,
+            self._on(hosts, parameters),
             request_count=count,
-            request_groups=situation.demand.numbered(),
+            request_expires_at=self._expiry(self._longest_notice(hosts)),
+        )
+        return Rehearsal(self._waiter, situation, self._scope, named)
+
+    def _on(self, hosts: Collection[str], parameters: Parameters) -> Parameters:
+        """Return the parameters for a fresh read of those hosts alone."""
+        nodes = self._nodes(hosts)
+        return replace(
+            parameters,
+            request_groups=self.situation.demand.numbered(),
             request_hosts=tuple(nodes),
             request_nodes=nodes,
             may_move=False,
         )
-        return Rehearsal(self._waiter, situation, self._scope, named)
 
     def _by_rehearsal(
         self, parameters: Parameters, shortlist: Shortlist, ask: Callable[..., Verdict]
@@ -190,6 +231,7 @@ class Inquiry:
         if not rehearsal.found:
             return ask(accepted=[])  # Watcher says why.
         if rehearsal.must_wait or not ids:
+            self.notice = self._longest_notice(shortlist.hosts)
             return Verdict(Kind.FITS)
         proof = "proven" if rehearsal.found.proven and shortlist.proves(ids) else "not proven"
         LOG.info("Nova accepts the going of %s, %s to be the best", ", ".join(ids), proof)
@@ -222,7 +264,7 @@ class Inquiry:
                 return situation
 
     def _request(self) -> dict[str, Any]:
-        waiter, limits, situation = self._waiter, self._waiter.limits, self.situation
+        waiter, situation = self._waiter, self.situation
         # Lists go as text, since Watcher would check each of their items hundreds of times.
         request = {
             "request_resources": situation.demand.resources,
@@ -231,25 +273,34 @@ class Inquiry:
             "request_servers": ",".join(waiter.request.servers),
             "request_max_per_host": situation.group.max_per_host,
             "request_same_host": situation.group.same_host,
-            "request_expires_at": to_text(waiter.deadline - SHARE_KEPT * limits.time_limit),
+            "victim_selection": waiter.limits.victim_selection,
         }
-        return {**limits.conduct, **{k: v for k, v in request.items() if v}}
+        return {name: value for name, value in request.items() if value}
+
+    def _expiry(self, notice: float) -> float:
+        """Return when the last victim must have been told to go, if it is owed such a notice."""
+        waiter = self._waiter
+        return waiter.deadline_with(notice) - SHARE_KEPT * waiter.limits.time_limit
+
+    def _longest_notice(self, hosts: Collection[str]) -> int:
+        """Return the longest notice on those hosts, among those for which a boot can wait."""
+        cloud, parameters = self._cloud, self._parameters
+        on_hosts = [each for each in cloud.instances if each.host in hosts]
+        candidates = filter_candidates(on_hosts, cloud, parameters).candidates
+        in_force = TermsInForce(cloud, parameters)
+        return max((notice_owed(each, in_force.on(each.host)) for each in candidates), default=0)
 
     def _estimate(self) -> Cloud:
-        waiter, census, scope = self._waiter, self.situation.census, self._scope
+        waiter, census = self._waiter, self.situation.census
         now = waiter.clock.now()
+        check_mostly_up(census.hosts)
         own = Places(dict.fromkeys(census.node_names, ""), [], census.node_names)
-        topology = TopologyReader(waiter.clients, waiter.cache.at(now))
-        places = topology.places_around(own, self._pools, scope)
-        in_scope = scope.hosts(*places)
-        hosts = [host for host in census.hosts if host.name in in_scope]
-        check_mostly_up(hosts)
-        self._policy = policy = Policy(self._pools, places, self._parameters)
-        return estimate(now, hosts, census.servers, scope, policy, census.movable_flavors)
+        reader = PolicyReader(waiter.clients, waiter.cache, now)
+        self._policy = reader.around(own, self._pools, census.flavors)
+        return estimate(now, census.hosts, census.servers, self._scope, self._policy)
 
     def _informed(self, cloud: Cloud) -> Cloud:
-        reader = LiveReader(self._waiter.clients, self._records, clock=self._waiter.clock)
-        return with_records(cloud, reader.activity())
+        return with_records(cloud, self._reader.activity(), self._policy)
 
     def _rivals(self) -> list[Request]:
         """Let the earlier requests choose first, or all would aim at the same victim."""
@@ -281,7 +332,6 @@ class Inquiry:
     def _ask(
         self,
         asked: Mapping[str, Any],
-        overrides: Collection[str],
         shortlist: Shortlist,
         shares: Mapping[str, Any],
         **binding: Any,
@@ -298,12 +348,13 @@ class Inquiry:
             }
         if numbered := self.situation.demand.numbered():
             binding["numbered"] = numbered
-        self._audits.ask_pools(
+        self.notice = self._longest_notice(nodes)
+        expiry = to_text(self._expiry(self.notice))
+        self._audits.create(
             f"{BOOT_PREFIX}{server}",
-            {**asked, "request_hosts": ",".join(nodes)},
-            overrides,
+            {**asked, "request_hosts": ",".join(nodes), "request_expires_at": expiry},
             self._exclusions,
-            binding,
+            binding=binding,
             shortlist=helps,
         )
         full_look_due = waiter.clock.every(FULL_LOOK_SECONDS)
@@ -323,14 +374,14 @@ class Inquiry:
         return verdict
 
 
-def _shares(cloud: Cloud, parameters: Parameters) -> ProjectShares:
+def _shares(cloud: Cloud) -> ProjectShares:
     """Return the largest projects' shares of each pool that orders by them.
 
     Watcher would see only their shares of the shortlist.
     """
-    terms = [parameters, *set(cloud.terms.values())]
-    shares = {}
-    for pool in {t.pool for t in terms if any(k.key == "project_usage" for k in t.preference)}:
+    shares, policies = {}, {id(each): each for each in cloud.policies.values()}.values()
+    by_usage = (p for p in policies if any(k.key == "project_usage" for k in p.terms.preference))
+    for pool in {each.pool for each in by_usage}:
         largest = sorted(shares_in(cloud, pool).items(), key=lambda pair: -pair[1])
         shares[pool or ""] = {
             str(project): float(share) for project, share in largest[:_MOST_SHARES]

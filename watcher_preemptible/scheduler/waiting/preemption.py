@@ -8,6 +8,7 @@ from oslo_log import log
 
 from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS, describe
 from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.schema import MAX_REQUEST_SERVERS
 from watcher_preemptible.records.activity import MOST_FAILED_MOVES
 from watcher_preemptible.records.audit_client import AuditClient
@@ -16,6 +17,7 @@ from watcher_preemptible.records.verdict import Kind, Verdict
 from watcher_preemptible.scheduler.waiting.asking import Inquiry
 from watcher_preemptible.scheduler.waiting.errors import NoRoom, Unanswered
 from watcher_preemptible.scheduler.waiting.quota import check_quota
+from watcher_preemptible.scheduler.waiting.refusal import OVER_THE_LIMIT
 from watcher_preemptible.scheduler.waiting.rehearsal import Rehearsal
 from watcher_preemptible.scheduler.waiting.request import Selections
 from watcher_preemptible.scheduler.waiting.waiter import FULL_LOOK_SECONDS, Waiter
@@ -53,7 +55,7 @@ def make_room(waiter: Waiter) -> Selections:
 class _Attempts:
     def __init__(self, waiter: Waiter) -> None:
         self._waiter = waiter
-        self._audits = AuditClient(waiter.clients, waiter.limits.audit_template)
+        self._audits = AuditClient(waiter.clients, Initiator.BOOT)
         self._closed_hosts: Collection[str] = ()
         self._plans_that_preempted = 0
         self._faults = 0
@@ -84,12 +86,17 @@ class _Attempts:
         # 3. Reserve its hosts before it starts, or another server could take the room.
         waiter.announce(planned_hosts=sorted({*verdict.hosts, *verdict.destinations, *slow}))
 
-        # 4. Act on the verdict.
+        # 4. Act on the verdict. A notice, even another plan's, comes on top of the time limit.
+        if verdict.kind in (Kind.PLANNED, Kind.FITS):
+            waiter.wait_for_notice(inquiry.notice)
         if verdict.kind is Kind.PLANNED:
             # Watcher will check only the shortlist again, and room may have appeared elsewhere.
             if full_look_due() and (selections := self._schedule_apart()):
                 return selections
-            if (selections := self._run_plan(verdict)) or self._slow_hosts:
+            started = waiter.clock.now()
+            selections = self._run_plan(verdict)
+            waiter.discount(min(inquiry.notice, waiter.clock.now() - started))
+            if selections or self._slow_hosts:
                 return selections
         elif verdict.kind in (Kind.OUT_OF_REACH, Kind.CAPPED, Kind.PAUSED):
             # With no other host to turn to, the slow victim is still its best hope.
@@ -229,12 +236,7 @@ class _Attempts:
             raise NoRoom(_PAUSED)
         if self._plans_that_preempted:
             raise NoRoom("Preemption made room, but the server could not use it.")
-        why = "Preempting spot servers cannot make room for this server."
-        if pool := verdict.watching_pool:
-            why += f" Pool {pool} only watches, and preempts nobody."
-        if pool := verdict.unresolved_pool:
-            why += f" The settings of pool {pool} cannot be resolved."
-        raise NoRoom(why)
+        raise NoRoom(OVER_THE_LIMIT if verdict.kind is Kind.CAPPED else self._inquiry.refusal())
 
     def _schedule_apart(self) -> Selections | None:
         """Room that comes early on others' hosts is theirs, or they would miss our victims."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.model.cloud import Host
+from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Demand
 from watcher_preemptible.scheduler.waiting.reservations import QueuePosition
 
@@ -30,7 +31,8 @@ class Census:
     provider_ids: Mapping[str, str]
     node_names: Mapping[str, str]
     servers: Sequence[Server]
-    movable_flavors: Collection[str] = ()
+    flavors: Mapping[str, Flavor]
+    """As they are now, by name."""
 
 
 class HostTrial(Protocol):
@@ -89,8 +91,6 @@ class WaitLimits:
     time_limit: int
     max_attempts: int
     max_waiting: int
-    audit_template: str | None
-    conduct: Mapping[str, Any]
-    """The strategy's parameters that say how to preempt."""
-    overrides: frozenset[str] = frozenset()
-    """Those of them that win over a pool's terms."""
+    longest_wait: int
+    """The time limit with as much notice on top as Nova's conductor would wait for."""
+    victim_selection: str

@@ -118,9 +118,8 @@ class Reservations:
             self._send(asdict(reservation))
 
     def hear(self, fields: Mapping[str, Any]) -> None:
-        """Take in a peer's message. A later release may send more fields."""
-        known = fields.keys() & Reservation.__dataclass_fields__.keys()
-        heard = Reservation(**{name: fields[name] for name in known})
+        """Take in a peer's message."""
+        heard = Reservation(**fields)
         with self._lock, self._heard.timer:
             if heard.version >= self._heard.get(heard.id, heard).version:
                 self._heard[heard.id] = heard

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.order import in_order
-from watcher_preemptible.engine.selection.accepted import within_caps
 from watcher_preemptible.engine.selection.budget import Budget
-from watcher_preemptible.engine.selection.cap import caps_in
+from watcher_preemptible.engine.selection.cap import Limits
 from watcher_preemptible.engine.selection.fewest.search import harm
 from watcher_preemptible.engine.selection.kinds import by_host, sets_of
 from watcher_preemptible.engine.selection.reserve import reserve
@@ -54,9 +53,9 @@ class SetSearch:
         assert request
         self._trials, self._busy = trials, busy
         self._method = Method(parameters.victim_selection, Budget())
-        self._cap_on = caps_in(cloud, parameters)
+        self._limits = Limits(cloud, parameters)
         candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
-        candidates = in_order(candidates, parameters.preference, cloud)
+        candidates = in_order(candidates, parameters, cloud)
         self.leaving = dropped.get(Reason.LEAVING, [])
         usage = Usage(cloud, count_silent=True).after(self.leaving)
         held, usage = reserve(cloud.waiting, candidates, usage, self._method)
@@ -70,10 +69,8 @@ class SetSearch:
 
     def best(self) -> Found | None:
         candidates = self._candidates
-        while (found := self._best_of(candidates)) and not within_caps(found.victims, self._cap_on):
-            # It turns to the hosts that allow a plan of this size.
-            size = len(found.victims)
-            candidates = [each for each in candidates if within_caps([each] * size, self._cap_on)]
+        while (found := self._best_of(candidates)) and not self._limits.allow(found.victims):
+            candidates = self._limits.narrowed(candidates, found.victims)
         return found
 
     def _best_of(self, candidates: _Victims) -> Found | None:

@@ -39,7 +39,7 @@ class Waiter:
     ) -> None:
         self.request, self.limits, self.clients, self.clock = request, limits, clients, clock
         self.cache, self._reservations = cache, reservations
-        self.deadline = clock.now() + limits.time_limit
+        self.deadline = self._deadline_without_notice = clock.now() + limits.time_limit
         self.reservation = Reservation(
             str(uuid.uuid4()),
             clock.now(),
@@ -57,6 +57,18 @@ class Waiter:
 
     def __exit__(self, *_exception: object) -> None:
         self.announce(over=True)
+
+    def deadline_with(self, notice: float) -> float:
+        """Return when the wait would end, if it had to outlast such a notice."""
+        latest = self.reservation.since + self.limits.longest_wait
+        return max(self.deadline, min(self._deadline_without_notice + notice, latest))
+
+    def wait_for_notice(self, notice: float) -> None:
+        self.deadline = self.deadline_with(notice)
+
+    def discount(self, seconds: float) -> None:
+        """Do not count that time against the limit, since it was spent on a notice."""
+        self._deadline_without_notice += seconds
 
     def announce(self, **changes: Any) -> None:
         self.reservation = self._reservations.change(self.reservation, **changes)
@@ -106,5 +118,6 @@ class Waiter:
     def check_time(self, kept: float = 0) -> None:
         """Give up ``kept`` seconds before the deadline, and let no call outlast that deadline."""
         if (left := self.deadline - self.clock.now()) <= kept:
-            raise Unanswered(f"No room was made within {self.limits.time_limit} seconds.")
+            waited = round(self.deadline - self.reservation.since)
+            raise Unanswered(f"No room was made within {waited} seconds.")
         self.clients.limit_calls(left)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST
+from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST, TERMS_BROKEN
 from watcher_preemptible.records.history import PreemptionRow
 from watcher_preemptible.records.model import ActionRecord
 
@@ -33,6 +33,8 @@ def events_by_project(records: Iterable[ActionRecord], since: float) -> dict[str
 def why(record: ActionRecord) -> Json:
     cause = record.inputs.cause
     reason = _RESUMED if record.is_resumption else _REASONS.get(cause, _BY_HAND)
+    if TERMS_BROKEN in (record.inputs.reason or ""):
+        reason = f"{reason}, and {TERMS_BROKEN}"
     return {"cause": cause if cause in _REASONS else None, "reason": reason}
 
 

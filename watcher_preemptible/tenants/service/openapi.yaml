@@ -128,7 +128,11 @@ components:
       schema: {type: string, maxLength: 511}
     zone: {name: zone, in: query, schema: {type: string, maxLength: 255}}
     since: {name: since, in: query, description: From this time on., schema: *time}
-    until: {name: until, in: query, description: Before this time., schema: *time}
+    until:
+      name: until
+      in: query
+      description: Before this time. A bare date includes its day.
+      schema: *time
     server_id:
       name: server_id
       in: query
@@ -162,8 +166,8 @@ components:
         as_of: *time
     terms:
       description: >-
-        The least that holds, over the flavor, the operator's audits and the schedulers' options.
-        The first three are null if they are unknown.
+        The least that holds, by the flavor and the operator's pools. The first three are null if
+        they are unknown.
       type: object
       required: [action, min_age_seconds, notice_seconds, max_age_seconds, priority, moves]
       properties:
@@ -220,7 +224,7 @@ components:
           format: date-time
           description: >-
             It is not preempted before then, unless an operator shortens its terms, migrates it or
-            runs a one-shot audit, or its owner resizes, shelves or deletes it. A time that has
+            forces a drain, or its owner resizes, shelves or deletes it. A time that has
             passed means at any moment. Null if its terms are unknown, or if it is on no host.
         notice:
           type: [object, "null"]

@@ -27,12 +27,6 @@ _OPTIONS = [
         help="Days for which tenants see what was preempted, moved and resumed.",
     ),
     cfg.StrOpt("price_file", help="The price file. Without it, flavors have no price."),
-    cfg.BoolOpt(
-        "stock_scheduler",
-        default=False,
-        help="Set it if Nova runs its own scheduler. Otherwise terms are unknown while a "
-        "scheduler has not published its options.",
-    ),
 ]
 _WHERE = [
     cfg.StrOpt("region_name", help="The region that this API serves."),

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 
 from watcher_preemptible.clients.calls import Json
@@ -12,7 +11,7 @@ from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.decision import LIFETIME
 from watcher_preemptible.engine.offers import hosts_able_to_run, hosts_with_room
-from watcher_preemptible.engine.targets.admission import eats_headroom, pools_without_room
+from watcher_preemptible.engine.targets.admission import kept_room
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, Summary
 from watcher_preemptible.model.flavor import Flavor
@@ -49,8 +48,8 @@ class CloudOutlook:
     our_shelves: Mapping[str, ActionRecord]
     """For each shelved server that preemption was the last to shelve, our record of that."""
     resumes: bool
-    headroom: Mapping[str, Fraction] | None
-    """What the headroom filter keeps of the cloud, beside the pools. ``None`` if it is off."""
+    keeps_headroom: bool
+    """Whether our scheduler runs. A stock one does not say whether it has the filter for that."""
 
     def servers_of(self, project_id: str) -> list[Json]:
         return [
@@ -72,23 +71,19 @@ class CloudOutlook:
         summary = Summary(cloud.taken_at, cloud.hosts, cloud.providers)
         spot = [flavor for flavor in cloud.flavors.values() if flavor.preemptible]
         for flavor, able in hosts_able_to_run(spot, summary).items():
-            with_room = self._open_to(flavor, summary)
+            with_room = hosts_with_room(flavor, Usage(summary))
+            kept = kept_room(summary, flavor_resources(flavor), self.guarantees.policy)
+            admitting = with_room.difference(*(each.hosts for each in kept))
             for zone, hosts in self._by_zone(able).items():
-                has_room: bool | None = not with_room.isdisjoint(hosts)
-                if has_room and unresolvable(flavor):
+                has_room: bool | None = not admitting.isdisjoint(hosts)
+                only_headroom = not has_room and not with_room.isdisjoint(hosts)
+                if (has_room and unresolvable(flavor)) or (
+                    only_headroom and not self.keeps_headroom
+                ):
                     has_room = None
                 terms = _terms(self.guarantees.on(flavor, hosts))
                 offers.append(ZoneOffer(flavor, zone, terms, has_room))
         return offers
-
-    def _open_to(self, flavor: Flavor, summary: Summary) -> set[str]:
-        hosts, asked = hosts_with_room(flavor, Usage(summary)), flavor_resources(flavor)
-        if self.headroom is None:
-            return hosts
-        if eats_headroom(summary, asked, self.headroom):
-            return set()
-        full = pools_without_room(summary, asked, self.guarantees.policy)
-        return hosts.difference(*(pool.hosts or () for pool, _why in full))
 
     def _on_a_host(self, instance: Instance) -> Json:
         guarantee = self.guarantees.on(instance.flavor, [str(instance.host)])
@@ -115,9 +110,10 @@ class CloudOutlook:
     def _off_hosts(self, server: Server) -> Json:
         # It can come back on any host of the zone to which it is pinned.
         hosts = [h for h, zone in self._zones.items() if server.pinned_zone in (None, zone)]
+        flavor = self.guarantees.policy.flavor_of(server.flavor)
         return {
             **self._common(server, server.pinned_zone),
-            "terms": _terms(self.guarantees.on(server.flavor, hosts)),
+            "terms": _terms(self.guarantees.on(flavor, hosts)),
             "safe_until": None,
             "notice": None,
         }

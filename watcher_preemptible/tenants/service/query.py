@@ -12,7 +12,7 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.schema_errors import explained, not_valid, suggestion
 from watcher_preemptible.common.text import plain
-from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible.common.times import to_end, to_seconds
 
 DESCRIPTION: Json = yaml.safe_load(
     resources.files(__package__).joinpath("openapi.yaml").read_text()
@@ -43,7 +43,8 @@ def _value(name: str, text: str, schema: Json) -> Any:
     if schema.get("format") == "date-time":
         try:
             # In a query, an offset's plus sign that was not escaped arrives as a space.
-            moment = to_seconds(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", text.strip()))
+            read = to_end if name == "until" else to_seconds
+            moment = read(re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", text.strip()))
         except (ValueError, OverflowError):
             advice = "write a time such as 2026-01-31T12:00:00Z"
             raise InvalidParameters(f"{name}: {not_valid(text, advice)}") from None

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,14 +16,13 @@ from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.cloud import Instance
 from watcher_preemptible.model.flavor import SHELVE
-from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.limits import read_limits
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import RESUMPTION_STRATEGY, pools_among
 from watcher_preemptible.records.history import PreemptionRow, RecentActions, preempted
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS, ActionRecord, Stamp
-from watcher_preemptible.records.schedulers import SchedulerOptions, published
+from watcher_preemptible.records.schedulers import running_schedulers
 from watcher_preemptible.tenants.pricing.catalog import Catalog, read_catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates, read_rates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
@@ -81,7 +79,7 @@ class _KnownRecords(ApiRecords):
 
 class Reads:
     def __init__(self, clients: Clients, options: Any) -> None:
-        self._clients, self._options = clients, options
+        self._clients = clients
         self.has_prices = bool(options.price_file)
         self.price_file = PriceFile.load(options.price_file) if self.has_prices else PriceFile(0, 0)
         risk, seconds = self.price_file.interruption, options.cache_seconds
@@ -116,34 +114,23 @@ class Reads:
             raise CloudUnreadable("Watcher's actions have not been read yet")
         records, nova, now = self._records, self._clients.nova, history.as_of
         records.known = history.records
-        audits, resumption = records.standing(), records.continuous(RESUMPTION_STRATEGY)
-        schedulers, all_published = self._schedulers()
+        audits, resumption = records.continuous(), records.continuous(RESUMPTION_STRATEGY)
         cloud = self._reader.read()
         # After the others, so that one that is shelved meanwhile is in at least one list.
         offloaded = nova.servers(SHOWS_PINNED_ZONE, status="SHELVED_OFFLOADED")
         shelved = [i for i in cloud.instances if i.status == "SHELVED"]
-        places, activity = self._reader.policy(Parameters()).places, self._reader.activity()
+        policy, activity = self._reader.policy(cloud.flavors), self._reader.activity()
         return CloudOutlook(
             as_of=now,
             cloud=cloud,
-            guarantees=Guarantees(audits, schedulers, all_published, places, now),
+            guarantees=Guarantees(policy, audits, now),
             claims={c.server_id: c for c in activity.claims() if c.action},
             failed=activity.failed().keys(),
             offloaded=offloaded,
             our_shelves=self._our_shelves([*offloaded, *shelved], history.records),
             resumes=any(pool.acts for pool in pools_among(resumption, now)),
-            headroom=_headroom(schedulers),
+            keeps_headroom=bool(running_schedulers(self._clients.watcher, now)),
         )
-
-    def _schedulers(self) -> tuple[list[SchedulerOptions], bool]:
-        """One that is down counts too, since it may come back as it was."""
-        services = self._clients.nova.listing("/os-services", "services", binary="nova-scheduler")
-        states = {each["host"]: each.get("state") for each in services}
-        ours = [each for each in published(self._clients.watcher) if each.host in states]
-        if self._options.stock_scheduler:
-            return [each for each in ours if each.is_current(time.time())], True
-        up = {host for host, state in states.items() if state == "up"}
-        return ours, bool(ours) and up <= {each.host for each in ours}
 
     def _our_shelves(
         self, servers: Sequence[Server | Instance], records: Sequence[ActionRecord]
@@ -162,9 +149,3 @@ class Reads:
                     if abs(apart) <= SAME_ORDER_SECONDS:
                         found[server.id] = record
         return found
-
-
-def _headroom(schedulers: Sequence[SchedulerOptions]) -> dict[str, Fraction] | None:
-    """A stock scheduler does not say whether it has the filter, so the pools are heeded."""
-    kept = schedulers[0].headroom if schedulers else {}
-    return None if kept is None else {name: Fraction(str(share)) for name, share in kept.items()}

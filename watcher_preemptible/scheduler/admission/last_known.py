@@ -1,10 +1,11 @@
-"""What a filter reads from another service now and then."""
+"""What admission reads from another service now and then."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from cachetools import TTLCache
 from oslo_log import log
 
 from watcher_preemptible.common.errors import CloudUnreadable
@@ -22,15 +23,17 @@ class LastKnown(Generic[_Value]):
 
     def __init__(self, name: str, read: Callable[[], _Value], at_first: _Value) -> None:
         self._name, self._read, self._value = name, read, at_first
-        self._fresh = TTLCache[None, bool](1, FRESH_SECONDS)
+        self._read_at = -math.inf
         self._lock = threading.Lock()
 
-    def get(self) -> _Value:
+    def get(self, max_age: float = FRESH_SECONDS) -> _Value:
+        """Return the value, after reading it again if the last try is older than that."""
+        asked_at = time.monotonic()
         with self._lock:  # Boots that come together share a read.
-            if not self._fresh:
+            if self._read_at < asked_at - max_age:
                 try:
                     self._value = self._read()
                 except CloudUnreadable as error:
                     LOG.warning("Keeping the %s that were last known: %s", self._name, error)
-                self._fresh[None] = True
+                self._read_at = time.monotonic()
             return self._value

@@ -1,0 +1,140 @@
+"""What the cloud would be in for if the changes were made. Nothing here changes anything."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.text import counted
+from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.selection.cap import without_caps
+from watcher_preemptible.model.terms import PROTECTION, Governance, Initiator
+from watcher_preemptible.ops.audit_file.changes import Change
+from watcher_preemptible.ops.policy_report import named
+from watcher_preemptible.policy.pools import Pool, PoolState, ResolvedPool
+from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
+from watcher_preemptible.records.schedulers import running_schedulers
+
+_FEW_VICTIMS = 3
+_SERVER_EXCLUSIONS = ("projects", "instances", "instance_metadata")
+
+
+class Finding(NamedTuple):
+    words: str
+    needs_consent: bool
+
+
+class _ProposedRecords(ApiRecords):
+    """Watcher's records, with the pools as they would be."""
+
+    def __init__(self, clients: Clients, pools: Sequence[Pool]) -> None:
+        super().__init__(clients)
+        self._pools = list(pools)
+
+    def pools(self, now: float) -> list[Pool]:
+        return self._pools
+
+
+class Preview:
+    def __init__(self, clients: Clients, changes: Sequence[Change], now: float) -> None:
+        self._clients, self._changes, self._now = clients, changes, now
+        self._current = ApiRecords(clients).pools(now)
+        records = _ProposedRecords(clients, _after(changes, self._current, now))
+        self._reader = LiveReader(clients, records)
+        self._after = self._reader.policy()
+        self._before = self._after.with_pools(self._current)
+
+    def check_notices(self) -> None:
+        """Refuse a notice for which no boot could ever wait."""
+        for scheduler in running_schedulers(self._clients.watcher, self._now):
+            for entry in (change.entry for change in self._changes if change.entry):
+                if why := scheduler.why_too_long(entry.parameters.get("notice_seconds", 0)):
+                    raise entry.mistake(why, "parameters", "notice_seconds")
+
+    def findings(self) -> list[Finding]:
+        """Say whom each acting pool would take now, and which hosts would lose protection."""
+        changes = any(change.changes_a_pool or change.retired for change in self._changes)
+        found = [*map(self._victims_of, self._after.acting_pools), *self._lost_protection()]
+        # What goes on anyway needs nobody's consent, so a file can be applied over and over.
+        return found if changes else [each._replace(needs_consent=False) for each in found]
+
+    def overlapping(self) -> set[str]:
+        """Return the pools that change, and share a host with another one that does."""
+        changing = {change.name for change in self._changes if change.changes_a_pool}
+        on_one_host = (
+            changing.intersection(each.name for each in self._after.covering(hosts[0]))
+            for hosts in self._after.groups()
+        )
+        return {name for names in on_one_host if len(names) > 1 for name in names}
+
+    def _victims_of(self, pool: ResolvedPool) -> Finding:
+        assert pool.parameters
+        parameters = replace(pool.parameters, initiator=Initiator.CYCLE)
+        try:
+            cloud = self._reader.read(pool.scope, parameters.without_targets())
+            # A cap on one plan only spreads the victims over a few cycles.
+            victims = len(decide(*without_caps(cloud, parameters)).victims)
+        except PreemptibleError as error:
+            return Finding(f"Cannot tell whom pool {pool.name} would take: {error}", True)
+        spot = sum(each.flavor.preemptible for each in cloud.instances)
+        words = f"Pool {pool.name} would take {victims} of its {counted(spot, 'spot server')} now."
+        return Finding(words, 2 * victims > spot and victims > _FEW_VICTIMS)
+
+    def _lost_protection(self) -> Iterator[Finding]:
+        hosts_by_loss: dict[tuple[str, str], list[str]] = {}
+        for host in sorted(self._after.places.nodes):
+            for loss in self._losses_on(host):
+                hosts_by_loss.setdefault(loss, []).append(host)
+        for (pool, what), hosts in hosts_by_loss.items():
+            words = f"Without pool {pool}, the servers on {named(hosts)} would lose protection"
+            yield Finding(f"{words}: {what}.", True)
+
+    def _losses_on(self, host: str) -> Iterator[tuple[str, str]]:
+        """Yield each pool that would let go of a host where another acts, and what goes with it."""
+        before, after = self._before.on(host), self._after.on(host)
+        if after.governance is not Governance.ACTS:
+            return
+        staying = self._after.binding(host)
+        names = {each.name for each in staying}
+        # A pool that excludes a host never had it, so it lets go of it only by being retired.
+        if before.governance is Governance.EXCLUDED:
+            names = {each.name for each in self._after.pools}
+        closed = not (before.governance is Governance.ACTS or before.governance.is_ungoverned)
+        if closed and before.pool and before.pool not in names:
+            yield before.pool, "it kept the host closed"
+        for pool in (each for each in self._before.binding(host) if each.name not in names):
+            kept = after.terms.strengthened_by(pool.terms)
+            lost = [
+                name for name in PROTECTION if kept.value_of(name) != after.terms.value_of(name)
+            ]
+            if not all(_excluded_by(staying, kind, pool) for kind in _SERVER_EXCLUSIONS):
+                lost.append("exclusions")
+            if lost:
+                yield pool.name, ", ".join(lost)
+
+
+def _excluded_by(pools: Sequence[ResolvedPool], kind: str, other: ResolvedPool) -> bool:
+    """Return whether those pools exclude all of that kind that the other one does."""
+    theirs = [entry for each in pools for entry in each.scope.excluded.get(kind, ())]
+    return all(entry in theirs for entry in other.scope.excluded.get(kind, ()))
+
+
+def _after(changes: Sequence[Change], current: Sequence[Pool], now: float) -> list[Pool]:
+    """Return the pools once the changes are made. Those that are not the file's stay."""
+    retired = {audit["uuid"] for change in changes for audit in change.retired}
+    pools = {pool.id: pool for pool in current if pool.id not in retired}
+    for change in changes:
+        if not (entry := change.entry) or entry.strategy != PREEMPTION_STRATEGY:
+            continue
+        if not change.kept:
+            state = PoolState.ACTS if entry.acts else PoolState.WATCHES
+            created = now + entry.index
+            pools[entry.name] = Pool(
+                entry.name, entry.name, state, created, entry.parameters, change.scope
+            )
+        elif kept := pools.get(change.kept["uuid"]):
+            pools[kept.id] = replace(kept, name=entry.name, parameters=entry.parameters)
+    return list(pools.values())

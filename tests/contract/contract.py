@@ -8,6 +8,7 @@ from keystoneauth1.exceptions import BadRequest
 
 from watcher_preemptible.clients.calls import API_ERRORS, NOT_FOUND, status_of
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.readers.obstacles import hidden_obstacle
 from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
@@ -60,6 +61,32 @@ class Contract:
         self.assertEqual(4, placement.allocations_on(uuid)[server_id]["VCPU"])
         self.assertEqual(4, placement.part_of(uuid, "usages")["VCPU"])
         self.assertEqual(8, placement.inventories(uuid)["VCPU"].capacity)
+
+    def test_the_last_lock_that_took_effect_names_its_project(self):
+        server_id, nova = self.spot(), self.clients.nova
+
+        def locked_by_owner():
+            server = nova.server(server_id)
+            return (
+                server.locked
+                and nova.last_action(server_id, "lock")["project_id"] == server.project_id
+            )
+
+        self.assertEqual(
+            (False, None), (nova.server(server_id).locked, nova.last_action(server_id, "lock"))
+        )
+        self.lock(server_id, by_owner=True)
+        self.assertTrue(locked_by_owner())
+        self.lock(server_id, by_owner=False)
+        self.lock(server_id, by_owner=True)
+        self.assertEqual((True, False), (nova.server(server_id).locked, locked_by_owner()))
+
+    def test_keystone_knows_a_project_only_by_its_exact_id(self):
+        known = self.a_project()
+        wrong = known[:-1] + ("0" if known[-1] != "0" else "1")
+        self.assertEqual(
+            [True, False], list(map(self.clients.keystone.has_project, (known, wrong)))
+        )
 
     def test_one_host_can_be_read_alone(self):
         server, uuid = self.clients.nova.server(self.spot()), self.provider()["uuid"]
@@ -240,9 +267,9 @@ class Contract:
         self.assertEqual([self.HOST], list(self.clients.nova.services(host=self.HOST)))
 
     def ask(self, **parameters):
-        self.audits = AuditClient(self.clients)
+        self.audits = AuditClient(self.clients, Initiator.ONE_SHOT)
         request = {"request_resources": {"VCPU": 8}, "request_hosts": self.HOST}
-        self.audits.ask(
+        self.audits.create(
             "contract", {**request, "request_expires_at": to_text(self.now() + 900), **parameters}
         )
         return self.until(self.audits.verdict)
@@ -282,7 +309,7 @@ class Contract:
         self.assertLessEqual(record.inputs.started_at, record.done_at)
 
     def test_a_request_obeys_the_pause_and_can_be_let_expire(self):
-        watcher, self.audits = self.clients.watcher, AuditClient(self.clients)
+        watcher, self.audits = self.clients.watcher, AuditClient(self.clients, Initiator.ONE_SHOT)
         asked = {"request_resources": {"VCPU": 8}, "request_hosts": self.HOST}
         self.spot()
         self.assertEqual((None, None), (read_marker(watcher), remove_marker(watcher)))
@@ -290,13 +317,11 @@ class Contract:
         self.assertEqual(("admin", "why: this", True), (pause.by, pause.reason, is_new))
         standing, is_new = set_marker(watcher, "another", "")
         self.assertEqual((str(pause), False), (str(standing), is_new))
-        self.audits.ask_pools("contract", asked)
+        self.audits.create("contract", asked)
         self.assertEqual(Kind.PAUSED, self.until(self.audits.verdict).kind)
 
         self.assertEqual(str(pause), str(remove_marker(watcher)))
-        self.audits.ask_pools(
-            "contract", {**asked, "request_expires_at": to_text(self.now() + 900)}
-        )
+        self.audits.create("contract", {**asked, "request_expires_at": to_text(self.now() + 900)})
         verdict = self.until(self.audits.verdict)
         self.audits.expire(self.now())
         self.audits.start(verdict.plan_id)

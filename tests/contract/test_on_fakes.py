@@ -6,7 +6,7 @@ import testtools
 from tests.contract.contract import Contract
 from tests.protocol.loop import Loop
 from tests.protocol.watcher import FakeWatcher
-from tests.protocol.world import OLD, OWNER, Timing, World
+from tests.protocol.world import BOB, OLD, OWNER, Timing, World
 
 
 class FakesTest(Contract, testtools.TestCase):
@@ -30,6 +30,13 @@ class FakesTest(Contract, testtools.TestCase):
     def slow(self, task):
         self.world.timing = dataclasses.replace(self.world.timing, **{task: 50})
         yield
+
+    def lock(self, server, by_owner):
+        guest = self.world.guests[server]
+        self.world.lock(guest, guest.project if by_owner else "admin")
+
+    def a_project(self):
+        return BOB
 
     def owner_stops(self, server):
         self.world.order("stop", self.world.guests[server], OWNER)

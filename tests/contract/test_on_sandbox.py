@@ -35,6 +35,12 @@ class SandboxTest(Contract, MishapTestCase):
         yield
         self.cloud.set_faults(**{_DELAYS[task]: 0})
 
+    def lock(self, server, by_owner):
+        self.cloud.act(server, "lock", user="alice" if by_owner else "admin")
+
+    def a_project(self):
+        return self.cloud.users["bob"].project_id
+
     def owner_stops(self, server):
         self.cloud.act(server, "os-stop", user="alice")
 

@@ -159,22 +159,17 @@ class Checker:
         moves = (each for each in self._world.migrations if each.guest is guest)
         if guest.task == "migrating" or any(each.source for each in moves):
             yield "its move is half done"
-        by_request, on_rack = inputs["cause"] == "request", guest.host == "host-0"
-        rack = self._scenario.rack if by_request and on_rack else None
+        rack = self._scenario.rack if guest.host == "host-0" else None
         if (kind == "shelve" or rack == "shelves") != (verb == "shelve"):
             yield "that is not its policy"
         yield from self._called_off(verb, inputs)
-        if by_request:
-            yield from self._against_its_pools(guest, rack, known_by)
+        yield from self._against_its_pools(guest, rack, known_by)
         resumed = [at for v, at, author in guest.orders if v == "unshelve" and author == US]
         # Nova has no delete that depends on the status, so a restore can come just too late.
         restored = any(v == "restore" and at >= now - self.delays for v, at, _ in guest.orders)
         discarded = guest.status == "SOFT_DELETED" or restored
         if now - max([guest.created, *resumed]) < MIN_AGE and not discarded:
             yield "it is too young"
-        excluded = guest.project == BOB and inputs["cause"] == "headroom"
-        if excluded and self.excluded_at is not None and self.excluded_at < known_by:
-            yield "it is excluded"
         if self._watcher.plans[inputs["plan_id"]].get("cancelled_at", now) < known_by:
             yield "its plan was cancelled"
         told = ("preemptible.notice", guest.id)
@@ -199,15 +194,15 @@ class Checker:
         pools = [
             a for a in self._watcher.audits.values() if a.record.continuous and not a["resumes"]
         ]
-        whole = next((each for each in pools if each["name"] != "rack"), None)
+        whole = next(each for each in pools if each["name"] == "cloud")
         governing = next(each for each in pools if each["name"] == "rack") if rack else whole
-        if governing and governing["state"] == "SUSPENDED" and governing["ended_at"] < known_by:
-            yield "its pool is suspended"
+        if governing.get("ended_at", math.inf) < known_by:
+            yield f"its pool is {governing['state'].lower()}"
         young = rack == "waits a day" and guest.status != "SOFT_DELETED"
         if young or rack == "watches" or (rack == "excludes" and guest.project == BOB):
             yield f"its pool {rack}"
         excluded = self.excluded_at is not None and self.excluded_at < known_by
-        if excluded and guest.project == BOB and whole["state"] != "CANCELLED":
+        if excluded and guest.project == BOB:
             yield "a pool excludes it"
 
     def _is_needed(self, guest, inputs, without=()):

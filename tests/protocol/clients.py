@@ -3,7 +3,7 @@
 from novaclient import exceptions
 
 from tests.protocol.loop import current, remote
-from tests.protocol.world import FLAVORS, HOST_VCPUS, US
+from tests.protocol.world import HOST_VCPUS, US
 from watcher_preemptible.clients.nova_types import ComputeService, Migration, Server
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.times import to_seconds
@@ -26,6 +26,10 @@ class FakeKeystone(_Fake):
     @remote("keystone.check")
     def check(self):
         pass
+
+    @remote("keystone.has_project")
+    def has_project(self, project_id):
+        return project_id in self.world.projects
 
 
 class FakeNova(_Fake):
@@ -67,7 +71,7 @@ class FakeNova(_Fake):
 
     @remote("nova.flavors")
     def flavors(self):
-        return FLAVORS
+        return dict(self.world.flavors)
 
     @remote("nova.services")
     def services(self, host=None):
@@ -82,9 +86,9 @@ class FakeNova(_Fake):
 
     @remote("nova.aggregates")
     def aggregates(self):
-        first = list(self.world.generations)[:1]
         return [
-            {"id": 1, "name": "rack-1", "hosts": first, "metadata": {}, "availability_zone": None}
+            {"id": n, "name": name, "hosts": hosts, "metadata": {}, "availability_zone": None}
+            for n, (name, hosts) in enumerate(self.world.aggregates.items(), 1)
         ]
 
     @remote("nova.hypervisors")
@@ -94,6 +98,12 @@ class FakeNova(_Fake):
     @remote("nova.hypervisor")
     def hypervisor(self, provider_id):
         return _hypervisor(provider_id) if provider_id in self.world.generations else None
+
+    @remote("nova.last_action")
+    def last_action(self, server_id, kind):
+        assert kind == "lock", "no other kind is held to the real Nova"
+        project = getattr(self.world.guests.get(server_id), "locked_by", None)
+        return project and {"project_id": project}
 
     @remote("nova.last_order")
     def last_order(self, server_id, kind):
@@ -148,7 +158,7 @@ class FakeNova(_Fake):
 def shown(world, guest):
     return Server(
         *(guest.id, guest.name, guest.project, guest.host, guest.flavor, guest.status, guest.task),
-        *(guest.created, guest.updated, guest.metadata, False, guest.image),
+        *(guest.created, guest.updated, guest.metadata, bool(guest.locked_by), guest.image),
         volumes=guest.volumes,
         zone="nova",
         node=guest.host,

@@ -20,6 +20,7 @@ from watcher_preemptible.scheduler.waiting.reservations import QueuePosition, Re
 from watcher_preemptible.scheduler.waiting.waiter import Waiter
 
 TIME_LIMIT = 30
+LONGEST_WAIT = 400
 
 
 class FakeTrial:
@@ -42,12 +43,10 @@ class FakeTrial:
 
 
 class FakeScheduler:
-    def __init__(self, watcher, conduct, rehearses=False):
+    def __init__(self, watcher, rehearses=False):
         self._rehearses = rehearses
         self.world, self.loop, self._clients = watcher.world, watcher.loop, watcher.clients
-        self._limits = WaitLimits(
-            TIME_LIMIT, 3, 32, None, {"victim_selection": "fewest", **conduct}, frozenset(conduct)
-        )
+        self._limits = WaitLimits(TIME_LIMIT, 3, 32, LONGEST_WAIT, "fewest")
         self._reservations = Reservations(lambda message: None, self.loop.monotonic)
         self._cache = CloudCache()
         #: What each boot's owner is told, or None once it has a host.
@@ -107,7 +106,9 @@ class FakeScheduler:
         ]
         names = {name: name for name in world.generations}
         servers = [shown(world, each) for each in world.guests.values() if each.host]
-        return LiveCensus(hosts, names, names, servers, whereabouts=self._whereabouts)
+        return LiveCensus(
+            hosts, names, names, servers, world.flavors, whereabouts=self._whereabouts
+        )
 
     @remote("nova.whereabouts")
     def _whereabouts(self, since):

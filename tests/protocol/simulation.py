@@ -56,14 +56,15 @@ class Simulation:
         for guest, fate in zip(self.servers, scenario.move_fates, strict=False):
             guest.move_fate = fate
         self.watcher = FakeWatcher(self.world, settings)
-        conduct = {"notice_seconds": scenario.notice, "shutdown_seconds": scenario.shutdown}
-        self.scheduler = FakeScheduler(self.watcher, conduct, scenario.rehearses)
+        self.scheduler = FakeScheduler(self.watcher, scenario.rehearses)
         self.checker = Checker(self.watcher, scenario)
         self.boots = []
-        self.audit = None
-        if scenario.percentage:
-            parameters = {"cpu_free_percentage": scenario.percentage, **conduct}
-            self.audit = self.watcher.create_audit(parameters, continuous=True)
+        terms = {"notice_seconds": scenario.notice, "shutdown_seconds": scenario.shutdown}
+        parameters = {"cpu_free_percentage": scenario.percentage, **terms}
+        #: It covers the whole cloud.
+        self.pool = self.watcher.create_audit(parameters, continuous=True, name="cloud")
+        #: The same, if its cycles have anything to do.
+        self.audit = self.pool if scenario.percentage else None
         self.rack = scenario.rack and self._create_rack_pool(scenario.rack)
         self.stoppages = []
         self._calls = Counter()
@@ -169,14 +170,14 @@ class Simulation:
         elif verb == "pause":
             self.loop.spawn(functools.partial(self._pause, which))
         elif verb in ("set_audit", "suspend_rack"):
-            audit = self.audit if verb == "set_audit" else self.rack
+            audit = self.pool if verb == "set_audit" else self.rack
             if audit and audit["state"] in ("PENDING", "ONGOING"):
                 self.watcher.update_audit(
                     audit, state=which or "SUSPENDED", ended_at=self.loop.time
                 )
         elif verb == "exclude":
-            if self.audit and self.checker.excluded_at is None:
-                self.watcher.update_audit(self.audit, scope=[{"compute": _NOT_BOB}])
+            if self.checker.excluded_at is None:
+                self.watcher.update_audit(self.pool, scope=[{"compute": _NOT_BOB}])
                 self.checker.excluded_at = self.loop.time
         elif verb == "outage":
             self.world.down.add(which)

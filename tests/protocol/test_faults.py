@@ -169,7 +169,7 @@ class RoomElsewhereTest(ProtocolTestCase):
         hosts = FULL, ("spot.2", "spot.2", "ondemand.4")
         orders = self.under_notice((5, ("delete", 3)), hosts=hosts, timing=Timing(delete=5))
         self.assertEqual(("delete", [None]), (orders[0], self.answers))
-        (audit,) = self.played.watcher.audits.values()
+        _pool, audit = self.played.watcher.audits.values()
         self.assertEqual(["host-0"], list(audit.record.shortlist["nodes"]))
 
     def test_a_look_that_fails_is_made_again(self):

@@ -10,6 +10,7 @@ from tests.protocol.scenario import Scenario
 from tests.protocol.simulation import Simulation
 from tests.protocol.watcher import SETTINGS
 from tests.protocol.world import US, LiveMigration, Timing
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.ops.exporter import preemptions
 from watcher_preemptible.ops.exporter.families import PREFIX
 from watcher_preemptible.records.audit_client import AuditClient
@@ -110,8 +111,8 @@ class MovesTest(testtools.TestCase):
             )
 
     def drain(self, simulation):
-        audits, loop = AuditClient(simulation.watcher.clients), simulation.loop
-        audits.ask_pools("drain", {"drain_hosts": ["host-0"]})
+        audits, loop = AuditClient(simulation.watcher.clients, Initiator.DRAIN), simulation.loop
+        audits.create("drain", {"drain_hosts": ["host-0"]})
         audits.start(plan := loop.wait_until(audits.verdict).plan_id)
         return loop.wait_until(lambda: audits.state_at_end(plan))
 
@@ -139,7 +140,7 @@ class MovesTest(testtools.TestCase):
 
         def step(guest, host):
             inputs = ActionInputs(guest.id, destination=host)
-            return Migrate(simulation.watcher._applier, inputs)
+            return Migrate(simulation.watcher.applier, inputs)
 
         (first := step(mover, "host-1")).prepare()
         first.run()

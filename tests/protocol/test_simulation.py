@@ -35,7 +35,7 @@ class WithoutAFixTest(testtools.TestCase):
     def assertFinds(self, violation, **options):
         # It ends at the first violation, mostly within a few hundred schedules.
         error = self.assertRaises(
-            AssertionError, explore, 20_000, shrink=False, words=violation, **options
+            AssertionError, explore, 3000, shrink=False, words=violation, **options
         )
         self.assertIn(violation, str(error))
 
@@ -65,7 +65,10 @@ class WithoutAFixTest(testtools.TestCase):
         self.assertFinds("needless victim")
 
     def test_it_finds_a_boot_that_ignores_the_pools(self):
-        self.useFixture(fixtures.MockPatchObject(FakeStore, "pools", return_value=[]))
+        def only_the_widest(store, now, real=FakeStore.pools):
+            return [each for each in real(store, now) if each.name == "cloud"]
+
+        self.useFixture(fixtures.MockPatchObject(FakeStore, "pools", only_the_widest))
         self.assertFinds("wrong victim")
 
     def test_it_finds_a_plan_that_ignores_the_pause(self):

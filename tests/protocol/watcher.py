@@ -10,7 +10,7 @@ from tests.protocol.loop import remote
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.readers.live import LiveReader, ReadSettings
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, AuditRecord, pools_among
+from watcher_preemptible.records.audits import GOAL, PREEMPTION_STRATEGY, AuditRecord, pools_among
 from watcher_preemptible.records.inputs import ActionInputs, with_notes
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.pause import Pause
@@ -113,7 +113,7 @@ class FakeWatcher:
         self.notifications = []
         self.marker = None
         self.clients = FakeClients(world, self)
-        self._engine, self._applier = self._context(), self._context()
+        self._engine, self.applier = self._context(), self._context()
         #: What an operator's command reads with.
         self.reader = self._context().reader
 
@@ -129,14 +129,14 @@ class FakeWatcher:
         return getattr(self, f"_{method.lower()}")(*path.split("/")[1:], body=body)
 
     @remote("watcher.standing_audits")
-    def standing_audits(self, strategy):
+    def standing_audits(self, strategy=None):
         return [row for row in self.audits.values() if row.record.continuous and not row["resumes"]]
 
     @remote("watcher.each")
     def each(self, kind, page_size=100, archived=False, audit_uuid=None, sort_key=None, **_):
         if kind == "audits":
             rows = [row for row in reversed(self.audits.values()) if not row["resumes"]]
-            return [{**row, "strategy_name": PREEMPTION_STRATEGY} for row in rows]
+            return list(map(dict, rows))
         if sort_key == "id":
             return list(reversed(self.actions.values()))
         if sort_key:
@@ -185,6 +185,7 @@ class FakeWatcher:
     def create_audit(self, parameters, scope=(), continuous=False, resumes=False, **fields):
         audit = Row(uuid=f"audit-{len(self.audits)}", resumes=resumes, status_message=None)
         audit.update(name=audit["uuid"], auto_trigger=continuous, start_time=None, end_time=None)
+        audit.update(goal_name=GOAL, strategy_name=PREEMPTION_STRATEGY, force=True, interval="60")
         audit.update(fields)
         audit.update(audit_type="CONTINUOUS" if continuous else "ONESHOT", scope=scope)
         audit["created_at"] = to_text(int(self.loop.time))
@@ -259,7 +260,7 @@ class FakeWatcher:
     def restart(self, process):
         """Lose a process, and what it remembers. No plugin code is called."""
         if process == "applier":
-            self._applier = self._context()
+            self.applier = self._context()
             for plan in self.plans.values():
                 if plan["state"] in ("ONGOING", "CANCELLING"):
                     self._cancel_now(plan)
@@ -291,9 +292,7 @@ class FakeWatcher:
             plan["state"] = "CANCELLED" if plan["state"] == "CANCELLING" else ended
 
     def _run_step(self, row):
-        step = _STEPS[row["action_type"]](
-            self._applier, ActionInputs.parse(row["input_parameters"])
-        )
+        step = _STEPS[row["action_type"]](self.applier, ActionInputs.parse(row["input_parameters"]))
         try:
             step.prepare()
         except PreemptibleError as error:

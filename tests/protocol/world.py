@@ -91,6 +91,8 @@ class Guest:
     move_fate: str | None = None
     """One of ``MOVE_FATES``, if its moves go wrong."""
     powered: bool = True
+    locked_by: str | None = None
+    """The project whose lock holds."""
     events: dict = field(default_factory=dict)
     """For the last order of each kind, the steps that were begun, each with its error."""
     metadata: dict = field(default_factory=dict)
@@ -127,6 +129,11 @@ class World:
         self.down = set()
         #: The hosts that Nova's filters refuse, whatever room they have.
         self.filtered = set()
+        #: The hosts of each aggregate.
+        self.aggregates = {"rack-1": list(hosts)[:1]}
+        #: As they are now. A server keeps the one that it booted with.
+        self.flavors = dict(FLAVORS)
+        self.projects = {BOB}
         self.migrations = []
         self.on_change = lambda: None
         self.on_order = lambda verb, guest: None
@@ -135,7 +142,7 @@ class World:
     def create(self, flavor, host=None, project="alice", age=0):
         self._made += 1
         moment = int(self.loop.time) - age
-        guest = Guest(f"{self._made:032x}", FLAVORS[flavor], project, moment, moment)
+        guest = Guest(f"{self._made:032x}", self.flavors[flavor], project, moment, moment)
         self.guests[guest.id] = guest
         if host:
             self.claim(guest, host)
@@ -163,6 +170,11 @@ class World:
     def change(self, guest, **fields):
         vars(guest).update(fields, updated=int(self.loop.time))
         self.on_change()
+
+    def lock(self, guest, project):
+        """An owner's lock does not replace another."""
+        if project != guest.project or not guest.locked_by:
+            self.change(guest, locked_by=project)
 
     def fall_silent(self, host, since=70):
         self.silent[host] = None if since is None else self.loop.time - since

@@ -63,5 +63,5 @@ class ActivityTest(testtools.TestCase):
             record("going", "b", "ONGOING", started_at=-2, done_at=-1),
             record("about-to", "b", started_at=-2),
         )
-        self.assertEqual(4, recent.count_last_hour(recent.claims()))
+        self.assertEqual(4, len(recent.victim_hosts(recent.claims())))
         self.assertEqual(["failed"], list(recent.failed()))

@@ -31,8 +31,8 @@ def of_schema(rules, without=()):
     return {k: spelt(v.get("default")) for k, v in rules["properties"].items() if k not in without}
 
 
-def of_options(options, without=()):
-    return {each.name: spelt(each.default) for each in options if each.name not in without}
+def of_options(options):
+    return {each.name: spelt(each.default) for each in options}
 
 
 class SettingsTest(testtools.TestCase):
@@ -45,16 +45,14 @@ class SettingsTest(testtools.TestCase):
                 schema.RESUMPTION, schema.PERCENTAGE_NAMES
             ),
             "watcher.conf": of_options(of_watcher.OPTIONS),
-            "nova.conf": of_options(of_nova.OPTIONS, schema.CONDUCT_NAMES),
+            "nova.conf": of_options(of_nova.OPTIONS),
             "watcher-preemptible.conf": of_options(dict(of_api.list_opts())[of_api.GROUP]),
         }.items():
             self.assertEqual(settings, documented(title))
 
-    def test_nova_conf_has_the_terms_with_one_other_default(self):
-        terms = table_rows("Parameters of workload_preemption").partition("\nTerm ")[2]
-        rows = dict(re.findall(r"^``(\S+)`` +(\S+)", terms, re.MULTILINE))
-        options = of_options(o for o in of_nova.OPTIONS if o.name in schema.CONDUCT_NAMES)
-        self.assertEqual(options, {**rows, "victim_selection": "fewest"})
+    def test_the_changelog_names_each_option_that_nova_conf_has_lost(self):
+        changelog = (ROOT / "CHANGELOG.rst").read_text()
+        self.assertEqual([], [name for name in of_nova.REMOVED if f"``{name}``" not in changelog])
 
     def test_each_flavor_property_has_its_row(self):
         names = {v for v in vars(flavor).values() if isinstance(v, str) and v[:10] == "lifecycle:"}

@@ -10,14 +10,15 @@ from hypothesis import strategies as st
 
 from tests.unit.engine.clouds import HOUR, ago, decided, host, snapshot, spot, victims, vm
 from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
-from watcher_preemptible.model.terms import Stance
-from watcher_preemptible.policy.pools import Policy, Pool
+from watcher_preemptible.model.terms import Governance, Initiator
+from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.policy.pools import Pool, PoolState
 from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.anonymize import anonymized
 from watcher_preemptible.readers.snapshot import parse_snapshot
 from watcher_preemptible.readers.snapshot_writer import snapshot_of
 from watcher_preemptible.records.audits import AuditRecord, pools_among, request
-from watcher_preemptible.records.schedulers import SchedulerOptions, as_for_a_boot
+from watcher_preemptible.records.schedulers import SchedulerRecord
 from watcher_preemptible.records.verdict import Kind, Verdict
 
 HOSTS = "abcd"
@@ -33,60 +34,88 @@ BOB = "b" * 32
 NOT_BOB = {"projects": [{"uuid": BOB}]}
 
 
-def pool(name, hosts, acts=True, created=0, exclude=(), **terms):
+def pool(name, hosts, state="acts", created=0, exclude=(), **terms):
     scope = [{"host_aggregates": [{"name": each} for each in hosts]}, {"exclude": list(exclude)}]
-    return Pool(name, name, acts, created, {"cpu_free_percentage": 0, **terms}, scope)
+    return Pool(name, name, PoolState(state), created, {"cpu_free_percentage": 0, **terms}, scope)
 
 
-def policy(*pools, **written):
-    return Policy(pools, PLACES, as_for_a_boot([], 0, written))
+def policy(*pools, unknown_projects=()):
+    return Policy(pools, PLACES, {}, unknown_projects)
 
 
 class PolicyTest(testtools.TestCase):
-    def stances(self, *pools):
-        return [policy(*pools).terms_on(name).stance.value for name in HOSTS]
+    def governance(self, *pools):
+        return [policy(*pools).on(name).governance.value for name in HOSTS]
 
-    def test_the_four_kinds_of_host(self):
+    def test_each_kind_of_host(self):
         acting = pool("acting", "ac", exclude=[{"compute_nodes": [{"name": "c"}]}])
         self.assertEqual(
-            ["acts", "watches", "excluded", "acts"], self.stances(acting, pool("w", "b", False))
+            ["acts", "watches", "excluded", "none"],
+            self.governance(acting, pool("w", "b", "watches")),
         )
-        self.assertEqual("acts", self.stances(acting, pool("other", "c"))[2])
-        self.assertIsNone(policy(acting).terms_on("d").pool)
+        self.assertEqual("acts", self.governance(acting, pool("other", "c"))[2])
+        self.assertIsNone(policy(acting).on("d").pool)
+        stopped = pool("s", "a", "suspended"), pool("c", "bc", "cancelled"), pool("outer", "abd")
+        self.assertEqual(["suspended", "acts", "cancelled", "acts"], self.governance(*stopped))
+
+    def test_who_may_preempt_on_each_kind_of_host(self):
+        everyone = {each.value for each in Initiator}
+        by_hand = everyone - {"boot", "cycle"}
+        self.assertEqual(
+            {
+                "acts": everyone,
+                "watches": {"one-shot", "forced-drain"},
+                "cancelled": by_hand,
+                "none": by_hand,
+                **{closed: set() for closed in ("suspended", "excluded", "unresolved")},
+            },
+            {g.value: {i.value for i in Initiator if g.admits(i)} for g in Governance},
+        )
 
     def test_the_smallest_pool_governs_then_an_acting_one_then_the_oldest(self):
         for governing, other in (
-            (pool("small", "a", False, 9), pool("large", "ab")),
-            (pool("acting", "ab", True, 9), pool("watching", "ac", False)),
+            (pool("small", "a", "watches", 9), pool("large", "ab")),
+            (pool("acting", "ab", "acts", 9), pool("watching", "ac", "watches")),
             (pool("older", "ab", created=1), pool("newer", "ab", created=2)),
+            (pool("large", "ab", "watches"), pool("small", "a", "cancelled")),
         ):
             for pools in itertools.permutations((governing, other)):
-                self.assertEqual(governing.name, policy(*pools).terms_on("a").pool)
+                self.assertEqual(governing.name, policy(*pools).on("a").pool)
 
-    def test_what_cannot_be_resolved_closes_what_it_might_have_covered(self):
-        lost = pool("lost", "x", exclude=[NOT_BOB])
-        self.assertEqual(["acts", *3 * ["unresolved"]], self.stances(lost, pool("sound", "a")))
-        self.assertIn("pool lost", policy(lost, pool("sound", "a")).protection("a", "s", BOB, {}))
+    def test_a_pool_that_cannot_be_resolved_governs_nothing_and_binds_everywhere(self):
+        lost = pool("lost", "x", exclude=[NOT_BOB], notice_seconds=9)
+        self.assertEqual(["acts", *3 * ["none"]], self.governance(lost, pool("sound", "a")))
+        found = policy(lost, pool("sound", "a"))
+        for host in HOSTS:
+            self.assertIn("pool lost", found.exclusion(host, "s", BOB, {}))
+            self.assertEqual(9, found.on(host).terms.notice_seconds)
+
+    def test_invalid_parameters_close_the_pools_own_hosts(self):
         patched = pool("patched", "ab", notice_seconds="soon")
-        self.assertEqual(2 * ["unresolved"] + 2 * ["acts"], self.stances(patched, pool("p", "a")))
-
-    def test_nova_conf_wins_on_terms_but_not_on_exclusions_or_watching(self):
-        found = policy(
-            pool("p", "a", False, exclude=[NOT_BOB], notice_seconds=9, skip_locked=True),
-            notice_seconds=0,
-        )
-        terms = found.terms_on("a")
         self.assertEqual(
-            (0, True, Stance.WATCHES), (terms.notice_seconds, terms.skip_locked, terms.stance)
+            ["unresolved", "unresolved", "acts", "none"], self.governance(patched, pool("p", "ac"))
         )
-        self.assertTrue(found.protection("a", "s", BOB, {}))
-        self.assertIsNone(found.protection("b", "s", BOB, {}))
+
+    def test_a_watching_pool_binds_on_its_own_hosts_only(self):
+        found = policy(pool("p", "a", "watches", exclude=[NOT_BOB], skip_locked=True))
+        self.assertEqual([True, False], [found.on(host).terms.skip_locked for host in "ab"])
+        self.assertTrue(found.exclusion("a", "s", BOB, {}))
+        self.assertIsNone(found.exclusion("b", "s", BOB, {}))
+
+    def test_a_project_id_with_a_wrong_digit_still_protects_that_project_alone(self):
+        meant, other = "5f0c2b7e9a1d4c68b3e7f1a2d4c6e8b0", "a1b2c3d4e5f60718293a4b5c6d7e8f90"
+        typed = meant.replace("9", "8")
+        mistaken = pool("p", "a", exclude=[{"projects": [{"uuid": typed}]}])
+        found = policy(mistaken, pool("outer", HOSTS), unknown_projects={typed})
+        self.assertEqual(["outer"], [each.name for each in found.acting_pools])
+        self.assertIn("does not exist", found.exclusion("a", "s", meant, {}))
+        self.assertIsNone(found.exclusion("a", "s", other, {}))
 
     @hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=60)
     @hypothesis.given(
         st.lists(
             st.fixed_dictionaries(
-                {"hosts": st.sampled_from(["a", "ab", "abc"]), "acts": st.booleans()},
+                {"hosts": st.sampled_from(["a", "ab", "abc"]), "state": st.sampled_from(PoolState)},
                 optional={
                     "min_instance_age": st.integers(0, 9999),
                     "notice_seconds": st.integers(0, 99),
@@ -99,7 +128,7 @@ class PolicyTest(testtools.TestCase):
         )
     )
     def test_overlapping_pools_never_protect_less_than_any_of_them(self, given):
-        terms = policy(*(pool(str(n), **each) for n, each in enumerate(given))).terms_on("a")
+        terms = policy(*(pool(str(n), **each) for n, each in enumerate(given))).on("a").terms
         self.assertEqual(
             max(e.get("min_instance_age", 3600) for e in given), terms.min_instance_age
         )
@@ -128,27 +157,48 @@ class AuditsTest(testtools.TestCase):
             audit("late", end_time=ago(1)),
             audit("timely", start_time=ago(1), end_time=ago(-1)),
         ]
-        found = {each.name: each.acts for each in pools_among(audits, audits[0].created)}
-        acting = dict.fromkeys(("PENDING", "ONGOING", "FAILED", "timely"), True)
-        self.assertEqual({**acting, "SUSPENDED": False, "watching": False}, found)
+        found = {each.name: each.state.value for each in pools_among(audits, audits[0].created)}
+        acting = dict.fromkeys(("PENDING", "ONGOING", "FAILED", "timely"), "acts")
+        others = {"SUSPENDED": "suspended", "CANCELLED": "cancelled", "watching": "watches"}
+        self.assertEqual({**acting, **others}, found)
 
-    def test_what_a_boot_overrides(self):
+    def test_whose_each_audit_is_in_every_stored_form(self):
         asked = {"request_resources": {"VCPU": 1}, "request_servers": "s", "notice_seconds": 5}
-        asked["min_instance_age"] = 3600
-        own = audit(parameters=request(asked, ["min_instance_age"])).preemption()
-        self.assertEqual(({"min_instance_age"}, 5), (own.overrides, own.notice_seconds))
-        self.assertEqual({"notice_seconds"}, audit("room-for-s", parameters=asked).overrides)
-        self.assertIsNone(audit("by-hand", parameters=asked).preemption().overrides)
 
-    def test_a_later_version_of_a_request_is_refused(self):
-        later = audit(parameters={"request": {"version": 2}})
-        self.assertIn("only version 1", str(self.assertRaises(InvalidParameters, later.preemption)))
+        def initiator(name, parameters, **fields):
+            fields = {"audit_type": "ONESHOT", **fields}
+            return audit(name, parameters=parameters, **fields).preemption().initiator.value
 
-    def test_the_options_of_a_scheduler_that_is_gone_do_not_count(self):
-        options = [SchedulerOptions("h", 1000, True, 300, None, {"notice_seconds": 7})]
+        def version_1(parameters):
+            return {"request": {"version": 1, "parameters": parameters, "overrides": []}}
+
+        for each in Initiator:
+            self.assertEqual(each.value, initiator("a", request(asked, each)))
+        self.assertEqual("boot", initiator("room-for-s", version_1(asked)))
+        self.assertEqual("drain", initiator("drain-a", version_1({"drain_hosts": "a"})))
+        self.assertEqual("boot", initiator("room-for-s", asked))
+        self.assertEqual("one-shot", initiator("by-hand", asked))
+        self.assertEqual("one-shot", initiator("e", asked, audit_type="EVENT"))
+        self.assertEqual("cycle", initiator("p", asked, audit_type="CONTINUOUS"))
         self.assertEqual(
-            [7, 0], [as_for_a_boot(options, now).notice_seconds for now in (1400, 2000)]
+            "one-shot", initiator("w", asked, audit_type="CONTINUOUS", auto_trigger=False)
         )
+
+    def test_a_request_of_an_unknown_version_or_initiator_is_refused(self):
+        for unknown in {"version": 3}, {"version": 2, "initiator": "reservation"}:
+            later = audit(parameters={"request": {"parameters": {"drain_hosts": "a"}, **unknown}})
+            error = self.assertRaises(InvalidParameters, later.preemption)
+            self.assertIn("only versions 1 to 2", str(error))
+
+    def test_the_record_of_a_scheduler_that_is_gone_does_not_count(self):
+        record = SchedulerRecord("h", 1000, True, 300)
+        self.assertEqual([True, False], [record.is_current(now) for now in (1400, 2000)])
+
+    def test_only_a_notice_that_outlasts_novas_conductor_is_too_long(self):
+        default, patient = (SchedulerRecord("h", 0, True, 300, rpc) for rpc in (1800, 7200))
+        self.assertEqual([None, None], [default.why_too_long(1759), patient.why_too_long(3500)])
+        self.assertIn("long_rpc_timeout", default.why_too_long(1760))
+        self.assertIsNone(SchedulerRecord("h", 0, False, 300).why_too_long(3600))
 
 
 def pooled(name, *servers, stance="acts", size=4, **terms):
@@ -183,10 +233,22 @@ class DecisionTest(testtools.TestCase):
             pooled("e", vm("3", spot(4)), stance="excluded"),
         )
         verdict = Verdict.decode(Verdict.of(boot(document, 4)).encode()[:255])
-        self.assertEqual(
-            (Kind.OUT_OF_REACH, "w" * 63, "u. x" * 15),
-            (verdict.kind, verdict.watching_pool, verdict.unresolved_pool),
-        )
+        self.assertIs(Kind.OUT_OF_REACH, verdict.kind)
+        self.assertIn(f"Pool {'w' * 63} only watches.", verdict.message)
+        self.assertIn(f"Pool {'u. x' * 15} has invalid parameters.", verdict.message)
+
+    def test_hourly_limits_of_several_pools_are_never_overdrawn(self):
+        for seed in range(60):
+            draw = random.Random(seed)
+            left = {name: draw.randrange(4) for name in ("ab", "bc", "d")}
+            limits = [{"pool": name, "most": 5, "used": 5 - n} for name, n in left.items()]
+            hosts = [pooled(h, *(vm(f"{h}{n}", spot(1)) for n in range(4))) for h in HOSTS]
+            for each in hosts:
+                each["pool"]["hourly_limits"] = [x for x in limits if each["name"] in x["pool"]]
+            taken = [v[0] for v in victims(decided(snapshot(*hosts), drain_hosts="a,b,c,d"))]
+            for name, most in left.items():
+                self.assertLessEqual(sum(host in name for host in taken), most, seed)
+            self.assertEqual(left["d"], taken.count("d"), seed)
 
     def test_caps_of_several_pools_agree_with_brute_force(self):
         capped = 0
@@ -237,9 +299,15 @@ class DecisionTest(testtools.TestCase):
         self.assertEqual([warning], decision.warnings)
         self.assertIn(warning, Verdict.of(decision).encode())
 
+    def test_a_snapshot_from_before_hourly_limits_were_per_pool_keeps_its_limit(self):
+        hosts = pooled("a", *(vm(f"a{n}", spot(1)) for n in range(4)), max_preemptions_per_hour=3)
+        document = snapshot(hosts, preemptions_last_hour=2)
+        self.assertEqual(["a0"], victims(decided(document, drain_hosts="a")))
+
     def test_a_snapshot_keeps_the_terms_and_can_hide_the_pools_names(self):
         terms = {"preemption_preference": "resource:vcpu:asc,age:dec", "max_preemptions": 0}
         server = vm("1", spot(4), protected="pool secret excludes it")
+        terms["max_preemptions_per_hour"] = 2
         written = snapshot_of(
             parse_snapshot(snapshot(pooled("secret", server, stance="watches", **terms)))
         )

@@ -15,7 +15,7 @@ from watcher_preemptible.ops.doctor.limits import misspelt
 from watcher_preemptible.policy.quota import Limits, usage_of
 from watcher_preemptible.readers.limits import read_limits
 from watcher_preemptible.scheduler import refusals
-from watcher_preemptible.scheduler.admission import Boot, Excess, ProjectUsage, excess
+from watcher_preemptible.scheduler.admission.excess import Boot, Excess, ProjectUsage, excess
 
 CPUS, SERVERS = "spot:class:VCPU", "spot:servers"
 SEEDED = hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=200)

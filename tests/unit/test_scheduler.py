@@ -3,12 +3,10 @@
 import time
 import types
 from dataclasses import asdict
-from fractions import Fraction
 
 import testtools
 from oslo_config import cfg
 
-from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.model.request import Demand, Need, Traits
 from watcher_preemptible.policy.parameters import Parameters
@@ -21,7 +19,6 @@ from watcher_preemptible.scheduler import options
 from watcher_preemptible.scheduler.query import Query
 from watcher_preemptible.scheduler.waiting.reservations import (
     LEASE_SECONDS,
-    QueuePosition,
     Reservation,
     Reservations,
 )
@@ -62,41 +59,6 @@ class ReservationsTest(testtools.TestCase):
         self.deliver()
         self.assertEqual([asdict(reservation)], list(map(asdict, self.there.current())))
 
-    def test_a_field_from_a_later_release_is_ignored(self):
-        self.there.hear({**asdict(Reservation("a", 1)), "destinations": ["x"]})
-        self.assertEqual([Reservation("a", 1)], self.there.current())
-
-    def test_messages_have_only_the_fields_that_released_schedulers_take(self):
-        self.here.open(Reservation("a", 1), limit=1)
-        released = (
-            "id since count project_id quota group_id resources hosts planned_hosts version over"
-        )
-        self.assertEqual(released.split(), list(self.sent[0]))
-
-    def test_spot_servers_are_kept_from_planned_hosts_and_from_new_room(self):
-        reservation = Reservation(
-            "a", 1, resources={"VCPU": 4, "DISK_GB": 9}, hosts="xy", planned_hosts="x"
-        )
-        for host, free, kept in (("x", 1, True), ("y", 3, False), ("y", 4, True), ("z", 8, False)):
-            self.assertEqual(kept, reservation.keeps_from_spot(host, {"VCPU": free}), (host, free))
-
-    def test_on_demand_servers_are_kept_from_the_room_of_others(self):
-        reservations = [
-            Reservation("a", 1, count=2, resources={"VCPU": 2}, planned_hosts="xy"),
-            Reservation("c", 3, resources={"VCPU": 4}, planned_hosts="z"),
-        ]
-
-        def closed(own, free=4):
-            position, left = QueuePosition(own), {"VCPU": free}
-            return "".join(
-                h for h in "wxyz" if position.must_leave(h, left, {"VCPU": 1}, reservations)
-            )
-
-        self.assertEqual("xyz", closed(None))
-        self.assertEqual("", closed(None, free=5))
-        self.assertEqual("xy", closed(Reservation("b", 2)))
-        self.assertEqual("yz", closed(Reservation("b", 2, planned_hosts="x")))
-
 
 class QueryTest(testtools.TestCase):
     def test_groups_stay_groups_and_host_constraints_are_kept(self):
@@ -126,25 +88,17 @@ class OptionsTest(testtools.TestCase):
         return section
 
     def test_defaults(self):
-        conduct = options.conduct(self.section())
+        section = self.section()
         self.assertEqual(
-            ("fewest", 3600), (conduct["victim_selection"], conduct["min_instance_age"])
+            ("fewest", []), (section.victim_selection, options.removed_but_written(section))
         )
-        self.assertEqual({}, options.headroom(self.section()))
 
-    def test_percentages_are_exact(self):
-        section = self.section(cpu_free_percentage="10.1", resource_free_percentage="pgpu: 25")
-        self.assertEqual({"PGPU": 25, "VCPU": Fraction(101, 10)}, options.headroom(section))
-
-    def test_bad_values_are_named(self):
-        for read, name, value in (
-            (options.conduct, "preemption_preference", "size:dec"),
-            (options.conduct, "notice_seconds", 3601),
-            (options.headroom, "resource_free_percentage", "GPUS:5"),
-            (options.headroom, "cpu_free_percentage", "nan"),
-        ):
-            error = self.assertRaises(InvalidParameters, read, self.section(**{name: value}))
-            self.assertIn(name, str(error))
+    def test_a_removed_option_is_named_whatever_its_value_unless_that_is_empty(self):
+        written = {"min_instance_age": "3600", "audit_template": "x", "cpu_free_percentage": "0"}
+        section = self.section(**written, notice_seconds="")
+        self.assertEqual(list(written), options.removed_but_written(section))
+        shown = {each.name for _group, listed in options.list_opts() for each in listed}
+        self.assertEqual(set(), shown.intersection(options.REMOVED))
 
 
 class QueueTest(testtools.TestCase):

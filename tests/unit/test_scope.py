@@ -25,7 +25,7 @@ class ScopeTest(testtools.TestCase):
             ({"availability_zones": [{"name": "*"}]}, ALL),
             ({"availability_zones": [{"name": "north"}]}, set()),
             ({"exclude": [{"compute_nodes": [{"name": "A"}]}]}, {"b", "c"}),
-            ({"exclude": [{"compute_nodes": [{"name": "node-b"}, {"name": "gone"}]}]}, ALL - {"b"}),
+            ({"exclude": [{"compute_nodes": [{"name": "node-b"}]}]}, ALL - {"b"}),
             # Watcher itself reads only the first key of such an entry.
             (
                 {"exclude": [{"compute_nodes": [{"name": "c"}], "host_aggregates": [{"id": 1}]}]},
@@ -42,6 +42,7 @@ class ScopeTest(testtools.TestCase):
             ({"exclude": [{"instances": [{"uuid": "web-1"}]}]}, "no uuid"),
             ({"exclude": [{"compute_nodes": [{}]}]}, "without a name"),
             ({"exclude": [{"compute_nodes": "c"}]}, "list of objects"),
+            ({"exclude": [{"compute_nodes": [{"name": "gone"}]}]}, "host gone, which does not"),
             ({"excludes": []}, "unknown rule excludes"),
         ]:
             self.assertIn(words, str(self.assertRaises(CloudUnreadable, hosts, rule)))

@@ -91,9 +91,14 @@ class ReplayTest(testtools.TestCase):
         outcome = replay(jobs, {"notice_seconds": 36}, boot_time_limit=120)
         self.assertEqual((1, 2, 15.98), counts(outcome))
 
-    def test_a_boot_cannot_wait_out_a_longer_notice(self):
-        outcome = replay(FULL_THEN_DEMAND, {"notice_seconds": 300}, boot_time_limit=120)
-        self.assertEqual((1, 0, 0), counts(outcome))
+    def test_a_boot_waits_out_any_notice_that_novas_conductor_would(self):
+        for notice, expected in (360, (0, 1, 7.9)), (1800, (1, 0, 0)):
+            outcome = replay(FULL_THEN_DEMAND, {"notice_seconds": notice}, boot_time_limit=120)
+            self.assertEqual(expected, counts(outcome))
+
+    def test_our_scheduler_keeps_the_headroom_without_the_filter(self):
+        outcome = replay([spot(0, 9), spot(2, 9)], HALF_FREE, boot_time_limit=120)
+        self.assertEqual((1, 0), (outcome.spot_refused, outcome.preempted))
 
     def test_the_headroom_filter_refuses_spot_boots_only(self):
         outcome = replay([spot(0, 1), spot(0, 1), paying(0, 1)], HALF_FREE, headroom_filter=True)

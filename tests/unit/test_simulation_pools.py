@@ -47,7 +47,14 @@ class SimulatedPoolsTest(testtools.TestCase):
     def test_a_watching_pool_preempts_for_nobody(self):
         watching = pool("a", HALF_FREE, mode="watch")
         jobs = [*FULL, paying(2, 1, 8), paying(2, 1, 8)]
-        self.assertEqual((1, 2, 16), counts(self.replay(jobs, watching, boot_time_limit=120)))
+        outcome = self.replay(jobs, watching, pool("b"), boot_time_limit=120)
+        self.assertEqual((1, 2, 16), counts(outcome))
+        self.assertEqual((2, 0, 0), counts(self.replay(jobs, watching, boot_time_limit=120)))
+
+    def test_one_pools_terms_bind_the_cycles_of_another(self):
+        everywhere = pool(["a", "b"], {"cpu_free_percentage": 100}, name="all")
+        patient = pool("a", {**NO_HEADROOM, "min_instance_age": "6h"})
+        self.assertEqual((0, 4, 4 + 4 + 9 + 9), counts(self.replay(FULL, everywhere, patient)))
 
     def test_a_boot_gives_the_notice_of_the_victims_pool(self):
         pools = [pool(name, {**NO_HEADROOM, "notice_seconds": 72}) for name in "ab"]
@@ -56,7 +63,10 @@ class SimulatedPoolsTest(testtools.TestCase):
 
     def test_no_move_leaves_its_pool(self):
         jobs = [spot(0, 10), paying(0, 1), spot(0, 10), paying(2, 1, 8)]
-        for pools, expected in (((), (0, 1)), ((pool("a"), pool("b")), (1, 0))):
+        for pools, expected in (
+            ([pool(["a", "b"], name="all")], (0, 1)),
+            ((pool("a"), pool("b")), (1, 0)),
+        ):
             setting = replace(self.setting(*pools, boot_time_limit=120), moves=ALL)
             outcome = Replay(CLOUD, jobs, setting).run()
             self.assertEqual(expected, (outcome.preempted, outcome.moved))
@@ -64,7 +74,9 @@ class SimulatedPoolsTest(testtools.TestCase):
     def test_an_excluded_project_is_spared_by_cycles_and_boots(self):
         pools = [pool(name, HALF_FREE, {"projects": "bob"}) for name in "ab"]
         jobs = [*(replace(job, project="bob") for job in FULL), paying(2, 1)]
-        self.assertEqual((1, 0, 0), counts(self.replay(jobs, *pools, boot_time_limit=120)))
+        self.assertEqual((1, 0, 0), counts(self.replay(jobs, *pools)))
+        booting = [{**each, "parameters": NO_HEADROOM} for each in pools]
+        self.assertEqual((1, 0, 0), counts(self.replay(jobs, *booting, boot_time_limit=120)))
         self.assertIn("excluded project bob", *doubts(CLOUD, FULL, [self.setting(*pools)]))
 
     def test_the_headroom_filter_closes_only_the_pool_that_is_short(self):

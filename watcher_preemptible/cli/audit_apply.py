@@ -1,7 +1,6 @@
 """``openstack preemptible audit apply``."""
 
 import argparse
-import time
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Command
@@ -31,7 +30,7 @@ class AuditApply(Command):
         scopes, watcher = Scopes(self.clients), self.clients.watcher
         scoped = [(entry, scopes.of(entry)) for entry in entries]
         changes = changes_for(scoped, Owned.read(watcher, [entry.name for entry in entries]))
-        preview = Preview(self.clients, changes, time.time())
+        preview = Preview(self.clients, changes)
         preview.check_notices()
         for change in changes:
             self.say(f"{change.name}: {change.summary}")

@@ -11,7 +11,7 @@ import numpy as np
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.order import in_order
 from watcher_preemptible.engine.selection.budget import Budget
-from watcher_preemptible.engine.selection.cap import Limits
+from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.engine.selection.gain_bounds import GainBounds
 from watcher_preemptible.engine.selection.reserve import reserve
 from watcher_preemptible.engine.selection.select import Method, select
@@ -66,7 +66,7 @@ class Prospects:
         held, self._usage = reserve(
             cloud.waiting, candidates, Usage(cloud).after(leaving), self._method
         )
-        cap_on = cache(Limits(cloud, parameters).cap_on)
+        cap_on = cache(VictimLimits(cloud, parameters).cap_on)
         self._candidates = [each for each in without(candidates, held) if cap_on(each.host)]
         self._instances = cloud.instances
 

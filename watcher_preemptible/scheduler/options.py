@@ -12,7 +12,7 @@ from watcher_preemptible.records.requests import LONGEST_WAIT
 GROUP = "preemptible"
 
 # Each may have protected somebody, so none is passed over in silence.
-_REMOVED = (*TERM_NAMES, "audit_template", *schema.PERCENTAGE_NAMES)
+REMOVED = (*TERM_NAMES, "audit_template", *schema.PERCENTAGE_NAMES)
 
 OPTIONS = [
     cfg.BoolOpt(
@@ -64,7 +64,7 @@ OPTIONS = [
 
 def register(conf: cfg.ConfigOpts) -> Any:
     """Return the section."""
-    conf.register_opts([*OPTIONS, *map(cfg.StrOpt, _REMOVED)], group=GROUP)
+    conf.register_opts([*OPTIONS, *map(cfg.StrOpt, REMOVED)], group=GROUP)
     loading.register_auth_conf_options(conf, GROUP)
     loading.register_session_conf_options(conf, GROUP)
     return conf[GROUP]
@@ -72,7 +72,7 @@ def register(conf: cfg.ConfigOpts) -> Any:
 
 def removed_but_written(section: Any) -> list[str]:
     """Return the options that pools have replaced, and that still have a value."""
-    return [name for name in _REMOVED if section[name]]
+    return [name for name in REMOVED if section[name]]
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

@@ -8,7 +8,7 @@ from oslo_log import log
 
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.engine.candidates import Reason, filter_candidates
-from watcher_preemptible.engine.selection.cap import Limits
+from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.workflow.context import PREEMPTED
@@ -58,7 +58,7 @@ class Evict(Displace):
         if change := mandate.change(self.record, instance, cloud):
             raise Spared(change)
         # An action that is written by hand has no recheck, which holds the others to the limits.
-        if not self.record.id and not Limits(cloud, mandate.parameters).allow([instance]):
+        if not self.record.id and not VictimLimits(cloud, mandate.parameters).allow([instance]):
             raise Spared(Reason.OVER_THE_CAP.value)
         self._server, self._terms = server, TermsInForce(cloud, mandate.parameters).on(server.host)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from watcher_preemptible.engine.candidates import without
-from watcher_preemptible.engine.selection.cap import Limits
+from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.engine.selection.select import Selection
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
@@ -20,7 +20,7 @@ def first_accepted(
     usage: Usage,
     candidates: Sequence[Instance],
     leaving: Sequence[Instance],
-    limits: Limits,
+    limits: VictimLimits,
 ) -> tuple[Targets, Selection]:
     """Return the request as a target, and the first set that can go.
 

@@ -19,7 +19,7 @@ from watcher_preemptible.policy.parameters import Parameters
 _Terms = TypeVar("_Terms", bound=Terms)
 
 
-class Limits:
+class VictimLimits:
     """A cap bounds the size of a plan. A pool's hourly limit bounds the victims on its hosts."""
 
     def __init__(self, cloud: Cloud, parameters: Parameters) -> None:
@@ -94,7 +94,7 @@ def without_caps(
 
 def within_limits(
     wanted: Selection,
-    limits: Limits,
+    limits: VictimLimits,
     candidates: list[Instance],
     targets: Targets,
     method: Method,

@@ -9,7 +9,7 @@ from watcher_preemptible.engine.candidates import Reason, without
 from watcher_preemptible.engine.decision import REQUEST, Move
 from watcher_preemptible.engine.due import due_among
 from watcher_preemptible.engine.selection.accepted import first_accepted
-from watcher_preemptible.engine.selection.cap import Limits, within_limits
+from watcher_preemptible.engine.selection.cap import VictimLimits, within_limits
 from watcher_preemptible.engine.selection.preference import needed_among
 from watcher_preemptible.engine.selection.select import Method, Selection, select
 from watcher_preemptible.engine.targets.combined import Targets
@@ -56,7 +56,7 @@ class Problem:
     def solve(self, spared: Collection[str] = (), first: Sequence[Instance] = ()) -> Choice:
         """Take those that are due, ``first`` if needed, and what the targets still need."""
         cloud, parameters, method, usage = self.cloud, self.parameters, self.method, self.usage
-        candidates, limits = self.candidates, Limits(cloud, parameters)
+        candidates, limits = self.candidates, VictimLimits(cloud, parameters)
         if spared:
             candidates = [each for each in candidates if each.id not in spared]
         if self.request and cloud.accepted is not None:  # Nova has made the choice.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.common.clock import REAL_CLOCK, Clock
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted
 from watcher_preemptible.engine.decide import decide
@@ -39,13 +40,16 @@ class _ProposedRecords(ApiRecords):
 
 
 class Preview:
-    def __init__(self, clients: Clients, changes: Sequence[Change], now: float) -> None:
+    def __init__(
+        self, clients: Clients, changes: Sequence[Change], clock: Clock = REAL_CLOCK
+    ) -> None:
+        now = clock.now()
         self._clients, self._changes, self._now = clients, changes, now
-        self._current = ApiRecords(clients).pools(now)
-        records = _ProposedRecords(clients, _after(changes, self._current, now))
-        self._reader = LiveReader(clients, records)
+        current = ApiRecords(clients).pools(now)
+        records = _ProposedRecords(clients, _after(changes, current, now))
+        self._reader = LiveReader(clients, records, clock=clock)
         self._after = self._reader.policy()
-        self._before = self._after.with_pools(self._current)
+        self._before = self._after.with_pools(current)
 
     def check_notices(self) -> None:
         """Refuse a notice for which no boot could ever wait."""

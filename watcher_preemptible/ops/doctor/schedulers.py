@@ -70,6 +70,6 @@ def _shelves_too_slow(installation: Installation, time_limit: int) -> Iterator[F
         if took >= time_limit:
             yield Fault(
                 f"shelving a server of flavor {flavor} took {took:.0f} s in the last day, and "
-                f"after the notice a boot waits only for the scheduler's time_limit of {time_limit} s",
+                f"after the notice a boot waits only for its time_limit of {time_limit} s",
                 "Raise time_limit, or such a boot fails although its victim goes.",
             )

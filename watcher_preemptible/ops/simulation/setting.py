@@ -95,4 +95,4 @@ def cycle_parameters(values: Mapping[str, Any]) -> Parameters:
 def boot_parameters(values: Mapping[str, Any]) -> Parameters:
     """Return what a scheduler brings to a boot. The terms are the pools'."""
     own = {"victim_selection": values.get("victim_selection", "fewest")}
-    return replace(Parameters.parse_terms(own), initiator=Initiator.BOOT)
+    return replace(Parameters.parse(own | _ANY_TARGET), percentages={}, initiator=Initiator.BOOT)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.order import in_order
 from watcher_preemptible.engine.selection.budget import Budget
-from watcher_preemptible.engine.selection.cap import Limits
+from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.engine.selection.fewest.search import harm
 from watcher_preemptible.engine.selection.kinds import by_host, sets_of
 from watcher_preemptible.engine.selection.reserve import reserve
@@ -53,7 +53,7 @@ class SetSearch:
         assert request
         self._trials, self._busy = trials, busy
         self._method = Method(parameters.victim_selection, Budget())
-        self._limits = Limits(cloud, parameters)
+        self._limits = VictimLimits(cloud, parameters)
         candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
         candidates = in_order(candidates, parameters, cloud)
         self.leaving = dropped.get(Reason.LEAVING, [])

@@ -1,0 +1,137 @@
+"""A cloud with pools on the fakes, and each way in which its people can have a server preempted."""
+
+import functools
+from dataclasses import replace
+
+from tests.protocol.loop import Loop
+from tests.protocol.scheduler import FakeScheduler
+from tests.protocol.watcher import FakeWatcher
+from tests.protocol.world import BOB, OLD, US, Timing, World
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.model.terms import Initiator
+from watcher_preemptible.ops.drain import HostDrain
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.readers.snapshot import parse_snapshot
+from watcher_preemptible.readers.snapshot_writer import snapshot_of
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.audit_client import AuditClient
+from watcher_preemptible.records.inputs import ActionInputs
+from watcher_preemptible.tenants.service.outlook import CloudOutlook
+from watcher_preemptible.tenants.service.terms import Guarantees
+from watcher_preemptible.workflow.delete import Delete
+
+ALICE = "a" * 32
+NOT_BOB = {"projects": [{"uuid": BOB}]}
+EVERYONE = {"cpu_free_percentage": 100, "min_instance_age": 0}
+
+
+class Site:
+    """Each host has 8 vCPUs, and an aggregate of its own name."""
+
+    def __init__(self, *hosts):
+        self.loop = Loop()
+        self.world = World(self.loop, hosts, Timing())
+        self.world.aggregates = {host: [host] for host in hosts}
+        self.world.projects.add(ALICE)
+        self.watcher = FakeWatcher(self.world)
+        self.scheduler, self.reader = FakeScheduler(self.watcher), self.watcher.reader
+        self.servers = []
+
+    def server(self, host, flavor="spot.8", project=ALICE, age=OLD):
+        self.servers.append(self.world.create(flavor, host, project, age))
+        return self.servers[-1]
+
+    def set_property(self, flavor, key, value):
+        old = self.world.flavors[flavor]
+        self.world.flavors[flavor] = replace(old, extra_specs={**old.extra_specs, key: value})
+
+    def pool(self, name, *hosts, state="acts", exclude=(), **parameters):
+        """Without hosts, it has the whole cloud."""
+        scope = [{"host_aggregates": [{"name": each} for each in hosts]}] if hosts else []
+        scope += [{"exclude": list(exclude)}] if exclude else []
+        parameters = {"cpu_free_percentage": 0, **parameters}
+        audit = self.watcher.create_audit(
+            parameters,
+            scope and [{"compute": scope}],
+            True,
+            name=name,
+            auto_trigger=state != "watches",
+        )
+        if state in ("suspended", "cancelled"):
+            self.watcher.update_audit(audit, state=state.upper())
+        return audit
+
+    def taken(self):
+        """Return each server that we had Nova delete or shelve, with the order and its time."""
+        return {
+            guest.id: (verb, at)
+            for guest in self.servers
+            for verb, at, author in guest.orders
+            if author == US and verb in ("delete", "shelve")
+        }
+
+    def warned(self):
+        """Return when each server first got a notice."""
+        notices = (each for each in self.watcher.notifications if each[0] == "preemptible.notice")
+        return {server: at for _event, server, at in reversed(list(notices))}
+
+    def shown(self):
+        """Return what the tenants' API says of each server."""
+        cloud, now = self.reader.read(), self.loop.now()
+        audits = ApiRecords(self.watcher.clients).continuous()
+        guarantees = Guarantees(self.reader.policy(cloud.flavors), audits, now)
+        outlook = CloudOutlook(now, cloud, guarantees, {}, (), (), {}, False, True)
+        return {row["id"]: row for project in (ALICE, BOB) for row in outlook.servers_of(project)}
+
+    def boot(self, flavor="ondemand.8"):
+        """Return the server's fault, or None once it has a host."""
+        guest = self.scheduler.boot(flavor)
+        self.loop.run()
+        return self.scheduler.answers[guest.id]
+
+    def cycle(self, audit):
+        """Run an audit once, and have a person start its plan if nothing else does."""
+        earlier = set(self.watcher.plans)
+        self.loop.spawn(functools.partial(self.watcher.cycle, audit), "engine")
+        self.loop.run()
+        for key, plan in list(self.watcher.plans.items()):
+            if key not in earlier and plan["state"] == "RECOMMENDED":
+                self.watcher.launch(plan)
+        self.loop.run()
+        return audit["status_message"]
+
+    def one_shot(self, scope=(), **parameters):
+        return self.cycle(self.watcher.create_audit(parameters or EVERYONE, scope))
+
+    def plan(self, **values):
+        """Return the action for each server that ``plan`` names, by way of a snapshot."""
+        parameters = Parameters.parse(values or EVERYONE)
+        cloud = parse_snapshot(snapshot_of(self.reader.read(parameters=parameters)))
+        return {each.instance.id: each.action for each in decide(cloud, parameters).victims}
+
+    def drain(self, *hosts, force=False, wait=False):
+        """Return the drain, and keep what it said in ``said``."""
+        drain, self.said = HostDrain(self.reader, hosts, force, self.loop), []
+        show = self.said.append
+        list(drain.run_and_wait(show, show) if wait else drain.run(show))
+        self.loop.run()
+        return drain
+
+    def reserve_spares(self, *hosts, **parameters):
+        """Ask as ``spare reserve --preempt`` does."""
+        audits = AuditClient(self.watcher.clients, Initiator.DRAIN)
+        audits.create("reserve-spares", {**parameters, "drain_hosts": list(hosts)})
+        if plan_id := self.loop.wait_until(audits.verdict).plan_id:
+            audits.start(plan_id)
+        self.loop.run()
+
+    def delete_by_hand(self, guest):
+        """Run a ``preempt_delete`` that no audit of ours planned. Return why it was skipped."""
+        step = Delete(self.watcher.applier, ActionInputs(resource_id=guest.id))
+        try:
+            step.prepare()
+        except PreemptibleError as why:
+            return str(why)
+        step.run()
+        return None

@@ -53,6 +53,12 @@ def needs_sandbox(test):
     return test
 
 
+def only_with_all(test):
+    """Leave a test, or a class of tests, to ``tools/test --all``."""
+    test.only_with_all = True
+    return test
+
+
 @functools.cache
 def shared_sandbox():
     """The sandbox, and the one driver of its cloud, which keeps its tokens between tests."""

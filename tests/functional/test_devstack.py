@@ -9,6 +9,7 @@ import fixtures
 import yaml
 from oslo_config import cfg
 
+from tests.functional import base
 from tests.functional.preempting import PreemptingTestCase
 from watcher_preemptible_sandbox import configuration, services
 
@@ -16,6 +17,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 STACK = ("stack pre-install", "stack install", "stack post-config", "stack extra")
 
 
+@base.only_with_all
 class DevStackTest(PreemptingTestCase):
     def setUp(self):
         super().setUp()

@@ -18,6 +18,7 @@ from tests.unit.engine.clouds import host, snapshot, spot, vm
 LEFT_OUT = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
 
 
+@base.only_with_all
 @base.needs_sandbox
 class InstallationTest(testtools.TestCase):
     def run_in(self, directory, program, *arguments):

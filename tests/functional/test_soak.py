@@ -8,6 +8,7 @@ from tests.soak.tenants import Tenants
 from tests.soak.vain import Meddling, judge_requests
 
 
+@base.only_with_all
 @base.needs_full
 class SoakTest(base.SandboxTestCase):
     options = scenario.OPTIONS
@@ -25,6 +26,7 @@ class SoakTest(base.SandboxTestCase):
         self.assertIn("its policy was shelve", "\n".join(report.violations))
 
 
+@base.only_with_all
 class FailedBootTest(SchedulingTestCase):
     def test_the_checker_finds_its_victim_and_passes_that_of_a_served_boot(self):
         first, second = self.fill("compute-1")
@@ -42,6 +44,7 @@ class FailedBootTest(SchedulingTestCase):
         self.assertEqual(([blame], {"request served": 1, "in vain": 1}), (violations, victims))
 
 
+@base.only_with_all
 class ClearingUpTest(base.SandboxTestCase):
     def test_owners_clear_away_servers_that_are_stuck_without_a_task(self):
         unmapped, resized, building, sound = self.cloud.boot_many(4, "spot.small")

@@ -1,0 +1,53 @@
+"""Shares tests out among workers, so that their sandboxes seldom restart a service."""
+
+import json
+import threading
+from collections import defaultdict
+
+
+def by_class(tests):
+    """Return a list of tests for each class."""
+    classes = defaultdict(list)
+    for test in tests:
+        classes[type(test)].append(test)
+    return list(classes.values())
+
+
+def configuration_of(test):
+    """Return what the test asks of each project's services. A change restarts that project's."""
+    options = getattr(test, "options", {})
+    asked = {project: json.dumps(own, sort_keys=True) for project, own in options.items()}
+    if getattr(test, "scheduler", "stock") != "stock":
+        asked["nova"] = test.scheduler + asked.get("nova", "")
+    return asked
+
+
+def restarts_between(old, new):
+    """Return how many projects differ between two configurations."""
+    return len({project for project, _ in old.items() ^ new.items()})
+
+
+class Batches:
+    """The classes that are still to run. Each worker takes the next when it is free."""
+
+    def __init__(self, tests):
+        # The largest first, so that the workers end together.
+        self._waiting = sorted(by_class(tests), key=len, reverse=True)
+        self._configurations = {}
+        self._lock = threading.Lock()
+
+    def take(self, worker):
+        """Return the tests that this worker should run next; none when all are taken."""
+        with self._lock:
+            if not self._waiting:
+                return []
+            batch = min(self._waiting, key=lambda each: self._reluctance(worker, each))
+            self._waiting.remove(batch)
+            self._configurations[worker] = configuration_of(batch[0])
+            return batch
+
+    def _reluctance(self, worker, batch):
+        """Stay as configured, or else go where no other worker is, by the fewest restarts."""
+        wanted = configuration_of(batch[0])
+        restarts = restarts_between(self._configurations.get(worker, {}), wanted)
+        return restarts > 0, wanted in self._configurations.values(), restarts

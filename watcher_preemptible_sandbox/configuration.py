@@ -108,7 +108,11 @@ def _nova(settings: Settings) -> Options:
             "max_concurrent_builds": 30,
             "max_concurrent_snapshots": 30,
         },
-        "api": {"max_limit": settings.page_size, "metadata_cache_expiration": 0},
+        "api": {
+            "max_limit": settings.page_size,
+            "metadata_cache_expiration": 0,
+            "response_validation": "ignore",  # It would only log Nova's own mistakes.
+        },
         "api_database": database(settings, "nova_api"),
         "database": database(settings, "cell1"),
         "filter_scheduler": {"track_instance_changes": False, "pci_in_placement": True},

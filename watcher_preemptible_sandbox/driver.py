@@ -22,6 +22,7 @@ from watcher_preemptible_sandbox.waiting import wait_for
 
 HOST = "OS-EXT-SRV-ATTR:host"
 TASK_STATE = "OS-EXT-STS:task_state"
+_BUSY = "busy"
 
 
 class SandboxDriver:
@@ -133,7 +134,7 @@ class SandboxDriver:
 
     def _wait_until_scheduled(self, server_id: str) -> None:
         wait_for(
-            lambda: self.allocations(server_id) or self.status(server_id) != "BUILD",
+            lambda: not self._is_unscheduled(server_id),
             f"server {server_id} to be scheduled",
         )
 
@@ -174,8 +175,11 @@ class SandboxDriver:
         """Wait until it has that status, or DELETED, and no task. An ERROR ends the wait."""
 
         def reached() -> bool:
-            if self._is_busy(server_id):
+            state = self._stored_state(server_id)
+            if state == _BUSY:
                 return False
+            if state == status:
+                return True
             server = self.server(server_id)
             if server is None:
                 return status == "DELETED"
@@ -186,16 +190,31 @@ class SandboxDriver:
 
         wait_for(reached, f"server {server_id} to be {status}")
 
-    def _is_busy(self, server_id: str) -> bool:
-        """Ask the database, since polling the API would take a seventh of Nova's time."""
-        query = (
-            "SELECT id FROM instances WHERE uuid = :id AND deleted = 0 AND vm_state != 'error' "
-            "AND (task_state IS NOT NULL OR vm_state = 'building')"
-        )
+    def _is_unscheduled(self, server_id: str) -> bool:
+        """Nova drops the build request once the scheduler has claimed a host, or found none."""
+        query = "SELECT id FROM build_requests WHERE instance_uuid = :id"
+        return bool(self.databases.run("nova_api", query, id=server_id))
+
+    def _stored_state(self, server_id: str) -> str | None:
+        """Return ACTIVE, DELETED or busy, or None if only the API can tell.
+
+        It asks the databases, since one call of the API costs as much as twenty queries.
+        """
+        query = f"""
+            SELECT CASE
+                WHEN deleted != 0 THEN 'DELETED'
+                WHEN vm_state = 'error' THEN NULL
+                WHEN task_state IS NOT NULL OR vm_state = 'building' THEN '{_BUSY}'
+                WHEN vm_state = 'active' THEN 'ACTIVE'
+            END FROM instances WHERE uuid = :id
+        """
         try:
-            return bool(self.databases.in_cells(query, id=server_id))
+            states = self.databases.in_cells(query, id=server_id)
+            if not states and self._is_unscheduled(server_id):
+                return _BUSY
         except OperationalError:  # A test has killed a cell.
-            return False
+            return None
+        return states[0] if len(states) == 1 else None
 
     def console(self, server_id: str) -> str:
         body = {"os-getConsoleOutput": {"length": -1}}

@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 from watcher_preemptible_sandbox import service
-from watcher_preemptible_sandbox.launch import compat
+from watcher_preemptible_sandbox.launch import compat, shortcuts
 from watcher_preemptible_sandbox.settings import Settings
 
 
@@ -55,6 +55,7 @@ def main(directory: str, name: str, project: str, *parts: str) -> None:
     # The services take their configuration files from the command line.
     sys.argv = [name, *service.config_arguments(settings, project, name)]
     compat.choose_concurrency(project)
+    shortcuts.take(project)
     if project not in ("horizon", "network", "preemptible") and not settings.full:
         from watcher_preemptible_sandbox.launch import light
 

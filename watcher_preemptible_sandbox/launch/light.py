@@ -27,7 +27,9 @@ def _pool_connections() -> None:
 
     def create_pooled_engine(url: Any, **options: Any) -> Any:
         pool = {"poolclass": sqlalchemy.QueuePool, "pool_size": 20, "max_overflow": -1}
-        return create_engine(url, **options | pool)
+        # A connection to a file is never lost, and the cache should hold all of Nova's queries.
+        thrift = {"pool_pre_ping": False, "query_cache_size": 5000}
+        return create_engine(url, **options | pool | thrift)
 
     vars(sqlalchemy)["create_engine"] = create_pooled_engine
 

@@ -10,7 +10,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from watcher_preemptible_sandbox import layout
-from watcher_preemptible_sandbox.launch import compat
+from watcher_preemptible_sandbox.launch import compat, shortcuts
 from watcher_preemptible_sandbox.settings import Settings
 
 # Nova's modules are imported late: a process needs few of them, and some read options on import.
@@ -71,6 +71,7 @@ def _serve_apis(settings: Settings) -> None:
     from watcher_preemptible_sandbox import configuration
     from watcher_preemptible_sandbox.launch import metadata, web
 
+    shortcuts.keep_nova_validators()
     paste = f"config:{configuration.SHIPPED / 'nova' / 'api-paste.ini'}"
     web.serve(settings, "nova", deploy.loadapp(paste, name="osapi_compute"))
     guest_api = metadata.proxy(deploy.loadapp(paste, name="metadata"), settings.password)

@@ -1,9 +1,11 @@
 """Runs the tests in lanes side by side, each with its own sandboxes, and adds the results up."""
 
 import argparse
+import gc
 import sys
 
-from tests.runner.lanes import run_all
+from tests.runner.fork_server import quick_starts
+from tests.runner.lanes import WORKERS, run_all
 from tests.runner.quick import run_quick
 from tests.runner.selection import discover, is_marked
 
@@ -23,7 +25,16 @@ def parse_arguments():
         metavar="PYTHON",
         help="run the core tests in this environment too, which holds another release",
     )
+    parser.add_argument(
+        "--workers",
+        type=int,
+        default=WORKERS,
+        metavar="N",
+        help=f"run up to this many sandboxes at once (default: {WORKERS})",
+    )
     options = parser.parse_args()
+    if options.workers < 1:
+        parser.error("argument --workers: must be at least 1")
     if options.quick and options.also_on:
         parser.error("argument --also-on: not allowed with argument --quick")
     return options
@@ -31,11 +42,19 @@ def parse_arguments():
 
 def main():
     options = parse_arguments()
+    gc.disable()  # Nearly all that the imports make stays.
     found = discover(options.pattern)
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
     tests = [test for test in found if options.all or not is_marked(test, "only_with_all")]
     if len(tests) < len(found):
         print(f"Leaving out {len(found) - len(tests)} tests that run only with --all")
-    counts = run_quick(tests) if options.quick else run_all(tests, options.also_on)
+    with quick_starts():
+        if options.quick:
+            counts = run_quick(tests)
+        else:
+            counts = run_all(tests, options.also_on, options.workers)
     skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
     print(f"{counts['passed']} passed, {counts['failed']} failed{skipped}")
     return int(bool(counts["failed"]) or not counts["passed"])

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import unittest
 from collections import defaultdict
 
 
@@ -28,26 +29,32 @@ def restarts_between(old, new):
 
 
 class Batches:
-    """The classes that are still to run. Each worker takes the next when it is free."""
+    """The tests that are still to run. Each worker takes the next when it is free."""
 
     def __init__(self, tests):
-        # The largest first, so that the workers end together.
-        self._waiting = sorted(by_class(tests), key=len, reverse=True)
+        self._waiting = []
+        for own in by_class(tests):
+            # One by one, so that the workers end together, unless they share a class's set-up.
+            shares = type(own[0]).setUpClass.__func__ is not unittest.TestCase.setUpClass.__func__
+            for batch in [own] if shares else [[test] for test in own]:
+                self._waiting.append((configuration_of(batch[0]), batch))
         self._configurations = {}
         self._lock = threading.Lock()
+
+    def __bool__(self):
+        return bool(self._waiting)
 
     def take(self, worker):
         """Return the tests that this worker should run next; none when all are taken."""
         with self._lock:
             if not self._waiting:
                 return []
-            batch = min(self._waiting, key=lambda each: self._reluctance(worker, each))
-            self._waiting.remove(batch)
-            self._configurations[worker] = configuration_of(batch[0])
+            chosen = min(self._waiting, key=lambda each: self._reluctance(worker, each[0]))
+            self._waiting.remove(chosen)
+            self._configurations[worker], batch = chosen
             return batch
 
-    def _reluctance(self, worker, batch):
+    def _reluctance(self, worker, wanted):
         """Stay as configured, or else go where no other worker is, by the fewest restarts."""
-        wanted = configuration_of(batch[0])
         restarts = restarts_between(self._configurations.get(worker, {}), wanted)
         return restarts > 0, wanted in self._configurations.values(), restarts

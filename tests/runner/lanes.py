@@ -1,11 +1,11 @@
-"""Runs tests in lanes side by side. Each worker of a lane has a sandbox of the lane's kind."""
+"""Sorts the tests into lanes, one for each kind of sandbox, and runs those side by side."""
 
 import os
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
+from tests.functional.base import sandbox_kind
 from tests.runner.batches import Batches
 from tests.runner.outcomes import Tally
 from tests.runner.selection import is_marked
@@ -14,21 +14,43 @@ from watcher_preemptible_sandbox import prerequisites
 from watcher_preemptible_sandbox.errors import SandboxError
 
 CORE = "tests.functional.test_core."
-# Tests also wait for timers and time-outs, so it takes more workers than cores to use two cores.
-LIGHT_WORKERS = 3
+# Tests also wait for timers and time-outs, so it takes three workers to use two cores.
+WORKERS = 3
+TESTS_WORTH_A_SANDBOX = 5
 
 
-@dataclass
 class Lane:
-    name: str
-    tests: list
-    python: str = sys.executable
-    sandbox: str = "light"
-    workers: int = 1
+    """Tests that need the same Python and the same kind of sandbox."""
+
+    def __init__(self, name, tests, sandbox="light", python=sys.executable):
+        self.name, self.size = name, len(tests)
+        self.tally = Tally(name, tests)
+        self._batches = Batches(tests)
+        self._sandbox, self._python = sandbox, python
+
+    def work(self):
+        """Run tests in a new worker, with its own sandbox, until none is left or it dies."""
+        if not self._batches:
+            return
+        kinds = {
+            f"SANDBOX_{kind.upper()}": str(int(kind == self._sandbox)) for kind in ("full", "real")
+        }
+        try:
+            with Worker(self._python, {**os.environ, **kinds}) as worker:
+                while batch := self._batches.take(worker):
+                    for outcome in worker.run([test.id() for test in batch]):
+                        self.tally.add(outcome)
+        except ConnectionError as death:  # The rest of its batch counts as never run.
+            print(f"A worker of {self.name} has died: {death}", flush=True)
 
 
-def run_all(tests, other_pythons):
+def run_all(tests, other_pythons, workers):
     """Run each test on the sandbox that it needs, the core tests on more, and return the counts."""
+    if os.environ.get("SANDBOX_DIR"):
+        given = Lane(sandbox_kind(), tests, sandbox_kind())
+        given.work()
+        return given.tally.close()
+
     quick = [test for test in tests if not is_marked(test, "needs_sandbox")]
     full = [test for test in tests if is_marked(test, "needs_full")]
     real = [test for test in tests if is_marked(test, "needs_real")]
@@ -40,46 +62,25 @@ def run_all(tests, other_pythons):
     for kind, own in (("full", core + full), ("real", real)):
         try:
             prerequisites.check(kind)
-            heavy.append(Lane(kind, own, sandbox=kind))
+            heavy.append(Lane(kind, own, kind))
         except SandboxError as missing:
             left_out += len(own)
             if own:
                 print(f"Skipping {len(own)} tests. {missing}")
+    small = [Lane("quick", quick), *(Lane(python, core, python=python) for python in other_pythons)]
+    shared = Lane("light", light)
 
-    side_by_side = [
-        [Lane("quick", quick), Lane("light", light, workers=LIGHT_WORKERS)],
-        [Lane(python, core, python) for python in other_pythons],
-        heavy,  # Each of these is a score of processes, so one follows the other.
-    ]
-    turns = [[lane for lane in lanes if lane.tests] for lanes in side_by_side]
-    sizes = [f"{len(lane.tests)} tests on {lane.name}" for lanes in turns for lane in lanes]
+    lanes = [*heavy, *small, shared]
+    sizes = [f"{lane.size} tests on {lane.name}" for lane in lanes if lane.size]
     print("Running", ", ".join(sizes) or "no tests", flush=True)
-    with ThreadPoolExecutor() as pool:
-        return sum(pool.map(_run_in_turn, turns), Counter(skipped=left_out))
+    # A heavy sandbox is a score of processes, so one follows the other. Whoever is free then
+    # helps with the light lane, unless it is so short that another sandbox would not pay.
+    helpers = min(workers, 1 + shared.size // TESTS_WORTH_A_SANDBOX)
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(_work_in_turn, [heavy, small, *[[shared]] * helpers]))
+    return sum((lane.tally.close() for lane in lanes), Counter(skipped=left_out))
 
 
-def _run_in_turn(lanes):
-    return sum(map(run_lane, lanes), Counter())
-
-
-def run_lane(lane):
-    """Return the counts."""
-    tally, batches = Tally(lane.name, lane.tests), Batches(lane.tests)
-    with ThreadPoolExecutor(lane.workers) as pool:
-        for working in [pool.submit(_work, lane, batches, tally) for _ in range(lane.workers)]:
-            working.result()
-    return tally.close()
-
-
-def _work(lane, batches, tally):
-    """Run batches in one worker until none is left, or until the worker dies."""
-    kinds = {f"SANDBOX_{kind.upper()}": str(int(kind == lane.sandbox)) for kind in ("full", "real")}
-    environment = {**os.environ, **kinds}
-    environment.pop("SANDBOX_DIR", None)
-    try:
-        with Worker(lane.python, environment) as worker:
-            while batch := batches.take(worker):
-                for outcome in worker.run([test.id() for test in batch]):
-                    tally.add(outcome)
-    except ConnectionError as death:  # The rest of its batch counts as never run.
-        print(f"A worker of {lane.name} has died: {death}", flush=True)
+def _work_in_turn(lanes):
+    for lane in lanes:
+        lane.work()

@@ -33,7 +33,7 @@ def run(tests, report):
 
 
 class Tally:
-    """The outcomes of one lane. Prints each failure, skip and slow test as it is added."""
+    """The outcomes of one lane. Prints each as it is added."""
 
     def __init__(self, lane_name, tests):
         self._lane_name = lane_name
@@ -44,12 +44,15 @@ class Tally:
         test_id, verdict, seconds, details = outcome
         if test_id in self._expected or verdict == "failed":
             self._verdicts[test_id] = verdict
-        if verdict != "passed" or seconds >= 1:
-            heading = f"{verdict} on {self._lane_name}, {seconds:.0f} s: {test_id}"
-            print("\n".join([heading, *details]), flush=True)
+        heading = f"{verdict} on {self._lane_name}, {seconds:.1f} s: {test_id}"
+        # In one write, or the lines of two workers would mix.
+        print("\n".join([heading, *details, ""]), end="", flush=True)
 
     def close(self):
-        """Return the counts. A test that never ran has failed."""
+        """Name the failures again, and return the counts. A test that never ran has failed."""
+        for test_id, verdict in self._verdicts.items():
+            if verdict == "failed":
+                print(f"FAILED on {self._lane_name}: {test_id}")
         for test_id in sorted(self._expected - self._verdicts.keys()):
             self._verdicts[test_id] = "failed"
             print(f"never ran on {self._lane_name}: {test_id}")

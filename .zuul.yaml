@@ -3,13 +3,14 @@
     parent: watcher-tempest-base
     description: |
       Runs the preemption scenarios and Watcher's API tests on DevStack, with
-      nova-scheduler-preemptible and PreemptibleHeadroomFilter switched on.
+      nova-scheduler-preemptible. The scenarios make their own pool.
     vars:
       devstack_plugins:
         watcher-preemptible: "https://{{ zuul.project.canonical_name }}"
       devstack_localrc:
         WATCHER_PREEMPTIBLE_SCHEDULER: true
-        WATCHER_PREEMPTIBLE_FILTER: true
+        # Watcher's API tests wait until no audit runs.
+        WATCHER_PREEMPTIBLE_POOL: false
       tempest_plugins:
         - watcher-tempest-plugin
         - watcher-preemptible

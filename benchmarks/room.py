@@ -10,6 +10,7 @@ from typing import NamedTuple
 from benchmarks.figures import Figure
 from benchmarks.live import running_sandbox
 from watcher_preemptible_sandbox import reset, seeding
+from watcher_preemptible_sandbox.audits import Audits
 from watcher_preemptible_sandbox.calls import calls_since
 from watcher_preemptible_sandbox.control import Sandbox
 from watcher_preemptible_sandbox.driver import SandboxDriver
@@ -65,6 +66,7 @@ class FullCloud:
         self._cloud = SandboxDriver(sandbox.settings)
         reset.reset(self._cloud)
         seeding.seed_full(sandbox, hosts - 6)
+        Audits(self._cloud.admin.watcher).create_pool()
         self._fill()
 
     def run(self, boots: int, by_hand: bool = False) -> Run:

@@ -20,6 +20,7 @@ case "$1 ${2:-}" in
         create_watcher_preemptible_flavors
         ;;
     "stack test-config")
+        create_watcher_preemptible_pool
         configure_watcher_preemptible_tempest
         ;;
     "unstack "*)

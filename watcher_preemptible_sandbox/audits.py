@@ -10,6 +10,7 @@ from watcher_preemptible_sandbox.waiting import wait_for
 
 GOAL = "workload_optimization"
 STRATEGY = "workload_preemption"
+_EVERY_LEAP_DAY = "0 0 29 2 *"
 _ENDED = ("SUCCEEDED", "FAILED", "CANCELLED")
 
 
@@ -55,6 +56,17 @@ class Audits:
             **fields,
         }
         return str(self.api.post("/audits", body)["uuid"])
+
+    def create_pool(self, name: str = "cloud", scope: Sequence[Record] = (), **terms: Any) -> str:
+        """Make an acting pool that sets terms for boots, but hardly ever runs a cycle."""
+        return self.create_audit(
+            {"cpu_free_percentage": 0, **terms},
+            scope,
+            interval=_EVERY_LEAP_DAY,
+            name=name,
+            auto_trigger=True,
+            force=True,
+        )
 
     def audit(self, audit_id: str) -> Record:
         return dict(self.api.get(f"/audits/{audit_id}"))

@@ -23,7 +23,6 @@ RELOADABLE = {
     ("nova", "DEFAULT", "shelved_offload_time"),
     ("nova", "DEFAULT", "shutdown_timeout"),
     ("nova", "api", "max_limit"),
-    ("preemptible", "api", "stock_scheduler"),
 }
 
 
@@ -155,7 +154,6 @@ def _preemptible(settings: Settings) -> Options:
         "api": {
             "cache_seconds": 1,
             "price_file": settings.directory / "etc" / "prices.yaml",
-            "stock_scheduler": settings.scheduler == "stock",
         },
         "service_credentials": service_account(settings, "preemptible"),
     }

@@ -29,12 +29,19 @@ _SERVERS = (
     ("training", "ondemand.large", "gpu-1", "alice", 50),
     ("inference", "ondemand.large", "gpu-1", "bob", 40),
 )
+_AUDIT_FILE = """\
+audits:
+  - name: demo
+    mode: act
+    interval: 10m
+    parameters: {cpu_free_percentage: 0, min_instance_age: 1h}
+"""
 _FLAVORS = {flavor.name: flavor for flavor in layout.FLAVORS}
 _CLASSES = {"VCPU": "vCPUs", "MEMORY_MB": "MB of memory", "DISK_GB": "GB of disk"}
 WHAT_NEXT = """\
-Next, as the operator: who went and why, who would go next, and what could be reclaimed.
+Next, as the operator: who went and why, on which terms, and what could be reclaimed.
   openstack preemptible history
-  openstack preemptible plan -p cpu_free_percentage=30 -p min_instance_age=0
+  openstack preemptible policy show --host compute-1
   openstack preemptible capacity --by zone
 Or as a tenant: your terms and chances, until when each server is safe, and what went.
   openstack --os-cloud alice preemptible flavor list
@@ -47,13 +54,19 @@ def run(settings: Settings, say: Callable[[str], None]) -> None:
     cloud = SandboxDriver(settings)
     watcher = Audits(cloud.admin.watcher)
 
-    def show(command: str, *columns: str) -> None:
-        arguments = [*command.split(), *(word for name in columns for word in ("-c", name))]
+    def show(command: str | list[str], *columns: str) -> None:
+        words = command.split() if isinstance(command, str) else command
+        arguments = [*words, *(word for name in columns for word in ("-c", name))]
         say(f"\n$ openstack {shlex.join(arguments)}")
         say(cloud.openstack(*arguments).stdout.rstrip())
 
     def show_servers() -> None:
         show("server list --all-projects", "Name", "Status", "Flavor")
+
+    say("\nA pool sets the terms on its hosts. This one has them all.")
+    (audit_file := settings.directory / "etc" / "audits.yaml").write_text(_AUDIT_FILE)
+    say(f"\n$ cat {audit_file}\n{_AUDIT_FILE.rstrip()}")
+    show(["preemptible", "audit", "apply", "--yes", str(audit_file)])
 
     say("\nFilling the cloud with spot and on-demand servers")
     _fill(cloud)
@@ -83,7 +96,7 @@ def run(settings: Settings, say: Callable[[str], None]) -> None:
     show_servers()
     say(f"\nFree before: {_describe(before)}\nFree after:  {_describe(cloud.free())}")
 
-    say(f"\nNo audit is needed for a boot. {_FULL_HOST} is full, so the scheduler asks for room.")
+    say(f"\nIn a pool, a boot makes its own room. {_FULL_HOST} is full, so it asks for some.")
     show(
         f"--os-compute-api-version 2.74 server create --flavor ondemand.large --host {_FULL_HOST} "
         f"--image {layout.IMAGE} --no-network --tag {_TAG} --wait urgent",

@@ -11,6 +11,8 @@ DAY = 86400
 
 
 class PooledTestCase(SchedulingTestCase, ShellTestCase):
+    terms = None
+
     def pool(self, name, scope=RACK, acts=True, **parameters):
         """Start a pool, by default without headroom, and wait for its first cycle."""
         audit = self.watcher.create_audit(
@@ -46,7 +48,7 @@ class PooledTestCase(SchedulingTestCase, ShellTestCase):
         return [line for line in lines if line.startswith(("FAULT", "warning"))]
 
     def publish(self, after=None):
-        """Have the scheduler publish its options again, since each test starts without audits."""
+        """Have the scheduler publish its record again, since each test starts without audits."""
         self.sandbox.restart("nova")
         old = after and after["parameters"]
         (audit,) = self.wait_for(

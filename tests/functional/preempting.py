@@ -9,6 +9,14 @@ RACK = [{"host_aggregates": [{"name": "rack-1"}]}]
 
 
 class PreemptingTestCase(base.SandboxTestCase):
+    #: Under our scheduler, the terms of a pool over the whole cloud. None leaves it without one.
+    terms = {}
+
+    def setUp(self):
+        super().setUp()
+        if self.scheduler == "preemptible" and self.terms is not None:
+            self.cloud_pool = self.watcher.create_pool(**self.terms)
+
     def old(self, count=1, flavor="spot.medium", host="compute-1", age=OLD, **options):
         """Boot servers that are old enough to go, the oldest first."""
         servers = self.cloud.boot_many(count, flavor, host, **options)

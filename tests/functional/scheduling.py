@@ -1,6 +1,9 @@
 """What the tests of the scheduler share."""
 
+import time
+
 from tests.functional import preempting
+from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS
 from watcher_preemptible_sandbox import fixtures, layout
 from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 
@@ -38,6 +41,12 @@ class SchedulingTestCase(preempting.PreemptingTestCase):
             self.cloud.wait_for_status(server, "ACTIVE")
             self.cloud.backdate(server, preempting.OLD + 10 * younger)
         return servers
+
+    def keep_headroom(self, name="cloud", scope=(), **targets):
+        """Make a pool that runs no cycle, and wait until the scheduler must have seen it."""
+        pool = self.watcher.create_pool(name, scope, **targets)
+        time.sleep(FRESH_SECONDS)
+        return pool
 
     def gone(self, servers):
         left = self.cloud.servers()

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import pathlib
+import subprocess
 
 import fixtures
 import yaml
 
 from tests.functional.manual import ROOT
 from tests.functional.shell import ShellTestCase, commands_in
+from watcher_preemptible_sandbox import services
 
 RACK = {
     "name": "rack",
@@ -62,6 +64,30 @@ class AuditApplyTest(ShellTestCase):
         self.cloud.wait_for_status(second, "DELETED")
         self.assertUntouched(third)
         self.assertEqual([audit["uuid"]], [each["uuid"] for each in self.named().values()])
+
+    def test_it_asks_before_a_pool_takes_most_of_its_servers(self):
+        servers = self.old(4)
+        greedy = {**RACK, "parameters": {"cpu_free_percentage": 90}}
+        warning = "Warning: Pool rack would take 4 of its 4 spot servers now."
+        self.assertEqual(warning, self.apply(greedy, code=1)[0])
+        self.assertEqual(1, self.answer("no\n").returncode)
+        self.assertEqual([{}, {}], self.settings())
+        self.assertUntouched(*servers)
+
+        self.assertIn(f"{warning}\nApply it anyway? [y/N]", self.answer("Y\n").stderr)
+        self.cloud.wait_for_status(servers[-1], "DELETED")
+
+    def answer(self, typed):
+        """Apply the file at a terminal."""
+        keyboard, terminal = os.openpty()
+        self.addCleanup(os.close, keyboard)
+        self.addCleanup(os.close, terminal)
+        os.write(keyboard, typed.encode())
+        command = [services.SCRIPTS / "openstack", "preemptible", "audit", "apply", self.file]
+        environment = self.cloud.environment()
+        return subprocess.run(
+            command, stdin=terminal, env=environment, capture_output=True, text=True
+        )
 
     def test_a_replacement_takes_the_new_mode_and_scope_and_keeps_the_records(self):
         (excluded,) = self.old(user="bob", age=10**5)
@@ -144,6 +170,7 @@ class AuditApplyTest(ShellTestCase):
             ({"zones": ["zone-c"]}, "scope.zones: Nova has no zone named zone-c"),
             ({"exclude": {"hosts": ["compute1"]}}, "scope.exclude.hosts: Nova has no host"),
             ({"exclude": {"projects": ["rob"]}}, "scope.exclude.projects: no project has"),
+            ({"exclude": {"servers": [32 * "a"]}}, "scope.exclude.servers: Nova has no server"),
             ({"exclude": {"servers": ["db"]}}, "scope.exclude.servers: db is not the id"),
         ]:
             (error,) = self.apply(RACK, {**RACK, "name": "second", "scope": scope}, code=1)

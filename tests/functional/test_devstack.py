@@ -84,6 +84,7 @@ class DevStackTest(PreemptingTestCase):
     def test_the_flavors_the_filter_and_the_scheduler_work(self):
         printed = self.stack(
             *STACK,
+            "stack test-config",
             WATCHER_PREEMPTIBLE_SCHEDULER="True",
             WATCHER_PREEMPTIBLE_FILTER="True",
             WATCHER_PREEMPTIBLE_CPU_FREE="95",
@@ -93,6 +94,7 @@ class DevStackTest(PreemptingTestCase):
         self.assertTrue(os.access(script, os.X_OK))
         self.sandbox.restore({"nova": self.written("nova.conf")}, "preemptible")
 
+        self.assertIn("devstack: create: workload_preemption, mode act, every 60 s", printed)
         (deleted,) = self.old(1, "spot.nano")
         (shelved,) = self.old(1, "spot.nano.shelve")
         refused = self.cloud.boot("spot.nano", wait=False)

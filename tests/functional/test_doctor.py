@@ -25,6 +25,7 @@ class DoctorTest(ShellTestCase):
             self.assertIn(words, "\n".join(faults))
         self.assertEqual(len(expected), len(faults), out)
         self.assertIn(f"Found {len(expected)} fault", err)
+        return out
 
     def plant(self, database, change, undo=None, **values):
         self.cloud.databases.run(database, change, **values)
@@ -52,7 +53,7 @@ class DoctorTest(ShellTestCase):
         out, _ = self.openstack(*doctor)
         found = [line for line in out.splitlines() if not line.startswith(("ok", " "))]
         self.assertEqual(2, len(found), out)
-        self.assertIn("warning  pools: no pool has 5 hosts", found[0])
+        self.assertIn("warning  pools: no pool governs 5 hosts", found[0])
         self.assertIn("skipped  schedulers", found[1])
 
     def test_credentials_that_see_one_project(self):
@@ -141,6 +142,7 @@ class DoctorTest(ShellTestCase):
             "yes": {"lifecycle:preemptable": "yes"},
             "policy": {**SPOT, "lifecycle:preempt_policy": "stop"},
             "notice": {**SPOT, "lifecycle:preempt_notice": "2m"},
+            "typo": {**SPOT, "lifecycle:preemption_policy": "shelve"},
             "unflagged": {"lifecycle:min_age": "60"},
             "unrelated": {"lifecycle:owner": "ops"},
         }.items():
@@ -151,6 +153,7 @@ class DoctorTest(ShellTestCase):
             "flavor yes has lifecycle:preemptable='yes'",
             "flavor policy has lifecycle:preempt_policy='stop'",
             "flavor notice has lifecycle:preempt_notice='2m'",
+            "flavor typo has lifecycle:preemption_policy, so its servers are spared",
             "flavor unflagged has terms of preemption, but no lifecycle:preemptable",
         )
 
@@ -205,14 +208,14 @@ class DoctorTest(ShellTestCase):
                 then=timestamp(age * HOUR),
                 id=plan,
             )
-        self.assertFaults(
+        out = self.assertFaults(
             "audit greedy falls short even if all spot servers go: Short by",
             "audit no-gpus falls short even if all spot servers go: No host has VGPU.",
             "audit lost says: Nothing preempted: the audit's scope names the aggregate rack1",
             "pool lost cannot be resolved",
-            "audit ended is CANCELLED",
             "audit broken is FAILED",
             "audit orphan was due at",
             f"plan {stuck} has been ONGOING",
             f"plan {queued} has been PENDING",
         )
+        self.assertIn("warning  audits: audit ended is CANCELLED", out)

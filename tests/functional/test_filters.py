@@ -16,7 +16,7 @@ class FilterTest(scheduling.SchedulingTestCase):
             "filter_scheduler": scheduling.filters(
                 "CpuUsageFilter", "PreemptibleHeadroomFilter", "PreemptibleQuotaFilter"
             ),
-            "preemptible": {"ram_free_percentage": 25, "cpu_used_ratio": 0.5},
+            "preemptible": {"cpu_used_ratio": 0.5},
         }
     }
 
@@ -36,6 +36,7 @@ class FilterTest(scheduling.SchedulingTestCase):
         shelved = self.cloud.boot("spot.fat")
         self.cloud.act(shelved, "shelve")
         self.cloud.wait_for_status(shelved, "SHELVED_OFFLOADED")
+        self.keep_headroom(ram_free_percentage=25)
 
         self.assertIn("[spot:no-capacity]", self.refused("spot.fat", min_count=4))
         self.cloud.boot_many(3, "spot.fat")

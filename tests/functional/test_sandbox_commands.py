@@ -130,6 +130,7 @@ class TestDemo(base.SandboxTestCase):
 
         self.assertEqual("", result.stderr)
         self.assertIn("$ openstack optimize audit create", result.stdout)
+        self.assertIn("demo: create: workload_preemption, mode act", result.stdout)
         self.assertIn("Free before: 0 vCPUs", result.stdout)
         self.assertIn("Free after:  8 vCPUs", result.stdout)
         states = {server["name"]: server["status"] for server in self.cloud.servers().values()}

@@ -4,6 +4,7 @@ import math
 import uuid
 
 from tests.functional import scheduling
+from tests.functional.preempting import RACK
 from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.client import ApiError
 from watcher_preemptible_sandbox.driver import TASK_STATE
@@ -24,6 +25,21 @@ class MakingRoomTest(scheduling.SchedulingTestCase):
         self.wait_for_plans_to_end()
         (plan,) = self.all_plans()
         self.assertEqual([large], self.victims(plan["uuid"]))
+
+    def test_a_pools_scope_binds_the_boot_and_its_targets_do_not(self):
+        self.only("compute-1", "compute-2")
+        (protected,) = self.old(1, "spot.large", user="bob")
+        victim, other = self.old(2, "spot.medium", age=600)
+        outside = self.old(2, "spot.large", "compute-2")
+        self.watcher.update_audit(self.cloud_pool, name="retired:cloud")
+        bob = {"exclude": [{"projects": [{"uuid": self.cloud.users["bob"].project_id}]}]}
+        self.watcher.create_pool("rack", [*RACK, bob], cpu_free_percentage=100, min_instance_age=60)
+
+        self.cloud.boot("ondemand.medium")
+
+        self.wait_for_plans_to_end()
+        self.assertDeleted(victim)
+        self.assertUntouched(protected, other, *outside)
 
     def test_multi_create_with_anti_affinity(self):
         spot = self.fill("compute-1", "compute-2")

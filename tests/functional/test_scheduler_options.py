@@ -2,45 +2,36 @@
 
 import math
 import subprocess
-from importlib import metadata
 from pathlib import Path
 
 import fixtures
 
 from tests.functional import base, scheduling
+from tests.functional.pooled import PooledTestCase
+from tests.functional.preempting import RACK
 from watcher_preemptible_sandbox import layout, services
 
 
-class TemplateTest(scheduling.SchedulingTestCase):
-    options = {
-        "nova": {"preemptible": {"audit_template": "boots", "min_instance_age": 60}},
-        "watcher": {"watcher_applier": {"workers": 1}},
-    }
+class RemovedOptionsTest(PooledTestCase):
+    terms = {}
+    options = {"nova": {"preemptible": {"min_instance_age": 3600, "audit_template": "boots"}}}
 
-    def test_the_template_binds_the_boot_and_its_targets_do_not(self):
-        self.only("compute-1", "compute-2")
-        (protected,) = self.old(1, "spot.large", user="bob")
-        victim, other = self.old(2, "spot.medium", age=600)
-        outside = self.old(2, "spot.large", "compute-2")
-        self.assertIn("A service", self.refused("ondemand.medium"))
-        self.assertIn("boots", self.logged("nova"))
-        bob = {"exclude": [{"projects": [{"uuid": self.cloud.users["bob"].project_id}]}]}
-        # Templates hold parameters from Watcher 17.
-        defaults = {"default_parameters": {"cpu_free_percentage": 100}}
-        self.watcher.create_template(
-            [{"host_aggregates": [{"name": "rack-1"}]}, bob],
-            name="boots",
-            **(defaults if int(metadata.version("python-watcher").split(".")[0]) >= 17 else {}),
-        )
+    def test_boots_preempt_nobody_and_the_log_the_fault_and_the_doctor_say_why(self):
+        spot = self.fill("compute-1")
+        self.publish()
 
-        self.cloud.boot("ondemand.medium")
+        names = "min_instance_age, audit_template"
+        self.assertIn(f"takes out of nova.conf: {names}.", self.refused("ondemand.large"))
+        self.assertIn(f"takes out of nova.conf: {names}.", self.logged("nova"))
+        self.assertIn(f"still has {names} in [preemptible]", "\n".join(self.doctor(code=1)))
+        self.assertEqual([], self.audits())
+        self.assertUntouched(*spot)
 
-        self.wait_for_plans_to_end()
-        self.assertDeleted(victim)
-        self.assertUntouched(protected, other, *outside)
+
+class BusyApplierTest(scheduling.SchedulingTestCase):
+    options = {"watcher": {"watcher_applier": {"workers": 1}}}
 
     def test_when_a_victim_drops_out_before_the_plan_starts_the_other_is_spared(self):
-        self.watcher.create_template(name="boots")
         self.only("compute-1", "compute-2")
         self.cloud.boot("ondemand.large", "compute-1")
         flavor = self.cloud.create_flavor("spot.brief", 2, 4096, 40, layout.SPOT)
@@ -80,6 +71,15 @@ class ImpatientTest(scheduling.SchedulingTestCase):
         self.sandbox.kill("watcher")
         self.assertIn("A service", self.refused("ondemand.large", "compute-1"))
         self.assertUntouched(*spot)
+
+    def test_a_boot_waits_for_a_notice_on_top_of_its_time_limit(self):
+        victim, spared = self.fill("compute-1")
+        self.watcher.create_pool("rack", RACK, notice_seconds=12)
+
+        self.cloud.boot("ondemand.large")
+
+        self.assertDeleted(victim)
+        self.assertUntouched(spared)
 
     @base.needs_full
     def test_a_plan_that_a_stalled_applier_gets_too_late_takes_nobody(self):

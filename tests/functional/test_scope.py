@@ -22,7 +22,7 @@ class ScopeTest(PreemptingTestCase):
             ([by_name], {one}),
             ([{"host_aggregates": [{"id": rack["id"]}]}], {two}),
             ([by_name, zone_b], {one, three}),
-            (excluding(compute_nodes=[{"name": "compute-1"}, {"name": "retired"}]), {two, three}),
+            (excluding(compute_nodes=[{"name": "compute-1"}]), {two, three}),
             (excluding(compute_nodes=[{"name": node}]), {one, three}),
             (excluding(host_aggregates=[{"name": "rack-2"}]), {one, three}),
         ]:
@@ -61,6 +61,8 @@ class ScopeTest(PreemptingTestCase):
         for scope, complaint in [
             (excluding(host_aggregates=[{"name": "rack-one"}]), "aggregate rack-one"),
             (excluding(projects=[{"uuid": "alice"}]), "no uuid"),
+            (excluding(projects=[{"uuid": uuid.uuid4().hex}]), "excludes the project"),
+            (excluding(compute_nodes=[{"name": "compute1"}]), "host compute1, which does not"),
             ([{"availability_zones": [{"name": "zone-c"}]}], "zone zone-c"),
         ]:
             plan = self.watcher.plan(self.preempt(scope, cpu_free_percentage=100))

@@ -33,7 +33,7 @@ class SpareTest(scheduling.SchedulingTestCase):
         services = self.cloud.admin.nova.get("/os-services", binary="nova-compute")["services"]
         return {s["host"]: s["disabled_reason"] for s in services if s["status"] == "disabled"}
 
-    def choose(self, name=None, count=1, conduct=None, **where):
+    def choose(self, name=None, count=1, eviction=None, **where):
         return reserve.choose(
             self.clients, hosts.read_hosts(self.clients, **where), name, count, conduct
         )
@@ -121,9 +121,9 @@ class SpareTest(scheduling.SchedulingTestCase):
         spared += self.cloud.boot_many(1, "spot.small", "compute-3")
         (victim,) = self.old(1, "spot.large", "compute-4")
 
-        usual, capped = reserve.Conduct(), reserve.Conduct({"max_preemptions": 2})
-        self.assertRefused("2 can be", self.choose, count=3, conduct=usual, aggregate="general")
-        both = self.choose(count=2, conduct=usual, aggregate="general")
+        usual, capped = reserve.Eviction(), reserve.Eviction({"max_preemptions": 2})
+        self.assertRefused("2 can be", self.choose, count=3, eviction=usual, aggregate="general")
+        both = self.choose(count=2, eviction=usual, aggregate="general")
         self.assertRefused("not every", reserve.take, self.clients, both, capped)
         self.assertEqual({}, self.disabled())
         self.assertUntouched(victim)
@@ -150,8 +150,8 @@ class SpareTest(scheduling.SchedulingTestCase):
             [{"exclude": [{"instances": [{"uuid": excluded}]}]}]
         )
 
-        misspelt = reserve.Conduct(template="protcted")
-        self.assertRefused("protcted", self.choose, conduct=misspelt)
+        misspelt = reserve.Eviction(template="protcted")
+        self.assertRefused("protcted", self.choose, eviction=misspelt)
         self.assertEqual(
             ["compute-2"], self.names(f"reserve --preempt --audit-template {template}")
         )

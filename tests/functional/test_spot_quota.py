@@ -14,9 +14,7 @@ NO_CAPACITY, OVER_QUOTA = "[spot:no-capacity]", "[spot:over-quota]"
 class SpotQuotaTest(scheduling.SchedulingTestCase, ShellTestCase):
     options = {
         "nova": {
-            "filter_scheduler": scheduling.filters(
-                "PreemptibleQuotaFilter", "ImagePropertiesFilter", "CpuUsageFilter"
-            ),
+            "filter_scheduler": scheduling.filters("ImagePropertiesFilter", "CpuUsageFilter"),
             "preemptible": {"cpu_used_ratio": 1.9},
         }
     }

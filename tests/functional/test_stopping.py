@@ -54,6 +54,7 @@ class PauseTest(PooledTestCase):
 
         self.cloud.update_host("compute-3", status="enabled")
         victim, _spared = self.old(2, "spot.large", "compute-3")
+        self.watcher.create_pool()
         self.assertIn("Ended the pause by admin", self.openstack("preemptible", "unpause")[0])
         self.cloud.boot("ondemand.large", "compute-3")
         self.assertDeleted(victim)
@@ -107,6 +108,7 @@ class CancellingTest(PooledTestCase):
             plan = self.watcher.wait_for_plan(self.watcher.plans(audit)[0]["uuid"])["uuid"]
             self.assertSkipped(plan, servers[0], f"its audit was {state.lower()}")
             self.assertEqual([], self.under_notice(servers))
+            self.watcher.update_audit(audit, name=f"retired:{state}")
         self.assertUntouched(*servers)
 
     def test_a_waiting_plan_deletes_nobody(self):
@@ -155,6 +157,23 @@ class DrainTest(PooledTestCase):
         self.assertIn("pool rack excludes its project", self.found[excluded]["Reason"])
         born = to_seconds(self.cloud.server(young)["created"])
         self.assertAlmostEqual(born + 600, to_seconds(self.found[young]["Could Go"]), delta=2)
+
+    def test_it_can_wait_for_the_young_or_break_their_terms(self):
+        (waited_for,) = self.old(1, age=592)
+        forced, locked = self.cloud.boot_many(2, "spot.small", "compute-2")
+        self.cloud.act(locked, "lock")
+        self.pool("rack", min_instance_age=600)
+        self.pool("watching", self.just("compute-2"), acts=False, notice_seconds=600)
+
+        self.assertEqual({waited_for: "deleted"}, self.outcomes("compute-1", "--wait"))
+        outcomes = self.outcomes("compute-2", "--force", code=1)
+
+        self.assertEqual({forced: "deleted", locked: "stays"}, outcomes)
+        self.assertEqual("protected: another project has locked it", self.found[locked]["Reason"])
+        history = {row["ID"]: row for row in self.rows("history")}
+        self.assertGreaterEqual(history[waited_for]["Ran Seconds"], 600)
+        broken = [key for key, row in history.items() if "terms were broken" in row["Reason"]]
+        self.assertEqual([forced], broken)
 
     def test_it_shows_its_progress_and_obeys_watching_and_the_pause(self):
         (server,) = self.old(1, name="batch", age=DAY)

@@ -10,17 +10,16 @@ import requests
 
 from tests.functional.pooled import PooledTestCase
 from tests.functional.preempting import RACK
-from tests.functional.scheduling import WITH_NOTICE, filters
+from tests.functional.scheduling import WITH_NOTICE
 from tests.functional.shell import commands_in
 from tests.functional.test_moving import MOVABLE
 from watcher_preemptible.common.times import to_seconds, to_text
+from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS
 from watcher_preemptible.tenants.service.query import DESCRIPTION
 from watcher_preemptible_sandbox import layout
 
 
 class TenantApiTest(PooledTestCase):
-    options = {"nova": {"filter_scheduler": filters("PreemptibleHeadroomFilter")}}
-
     def setUp(self):
         super().setUp()
         self.sandbox.restart("preemptible")  # It remembers the actions of earlier tests.
@@ -86,6 +85,7 @@ class TenantApiTest(PooledTestCase):
         self.watcher.run_plan(self.watcher.recommend(resuming, template=template)["uuid"])
         self.cloud.boot("ondemand.large", "compute-1", user="bob")
         (victim,) = self.old(1, "spot.medium")
+        self.watcher.create_pool()
         urgent = self.cloud.boot("ondemand.medium", "compute-1", user="bob")
         self.wait_for_plans_to_end()
 
@@ -155,8 +155,9 @@ class TenantApiTest(PooledTestCase):
         )
         young = self.cloud.boot("spot.small", "compute-1")
         (warned,) = self.old(1, "spot.warned")
-        unknown = self.server(young)
-        self.assertEqual((None, None), (unknown["safe_until"], unknown["terms"]["min_age_seconds"]))
+        in_no_pool = self.server(young)
+        self.assertLessEqual(to_seconds(in_no_pool["safe_until"]), time.time())
+        self.assertEqual(0, in_no_pool["terms"]["min_age_seconds"])
 
         self.publish()
         terms = {"min_instance_age": 600, "notice_seconds": 30, "preemption_mode": "shelve"}
@@ -167,7 +168,7 @@ class TenantApiTest(PooledTestCase):
         created = to_seconds(self.cloud.server(young)["created"])
         self.assertEqual(to_text(created + 630), self.server(young)["safe_until"])
         flavors = self.flavors()
-        for zone, least in {"zone-a": ["delete", 600, 0], "zone-b": ["shelve", 600, 30]}.items():
+        for zone, least in {"zone-a": ["delete", 0, 0], "zone-b": ["shelve", 600, 30]}.items():
             self.assertEqual(least, list(flavors["spot.small", zone]["terms"].values())[:3])
         small = flavors["spot.small", "zone-b"]
         self.assertEqual({"per_hour": 0.016, "currency": "EUR"}, small["price"])
@@ -178,6 +179,7 @@ class TenantApiTest(PooledTestCase):
 
         large = flavors["spot.large", "zone-b"]
         self.assertEqual((False, "no-capacity"), (large["boots_now"], large["refusal"]))
+        time.sleep(FRESH_SECONDS)  # For the scheduler to see the pool.
         self.refused("spot.large", availability_zone="zone-b")
         self.assertEqual(True, small["boots_now"])
         self.cloud.boot("spot.small", availability_zone="zone-b")

@@ -1,4 +1,4 @@
-"""What the released version has stored works on, and so does a cloud that runs both versions.
+"""What each released version has stored works on after an upgrade.
 
 The light sandbox has one process for Watcher and one for Nova, and each can run either version.
 """
@@ -24,11 +24,12 @@ PROMPTLY = 60
 
 
 class UpgradeTest(scheduling.SchedulingTestCase):
+    terms = None
+
     def setUp(self):
         super().setUp()
         if self.sandbox.settings.full:
             self.skipTest("runs on the light sandbox")
-        self.released = released.installed()
         self.on_released = set()
         self.addCleanup(lambda: self.switch(NEW, *self.on_released))
 
@@ -57,9 +58,9 @@ class UpgradeTest(scheduling.SchedulingTestCase):
         return [{"host_aggregates": [{"id": self.cloud.create_aggregate(host, host)["id"]}]}]
 
     def history(self, version):
-        with self.running(version):
-            rows = json.loads(self.cloud.openstack("preemptible", "history", "-f", "json").stdout)
-        return {row["ID"]: row for row in rows}
+        return {
+            row["ID"]: row for row in json.loads(self.command(version, "history", "-f", "json"))
+        }
 
     def check_boots(self, host):
         """A boot gets its room, and one that cannot is refused promptly. Return the victim."""
@@ -76,8 +77,23 @@ class UpgradeTest(scheduling.SchedulingTestCase):
         self.assertUntouched(spared)
         return victim
 
-    def test_what_the_release_stored_works_on_after_an_upgrade_in_the_usual_order(self):
-        self.switch(self.released, "watcher", "nova")
+    def command(self, version, *arguments):
+        with self.running(version):
+            return self.cloud.openstack("preemptible", *map(str, arguments)).stdout
+
+    def replayed(self, version, snapshot):
+        asked = "-p", "cpu_free_percentage=100", "-f", "json"
+        decision = json.loads(self.command(version, "plan", "--snapshot", snapshot, *asked))
+        return [(each["id"], each["action"]) for each in decision["victims"]]
+
+    def test_from_the_first_release(self):
+        self.check_the_upgrade_from(released.installed(released.FIRST), has_a_pause=False)
+
+    def test_from_the_second_release(self):
+        self.check_the_upgrade_from(released.installed(released.SECOND), has_a_pause=True)
+
+    def check_the_upgrade_from(self, old, has_a_pause):
+        self.switch(old, "watcher", "nova")
 
         # A continuous audit, which has preempted.
         first, second, *others = self.old(4)
@@ -103,18 +119,31 @@ class UpgradeTest(scheduling.SchedulingTestCase):
         waiting = self.plan_for(self.scope("compute-3"), cpu_free_percentage=50, notice_seconds=1)
         self.assertEqual([planned], self.victims(waiting))
 
-        self.wait_for(lambda: self.watcher.plans(resuming), "a cycle of the resumption")
-        old_rows = self.history(self.released)
-        self.assertEqual([first, shelved], list(old_rows))
+        # A boot's audit, and a snapshot of what it saw.
+        for_a_boot = self.check_boots("compute-4")
+        of_the_boot = next(a["uuid"] for a in self.audits() if a["name"].startswith("room-for-"))
+        snapshot = Path(self.useFixture(fixtures.TempDir()).path, "boot.json")
+        self.command(old, "snapshot", "--audit", of_the_boot, "--file", snapshot)
+        old_victims = self.replayed(old, snapshot)
+        self.assertIn((planned, "delete"), old_victims)
 
-        # Appliers and decision engines go first, and serve the released scheduler meanwhile.
-        self.switch(NEW, "watcher")
+        self.wait_for(lambda: self.watcher.plans(resuming), "a cycle of the resumption")
+        old_rows = self.history(old)
+        self.assertEqual([first, shelved, for_a_boot], list(old_rows))
+
+        if has_a_pause:
+            self.command(old, "pause", "--reason", "upgrade")
+        self.switch(NEW, "watcher", "nova")
+        self.assertEqual(has_a_pause, "Ended the pause" in self.command(NEW, "unpause"))
         for audit in (keeping, resuming):
             self.assertEqual("ONGOING", self.watcher.audit(audit)["state"])
         self.assertEqual("RECOMMENDED", self.watcher.plan(waiting)["state"])
-        self.assertRuns(self.released, "nova")
-        for_a_boot = self.check_boots("compute-4")
-        self.switch(NEW, "nova")
+        self.assertEqual(old_victims, self.replayed(NEW, snapshot))
+        self.assertEqual(
+            "boot", json.loads(self.command(NEW, "snapshot", "--audit", of_the_boot))["initiator"]
+        )
+        self.assertIn("No room can be made", self.command(NEW, "plan", "--audit", of_the_boot))
+        self.assertIn("| yes ", self.command(NEW, "policy", "show", "--host", "compute-1"))
 
         self.assertUntouched(second, planned)
         self.cloud.boot("ondemand.medium", "compute-1")
@@ -138,11 +167,6 @@ class UpgradeTest(scheduling.SchedulingTestCase):
         self.assertEqual(keeping, rows[second]["Audit"])
         self.assertEqual(waiting, rows[planned]["Plan"])
 
-    def test_the_new_scheduler_is_served_by_the_released_engine(self):
-        self.switch(self.released, "watcher")
-        self.assertRuns(NEW, "nova")
-        self.check_boots("compute-1")
-
 
 class MissingHistoryTest(testtools.TestCase):
     def setUp(self):
@@ -150,10 +174,14 @@ class MissingHistoryTest(testtools.TestCase):
         self.checkout = Path(self.useFixture(fixtures.TempDir()).path)
 
     def test_an_export_skips(self):
-        self.assertRaises(self.skipException, released.install, self.checkout, self.checkout)
+        self.assertRaises(
+            self.skipException, released.install, released.FIRST, self.checkout, self.checkout
+        )
 
     @testtools.skipUnless(shutil.which("git"), "needs git")
     def test_a_clone_without_the_commit_fails_and_says_what_to_do(self):
         subprocess.run(["git", "init", "--quiet", self.checkout], check=True)
-        error = self.assertRaises(AssertionError, released.install, self.checkout, self.checkout)
+        error = self.assertRaises(
+            AssertionError, released.install, released.FIRST, self.checkout, self.checkout
+        )
         self.assertIn("git fetch --unshallow", str(error))

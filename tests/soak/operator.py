@@ -11,6 +11,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import API_ERRORS
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audit_client import AuditClient, cancel_plan
@@ -100,7 +101,7 @@ class Operator:
 
     def _drain(self, stop):
         """It brings no terms, so only the pools protect anybody."""
-        audits, host = AuditClient(self.clients), self.random.choice(self._hosts)
-        audits.ask_pools("drain", {"drain_hosts": [host], "min_instance_age": 0})
+        audits, host = AuditClient(self.clients, Initiator.DRAIN), self.random.choice(self._hosts)
+        audits.create("drain", {"drain_hosts": [host], "min_instance_age": 0})
         if (verdict := REAL_CLOCK.wait_until(audits.verdict, _CALL_SECONDS)) and verdict.plan_id:
             audits.start(verdict.plan_id)

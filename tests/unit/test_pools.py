@@ -86,9 +86,9 @@ class PolicyTest(testtools.TestCase):
         lost = pool("lost", "x", exclude=[NOT_BOB], notice_seconds=9)
         self.assertEqual(["acts", *3 * ["none"]], self.governance(lost, pool("sound", "a")))
         found = policy(lost, pool("sound", "a"))
-        for host in HOSTS:
-            self.assertIn("pool lost", found.exclusion(host, "s", BOB, {}))
-            self.assertEqual(9, found.on(host).terms.notice_seconds)
+        for name in HOSTS:
+            self.assertIn("pool lost", found.exclusion(name, "s", BOB, {}))
+            self.assertEqual(9, found.on(name).terms.notice_seconds)
 
     def test_invalid_parameters_close_the_pools_own_hosts(self):
         patched = pool("patched", "ab", notice_seconds="soon")

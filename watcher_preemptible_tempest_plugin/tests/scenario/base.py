@@ -7,7 +7,14 @@ from tempest.lib.common.utils import data_utils, test_utils
 from watcher_tempest_plugin.tests.api.admin import base
 
 CONF = config.CONF
-SPOT = {"lifecycle:preemptable": "true"}
+# A flavor's own terms win over those of any pool that the cloud has.
+SPOT = {
+    "lifecycle:preemptable": "true",
+    "lifecycle:min_age": "0",
+    "lifecycle:preempt_notice": "0",
+    "lifecycle:preempt_policy": "delete",
+}
+_EVERY_LEAP_DAY = "0 0 29 2 *"
 
 
 class PreemptionScenarioTest(base.BaseInfraOptimTest):
@@ -37,6 +44,7 @@ class PreemptionScenarioTest(base.BaseInfraOptimTest):
         self.aggregate = self._create_aggregate()
         present = self.servers.list_servers(all_tenants=True, host=self.host)["servers"]
         self._strangers = [server["id"] for server in present]
+        self._create_pool()
 
     def create_flavor(self, extra_specs=None):
         """Return a flavor of the size of ``[compute] flavor_ref``."""
@@ -66,16 +74,9 @@ class PreemptionScenarioTest(base.BaseInfraOptimTest):
 
     def preempt(self, expected, exclude=(), **parameters):
         """Run an audit, and its plan only if that has exactly the expected action for each id."""
-        scope = [{"host_aggregates": [{"name": self.aggregate}]}]
-        if excluded := [{"uuid": server_id} for server_id in (*self._strangers, *exclude)]:
-            scope.append({"exclude": [{"instances": excluded}]})
-        _, template = self.create_audit_template(
-            "workload_optimization", strategy="workload_preemption", scope=[{"compute": scope}]
-        )
+        template = self._create_template(exclude)
         self.wait_for_all_action_plans_to_finish()
-        plan = self.create_action_plan(
-            template["uuid"], parameters={"min_instance_age": 0, **parameters}
-        )
+        plan = self.create_action_plan(template["uuid"], parameters=parameters)
         self.assertIsNotNone(plan, "The audit made no plan")
         planned = {
             action["input_parameters"]["resource_id"]: action["action_type"]
@@ -110,6 +111,30 @@ class PreemptionScenarioTest(base.BaseInfraOptimTest):
         for server_id in server_ids:
             server = self.servers.show_server(server_id)["server"]
             self.assertEqual(("ACTIVE", None), (server["status"], server["OS-EXT-STS:task_state"]))
+
+    def _create_template(self, exclude):
+        scope = [{"host_aggregates": [{"name": self.aggregate}]}]
+        if excluded := [{"uuid": server_id} for server_id in (*self._strangers, *exclude)]:
+            scope.append({"exclude": [{"instances": excluded}]})
+        return self.create_audit_template(
+            "workload_optimization", strategy="workload_preemption", scope=[{"compute": scope}]
+        )[1]
+
+    def _create_pool(self):
+        """Govern the host, whatever larger pools the cloud has, and never run a cycle."""
+        _, pool = self.client.create_audit(
+            self._create_template(exclude=())["uuid"],
+            name=self._name(),
+            state=None,
+            audit_type="CONTINUOUS",
+            interval=_EVERY_LEAP_DAY,
+            auto_trigger=True,
+            parameters={"cpu_free_percentage": 0},
+        )
+        # Watcher archives only an audit that has ended, and a cancelled pool would still bind.
+        self.addCleanup(self.client.delete_audit, pool["uuid"])
+        cancel = [{"op": "replace", "path": "/state", "value": "CANCELLED"}]
+        self.addCleanup(self.client.update_audit, pool["uuid"], cancel)
 
     def _actions(self, plan):
         return self.client.list_actions_detail(action_plan_uuid=plan["uuid"])[1]["actions"]

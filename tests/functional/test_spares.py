@@ -35,7 +35,7 @@ class SpareTest(scheduling.SchedulingTestCase):
 
     def choose(self, name=None, count=1, eviction=None, **where):
         return reserve.choose(
-            self.clients, hosts.read_hosts(self.clients, **where), name, count, conduct
+            self.clients, hosts.read_hosts(self.clients, **where), name, count, eviction
         )
 
     def assertRefused(self, why, call, *arguments, **keywords):

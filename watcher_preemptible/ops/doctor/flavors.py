@@ -19,7 +19,7 @@ def bad_properties(installation: Installation) -> Iterator[Fault]:
     for name, flavor in sorted(installation.clients.nova.flavors().items()):
         for problem, fix in _problems(flavor):
             yield Fault(
-                f"flavor {name} {problem}", f"{fix} A server that booted with it stays spared."
+                f"flavor {name} {problem}", f"{fix} Its servers keep their copy of it."
             )
 
 

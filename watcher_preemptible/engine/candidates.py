@@ -134,6 +134,12 @@ def notice_owed(instance: Instance, terms: Terms) -> int:
     return 0 if instance.status == SOFT_DELETED else terms.notice_for(instance.flavor)
 
 
+def longest_notice(instances: Iterable[Instance], cloud: Cloud, parameters: Parameters) -> int:
+    """Return the notice that a plan with those victims gives them all."""
+    in_force = TermsInForce(cloud, parameters)
+    return max((notice_owed(each, in_force.on(each.host)) for each in instances), default=0)
+
+
 def _departure(instance: Instance, cloud: Cloud, parameters: Parameters) -> Reason | None:
     task = instance.task_state or ""
     if task == "deleting" or task.startswith("shelving"):

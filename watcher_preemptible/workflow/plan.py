@@ -13,12 +13,11 @@ from watcher_preemptible.common.aside import computed_aside
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.engine.candidates import Reason, notice_owed
+from watcher_preemptible.engine.candidates import Reason, longest_notice
 from watcher_preemptible.engine.decide import decide, decide_if_idle
 from watcher_preemptible.engine.decision import REQUEST, Decision, Move, Victim
 from watcher_preemptible.engine.resumption import ResumptionParameters
 from watcher_preemptible.model.cloud import Cloud
-from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.obstacles import Obstacle
@@ -92,9 +91,7 @@ def propose_preemption(
     except Spared as over:
         return Proposal(f"Nothing to preempt: {over}.")
     decision = _naming_obstacles(computed_aside(lambda: decide(cloud, parameters)))
-    going = [victim.instance for victim in decision.victims]
-    in_force = TermsInForce(cloud, parameters)
-    notice = max((notice_owed(each, in_force.on(each.host)) for each in going), default=0)
+    notice = longest_notice((each.instance for each in decision.victims), cloud, parameters)
     zones = {host.name: host.zone for host in cloud.hosts}
     actions = [(MOVE_TYPE, _move_inputs(move, parameters, zones)) for move in decision.moves]
     actions += [(NOTICE_TYPE, ActionInputs(notice_seconds=notice))] if notice else []

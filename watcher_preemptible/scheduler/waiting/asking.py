@@ -11,13 +11,12 @@ from oslo_log import log
 
 from watcher_preemptible.clients.calls import SERVICE_ERRORS, describe
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.engine.candidates import filter_candidates, notice_owed
+from watcher_preemptible.engine.candidates import filter_candidates, longest_notice
 from watcher_preemptible.engine.hindrances import hindrances
 from watcher_preemptible.engine.order import shares_in
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.request import AcceptedSet, Request
 from watcher_preemptible.model.terms import Initiator, ProjectShares
-from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.schema import MAX_REQUEST_HOSTS
 from watcher_preemptible.policy.scope import Places, Scope
@@ -148,11 +147,8 @@ class Inquiry:
         in_the_way = hindrances(self._cloud, on_usable).values()
         proposed = sorted({str(each.host) for some in in_the_way for each in some})[:GROWTH]
         try:
-            hosts = {
-                *self._shortlist.hosts,
-                *(self.situation.passing(proposed) if proposed else ()),
-            }
-            named = self._on(hosts, self._parameters)
+            passing = self.situation.passing(proposed) if proposed else ()
+            named = self._on({*self._shortlist.hosts, *passing}, self._parameters)
             cloud = self._reader.read(self._scope, named)
         except SERVICE_ERRORS as error:
             LOG.warning("Cannot tell why no room can be made: %s", describe(error))
@@ -287,8 +283,7 @@ class Inquiry:
         cloud, parameters = self._cloud, self._parameters
         on_hosts = [each for each in cloud.instances if each.host in hosts]
         candidates = filter_candidates(on_hosts, cloud, parameters).candidates
-        in_force = TermsInForce(cloud, parameters)
-        return max((notice_owed(each, in_force.on(each.host)) for each in candidates), default=0)
+        return longest_notice(candidates, cloud, parameters)
 
     def _estimate(self) -> Cloud:
         waiter, census = self._waiter, self.situation.census

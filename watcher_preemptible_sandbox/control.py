@@ -17,7 +17,7 @@ from watcher_preemptible_sandbox import backends, configuration, fixtures, prere
 from watcher_preemptible_sandbox.client import Client
 from watcher_preemptible_sandbox.errors import PortTaken, SandboxError
 from watcher_preemptible_sandbox.processes import Process
-from watcher_preemptible_sandbox.service import RELOADED, Service
+from watcher_preemptible_sandbox.service import LAUNCHER, RELOADED, Service
 from watcher_preemptible_sandbox.settings import FILE_NAME, Options, Settings
 from watcher_preemptible_sandbox.waiting import wait_for
 
@@ -228,7 +228,9 @@ class Sandbox:
         process = self.process(service.name)
         is_ready = process.watch_log(service.ready_text)
         try:
-            process.spawn(service.command, service.environment)
+            arguments = service.command[len(LAUNCHER) :]
+            if not (service.can_be_forked and process.fork(arguments, service.environment)):
+                process.spawn(service.command, service.environment)
         except OSError as error:
             raise SandboxError(f"{service.name} failed to start: {error}") from None
         return is_ready

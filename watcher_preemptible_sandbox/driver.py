@@ -168,6 +168,8 @@ class SandboxDriver:
         return {server["id"]: server for server in found}
 
     def status(self, server_id: str) -> str:
+        if self._stored_state(server_id) == "BUILD":  # Tests poll for the end of this one.
+            return "BUILD"
         server = self.server(server_id)
         return server["status"] if server else "DELETED"
 
@@ -176,7 +178,7 @@ class SandboxDriver:
 
         def reached() -> bool:
             state = self._stored_state(server_id)
-            if state == _BUSY:
+            if state in ("BUILD", _BUSY):
                 return False
             if state == status:
                 return True
@@ -196,7 +198,7 @@ class SandboxDriver:
         return bool(self.databases.run("nova_api", query, id=server_id))
 
     def _stored_state(self, server_id: str) -> str | None:
-        """Return ACTIVE, DELETED or busy, or None if only the API can tell.
+        """Return BUILD, ACTIVE, DELETED or busy, or None if only the API can tell.
 
         It asks the databases, since one call of the API costs as much as twenty queries.
         """
@@ -204,14 +206,15 @@ class SandboxDriver:
             SELECT CASE
                 WHEN deleted != 0 THEN 'DELETED'
                 WHEN vm_state = 'error' THEN NULL
-                WHEN task_state IS NOT NULL OR vm_state = 'building' THEN '{_BUSY}'
+                WHEN vm_state = 'building' THEN 'BUILD'
+                WHEN task_state IS NOT NULL THEN '{_BUSY}'
                 WHEN vm_state = 'active' THEN 'ACTIVE'
             END FROM instances WHERE uuid = :id
         """
         try:
             states = self.databases.in_cells(query, id=server_id)
             if not states and self._is_unscheduled(server_id):
-                return _BUSY
+                return "BUILD"
         except OperationalError:  # A test has killed a cell.
             return None
         return states[0] if len(states) == 1 else None

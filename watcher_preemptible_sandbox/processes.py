@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from watcher_preemptible_sandbox.preloading import preloader_for
 from watcher_preemptible_sandbox.settings import LOOPBACK, Settings
 from watcher_preemptible_sandbox.waiting import wait_for
 
@@ -59,8 +60,18 @@ class Process:
                 stderr=log,
                 start_new_session=True,
             )
-        self._record.write_text(f"{child.pid} {_inspect(child.pid)[1]}")
+        self._remember(child.pid)
         threading.Thread(target=child.wait, daemon=True).start()
+
+    def fork(self, arguments: Sequence[str], environment: Mapping[str, str]) -> bool:
+        """Have the preloader run the launcher with these arguments. Return whether it did."""
+        preloader = preloader_for(clean_environment())
+        if pid := preloader.fork(arguments, environment, self._directory, self.log):
+            self._remember(pid)
+        return bool(pid)
+
+    def _remember(self, pid: int) -> None:
+        self._record.write_text(f"{pid} {_inspect(pid)[1]}")
 
     def send(self, number: signal.Signals) -> None:
         if pid := self.pid:

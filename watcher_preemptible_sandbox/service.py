@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from watcher_preemptible_sandbox.launch import compat
 from watcher_preemptible_sandbox.settings import Options, Settings
 
 READY = "sandbox: ready"
 PLUGIN_FROM = "sandbox: the plugin was loaded from"
 RELOADED = "sandbox: reloaded"
+LAUNCHER = (sys.executable, "-m", "watcher_preemptible_sandbox.launch")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,12 @@ class Service:
         """Whether SIGHUP makes it read all its options again, as our launcher does."""
         return self.ready_text == READY
 
+    @property
+    def can_be_forked(self) -> bool:
+        """Whether it may start from the preloader. Forks under eventlet would share its hub."""
+        is_launched = tuple(self.command[: len(LAUNCHER)]) == LAUNCHER
+        return is_launched and self.project == "nova" and compat.nova_uses_threads()
+
 
 def config_arguments(settings: Settings, project: str, name: str) -> list[str]:
     files = settings.config_file(project), settings.config_file(f"{name}.own")
@@ -46,6 +54,5 @@ def config_arguments(settings: Settings, project: str, name: str) -> list[str]:
 
 def launched(settings: Settings, name: str, project: str, *parts: str, **rest: Any) -> Service:
     """A service that runs these parts by ``launch/<project>.py``."""
-    launcher = [sys.executable, "-m", "watcher_preemptible_sandbox.launch"]
-    command = [*launcher, str(settings.directory), name, project, *parts]
+    command = [*LAUNCHER, str(settings.directory), name, project, *parts]
     return Service(name, command, project, **rest)

@@ -53,6 +53,12 @@ def needs_sandbox(test):
     return test
 
 
+def stops_sandbox(test):
+    """Run a test, or a class of tests, last, so that no other has to start the sandbox again."""
+    test.stops_sandbox = True
+    return test
+
+
 def only_with_all(test):
     """Leave a test, or a class of tests, to ``tools/test --all``."""
     test.only_with_all = True

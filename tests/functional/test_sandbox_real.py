@@ -44,6 +44,7 @@ class TestWithoutASandbox(testtools.TestCase):
 
 
 @base.needs_real
+@base.stops_sandbox
 class TestRealSandbox(base.SandboxTestCase):
     scheduler = "preemptible"  # As the tests before it, which spares a restart.
 

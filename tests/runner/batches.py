@@ -5,6 +5,8 @@ import threading
 import unittest
 from collections import defaultdict
 
+from tests.runner.selection import is_marked
+
 
 def by_class(tests):
     """Return a list of tests for each class."""
@@ -49,12 +51,13 @@ class Batches:
         with self._lock:
             if not self._waiting:
                 return []
-            chosen = min(self._waiting, key=lambda each: self._reluctance(worker, each[0]))
+            chosen = min(self._waiting, key=lambda each: self._reluctance(worker, *each))
             self._waiting.remove(chosen)
             self._configurations[worker], batch = chosen
             return batch
 
-    def _reluctance(self, worker, wanted):
+    def _reluctance(self, worker, wanted, batch):
         """Stay as configured, or else go where no other worker is, by the fewest restarts."""
         restarts = restarts_between(self._configurations.get(worker, {}), wanted)
-        return restarts > 0, wanted in self._configurations.values(), restarts
+        is_last = is_marked(batch[0], "stops_sandbox")
+        return is_last, restarts > 0, wanted in self._configurations.values(), restarts

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from watcher_preemptible_sandbox import service
@@ -72,10 +73,15 @@ def main(directory: str, name: str, project: str, *parts: str) -> None:
         time.sleep(3600)
 
 
-if __name__ == "__main__":
+def run(arguments: Sequence[str]) -> None:
+    """Run ``main``, and end the process if that fails."""
     try:
-        main(*sys.argv[1:])
+        main(*arguments)
     except BaseException:
         traceback.print_exc()
         # The threads of the parts that did start would keep the process alive.
         os._exit(1)
+
+
+if __name__ == "__main__":
+    run(sys.argv[1:])

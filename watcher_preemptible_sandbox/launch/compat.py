@@ -1,5 +1,6 @@
 """All that differs between the releases of Nova and Watcher."""
 
+import functools
 import importlib
 import importlib.util
 import os
@@ -11,12 +12,18 @@ def _release(distribution: str) -> int:
     return int(metadata.version(distribution).split(".")[0])
 
 
+@functools.cache
+def nova_uses_threads() -> bool:
+    return _release("nova") >= 34
+
+
+@functools.cache
 def choose_concurrency(project: str) -> None:
     """Pick threads or eventlet as the project's own commands do, before any other import."""
     if project == "nova":
         from nova import monkey_patch
 
-        if _release("nova") >= 34:
+        if nova_uses_threads():
             monkey_patch.patch(backend="threading")
         else:
             monkey_patch.patch()

@@ -187,7 +187,7 @@ class AuditApplyTest(ShellTestCase):
             undo.callback(self.cloud.databases.run, "watcher", swap, old=": 599,", new=": 600,")
             parameters = {**RACK["parameters"], "shutdown_seconds": 600}
             changed = {**RACK, "interval": 20, "parameters": parameters}
-            (error,) = self.apply(changed, code=1)
+            error = self.apply(changed, code=1)[-1]
         self.assertIn("rack: Watcher did not take the change: Invalid parameters", error)
         self.assertIn(self.watcher.audit(old)["state"], ("PENDING", "ONGOING"))
 

@@ -17,6 +17,7 @@ from watcher_preemptible.common.times import to_text
 from watcher_preemptible.ops.exporter.capacity import capacity_metrics
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS
 from watcher_preemptible_sandbox.calls import calls_since
 from watcher_preemptible_sandbox.client import Client
 from watcher_preemptible_sandbox.layout import SPOT
@@ -218,7 +219,9 @@ class HeadroomTest(PooledTestCase):
 
     def test_a_spot_boot_leaves_its_pools_headroom_and_goes_to_a_host_in_no_pool(self):
         self.only("compute-1", "compute-2")
-        pool = self.keep_headroom("rack", RACK, cpu_free_percentage=50)
+        # Watcher suspends only an audit that has run a cycle.
+        pool = self.pool("rack", cpu_free_percentage=50)
+        time.sleep(FRESH_SECONDS)
         self.cloud.boot("spot.large", "compute-1")
 
         self.assertIn("[spot:no-capacity]", self.refused("spot.medium", "compute-1"))
@@ -244,14 +247,17 @@ class HeadroomTest(PooledTestCase):
     def test_boots_that_come_together_fill_it_exactly_and_read_no_summary(self):
         self.only("compute-1", "compute-2")
         self.keep_headroom(cpu_free_percentage=25)
-        first = self.cloud.boot("spot.medium")  # The scheduler's first look at the whole cloud.
-        began = time.time()
+        first = self.cloud.boot("spot.medium")
 
         with ThreadPoolExecutor(7) as pool:
             servers = list(pool.map(lambda _: self.cloud.boot("spot.medium", wait=False), range(7)))
         self.wait_for(lambda: "BUILD" not in map(self.cloud.status, servers), "all to be placed")
 
         self.assertEqual(["ACTIVE"] * 5 + ["ERROR"] * 2, sorted(map(self.cloud.status, servers)))
+
+        # By now the scheduler has had its one look at the whole cloud.
+        began = time.time()
+        self.assertIn("[spot:no-capacity]", self.refused("spot.medium"))
         self.cloud.act(first, "forceDelete")
         self.wait_for(lambda: not self.cloud.allocations(first), "its room")
         self.cloud.boot("spot.medium")

@@ -24,6 +24,7 @@ class PauseTest(PooledTestCase):
 
     def test_nobody_goes_by_plan_or_by_boot_until_it_is_unpaused(self):
         servers = self.slow_to_go("compute-1", "compute-2")
+        self.watcher.create_pool("booting", self.just("compute-2"))
         self.watcher.start_plan(running := self.plan_for(cpu_free_percentage=50))
         booting = self.cloud.boot("ondemand.large", "compute-2", wait=False)
         self.wait_for(lambda: len(self.under_notice(servers)) == 2, "two notices")
@@ -65,6 +66,7 @@ class PauseTest(PooledTestCase):
 
     def test_it_names_who_is_past_saving_and_that_boot_gets_its_room(self):
         victim, spared = self.fill("compute-1")
+        self.watcher.create_pool()
         self.cloud.set_faults(destroy_delay=math.inf)
         booting = self.cloud.boot("ondemand.large", wait=False)
         self.wait_for(lambda: self.cloud.server(victim)[TASK_STATE] == "deleting")

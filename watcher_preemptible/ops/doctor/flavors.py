@@ -18,9 +18,7 @@ from watcher_preemptible.ops.doctor.installation import Fault, Installation
 def bad_properties(installation: Installation) -> Iterator[Fault]:
     for name, flavor in sorted(installation.clients.nova.flavors().items()):
         for problem, fix in _problems(flavor):
-            yield Fault(
-                f"flavor {name} {problem}", f"{fix} Its servers keep their copy of it."
-            )
+            yield Fault(f"flavor {name} {problem}", f"{fix} Its servers keep their copy of it.")
 
 
 def _problems(flavor: Flavor) -> Iterator[tuple[str, str]]:

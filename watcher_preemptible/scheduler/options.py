@@ -12,7 +12,11 @@ from watcher_preemptible.records.requests import LONGEST_WAIT
 GROUP = "preemptible"
 
 # Each may have protected somebody, so none is passed over in silence.
-REMOVED = (*TERM_NAMES, "audit_template", *schema.PERCENTAGE_NAMES)
+REMOVED = (
+    *TERM_NAMES,
+    "audit_template",
+    *(f"{word}_free_percentage" for word in ("cpu", "ram", "disk", "resource")),
+)
 
 OPTIONS = [
     cfg.BoolOpt(

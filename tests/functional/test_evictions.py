@@ -20,6 +20,7 @@ ALL_BUT_ONE_HOST = [{"exclude": [{"compute_nodes": [{"name": "compute-3"}]}]}]
 
 
 class EvictionTest(EvictionTestCase, SchedulingTestCase):
+    terms = {"min_instance_age": 0}
     options = {
         "nova": {"DEFAULT": {"reclaim_instance_interval": 3600}},
         "watcher": {"preemptible": {"api_timeout": 8}},

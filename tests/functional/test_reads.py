@@ -90,7 +90,7 @@ class ReadTest(PreemptingTestCase):
         later = self.reader.read()
 
         for url in (url for url in self.urls if "/servers" in url):
-            self.assertRegex(url, "changes-since=|host=compute-2")
+            self.assertRegex(url, f"changes-since=|host=compute-2|{locked}/os-instance-actions")
         fresh = LiveReader(self.reader.clients, self.reader.records).read()
         self.assertEqual((3, fresh.hosts), (len(later.instances), later.hosts))
         self.assertCountEqual(fresh.instances, later.instances)

@@ -17,7 +17,7 @@ COLUMN = 255
 
 
 class VerdictTest(testtools.TestCase):
-    def test_the_answer_to_any_request_is_understood_by_every_scheduler(self):
+    def test_the_answer_to_any_request_is_stored_in_words_that_keep_its_kind(self):
         seen = set()
         for seed in range(150):
             puzzle = Puzzle(random.Random(seed), False, True)
@@ -28,7 +28,7 @@ class VerdictTest(testtools.TestCase):
             stored = (verdict.encode() or "")[:COLUMN]
             victims = {each.instance.id: each.instance.host for each in decision.victims}
             self.assertEqual(verdict.kind, Verdict.decode(stored, "plan", victims).kind, seed)
-            # What a scheduler of the first release looks for.
+            # Stored audits hold these words, so they cannot change.
             gives_up = "No room can be made" in stored or "The limit holds back" in stored
             self.assertEqual(verdict.kind in (Kind.OUT_OF_REACH, Kind.CAPPED), gives_up, seed)
             seen.add(verdict.kind)

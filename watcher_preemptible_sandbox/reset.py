@@ -2,12 +2,16 @@
 
 import contextlib
 import functools
+import signal
 
 from watcher_preemptible_sandbox import faults, fixtures, layout, libvirtd, seeding
 from watcher_preemptible_sandbox.client import ApiError
 from watcher_preemptible_sandbox.databases import timestamp
 from watcher_preemptible_sandbox.driver import SandboxDriver
 from watcher_preemptible_sandbox.errors import SandboxError
+from watcher_preemptible_sandbox.launch import compat
+from watcher_preemptible_sandbox.processes import Process
+from watcher_preemptible_sandbox.service import RECOUNTED
 from watcher_preemptible_sandbox.waiting import wait_for
 
 
@@ -16,8 +20,11 @@ def reset(cloud: SandboxDriver) -> None:
     _end_audits(cloud)
     seeding.remove(cloud)
     _restore_hosts(cloud)
+    purged = _purge_idle_servers(cloud)
     _delete_servers(cloud)
     _clear_placement(cloud)
+    if purged:
+        _recount_hosts(cloud)
     if cloud.settings.real:
         _destroy_orphaned_guests(cloud)
         cloud.volumes.clear(cloud.databases)
@@ -64,6 +71,28 @@ def _restore_hosts(cloud: SandboxDriver) -> None:
             cloud.update_host(service["host"], forced_down=False)
         if service["status"] != "enabled":
             cloud.update_host(service["host"], status="enabled")
+
+
+def _purge_idle_servers(cloud: SandboxDriver) -> bool:
+    """Take those out of the database that hold nothing elsewhere. Return whether there were any.
+
+    That spares most of the deletes, each of which costs Nova as much as a recount of a host.
+    """
+    # Under eventlet, a signal's handler cannot call Placement.
+    if cloud.settings.full or not compat.nova_uses_threads():
+        return False
+    # A shelved server has a snapshot, and one that is being resized holds room on two hosts.
+    idle = "FROM instances WHERE deleted = 0 AND vm_state = 'active' AND task_state IS NULL"
+    found = cloud.databases.in_cells(f"SELECT uuid {idle}")
+    cloud.databases.in_cells(f"DELETE {idle}")
+    return bool(found)
+
+
+def _recount_hosts(cloud: SandboxDriver) -> None:
+    nova = Process(cloud.settings, "nova")
+    recounted = nova.watch_log(RECOUNTED)
+    nova.send(signal.SIGUSR1)
+    wait_for(recounted, "the hosts to count their servers again")
 
 
 def _delete_servers(cloud: SandboxDriver) -> None:

@@ -11,6 +11,7 @@ from watcher_preemptible_sandbox.settings import Options, Settings
 READY = "sandbox: ready"
 PLUGIN_FROM = "sandbox: the plugin was loaded from"
 RELOADED = "sandbox: reloaded"
+RECOUNTED = "sandbox: the hosts have counted their servers again"
 LAUNCHER = (sys.executable, "-m", "watcher_preemptible_sandbox.launch")
 
 

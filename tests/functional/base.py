@@ -59,6 +59,12 @@ def stops_sandbox(test):
     return test
 
 
+def takes_long(test):
+    """Run a test, or a class of tests, early, so that no worker is left alone with it."""
+    test.takes_long = True
+    return test
+
+
 def only_with_all(test):
     """Leave a test, or a class of tests, to ``tools/test --all``."""
     test.only_with_all = True

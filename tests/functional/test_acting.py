@@ -1,9 +1,7 @@
 """Plans that have gone stale, and victims that do not go quietly."""
 
-import math
-
-from tests.functional.preempting import OLD, RACK, PreemptingTestCase
-from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
+from tests.functional.preempting import PreemptingTestCase
+from watcher_preemptible_sandbox.driver import HOST
 
 
 class StalePlanTest(PreemptingTestCase):
@@ -45,27 +43,6 @@ class StalePlanTest(PreemptingTestCase):
         self.assertSkipped(plan, braked, "its flavor is no longer preemptible")
         self.assertSkipped(plan, deleted, "it is gone")
 
-    def test_a_flavor_given_the_shelve_policy_stops_a_planned_delete(self):
-        flavor = self.cloud.create_flavor("gentler", extra_specs={"lifecycle:preemptable": "true"})
-        (server,) = self.old(1, "gentler")
-        plan = self.plan_for(cpu_free_percentage=100)
-        specs = {"extra_specs": {"lifecycle:preempt_policy": "shelve"}}
-        self.cloud.admin.nova.post(f"/flavors/{flavor}/os-extra_specs", specs)
-        self.watcher.run_plan(plan)
-        self.assertUntouched(server)
-        self.assertSkipped(plan, server, "its policy is now shelve")
-
-    def test_a_failed_shelve_is_reported_and_the_next_cycle_takes_another(self):
-        failing, next_in_line = self.old(2, "spot.medium")
-        self.cloud.set_faults(failing, snapshot_fails=True)
-        audit = self.keep(cpu_free_percentage=75, preemption_mode="shelve")
-        self.cloud.wait_for_status(next_in_line, "SHELVED_OFFLOADED")
-        self.assertShelved(next_in_line)
-        self.assertNotEqual({}, self.cloud.allocations(failing))
-        action = self.actions(self.watcher.plans(audit)[0]["uuid"])[failing]
-        self.assertEqual("FAILED", action["state"])
-        self.assertIn("Nova gave up shelving", action["status_message"])
-
     def test_a_server_that_nova_refuses_to_shelve_survives(self):
         refused, next_in_line = self.old(2, "spot.shelve")
         # Nova refuses to shelve a server that has never been launched, as it does one with a vTPM.
@@ -80,32 +57,6 @@ class StalePlanTest(PreemptingTestCase):
         self.preempt(**target)
         self.assertShelved(next_in_line)
         self.assertUntouched(refused)
-
-    def test_a_server_that_leaves_another_host_spares_the_victim(self):
-        victim, _other = self.old(2, "spot.large")
-        leaving, _staying = self.old(2, "ondemand.large", "compute-2")
-        hosts = ["compute-1", "compute-2"]
-        plan = self.plan_for([], request_flavor="ondemand.large", request_hosts=hosts)
-        self.assertEqual([victim], self.victims(plan))
-        self.cloud.set_faults(leaving, destroy_delay=math.inf)
-        self.cloud.admin.nova.delete(f"/servers/{leaving}")
-
-        self.watcher.run_plan(plan)
-
-        self.assertSkipped(plan, victim, "not needed")
-        self.assertUntouched(victim)
-
-    def test_a_slow_delete_counts_as_freed(self):
-        slow, *others = self.old(4)
-        self.cloud.set_faults(slow, destroy_delay=math.inf)
-        audit = self.keep(cpu_free_percentage=25)
-        self.wait_for(lambda: self.cloud.server(slow)[TASK_STATE] == "deleting", "the delete")
-        cycles = len(self.watcher.plans(audit))
-        self.wait_for(lambda: len(self.watcher.plans(audit)) > cycles + 1, "more cycles")
-        self.cloud.set_faults(slow, destroy_delay=0)
-        self.wait_for_cycles(audit)
-        self.assertDeleted(slow)
-        self.assertUntouched(*others)
 
 
 class LingeringAllocationTest(PreemptingTestCase):
@@ -122,11 +73,10 @@ class LingeringAllocationTest(PreemptingTestCase):
 
 
 class BareActionTest(PreemptingTestCase):
-    """Actions that another strategy plans, with ``resource_id`` alone. Also, a short deadline."""
+    """Actions that another strategy plans, with ``resource_id`` alone."""
 
     options = {
         "watcher": {
-            "preemptible": {"delete_timeout": 10},
             "watcher_planners.weight": {
                 "weights": "preempt_delete:2,preempt_shelve:1",
                 "parallelization": "preempt_delete:9,preempt_shelve:9",
@@ -161,17 +111,3 @@ class BareActionTest(PreemptingTestCase):
         again = self.run_bare(*wanted)
         self.assertSkipped(again, deleted, "it is gone")
         self.assertSkipped(again, shelved, "it is on no host")
-
-    def test_a_delete_that_sticks_ends_at_its_deadline(self):
-        stuck, other = self.old(2, "spot.large", age=OLD)
-        self.cloud.set_faults(stuck, destroy_delay=math.inf)
-        action = self.actions(self.preempt(RACK, cpu_free_percentage=50))[stuck]
-        self.assertEqual("FAILED", action["state"])
-        self.assertIn(
-            "still holds its allocation on compute-1 after 10 s", action["status_message"]
-        )
-
-        self.cloud.backdate(stuck, 60, columns=("updated_at",))
-        plan = self.watcher.plan(self.preempt(cpu_free_percentage=50))
-        self.assertDeleted(other)
-        self.assertIn(f"stuck while leaving, such as {stuck}", self.message(plan["audit_uuid"]))

@@ -1,4 +1,4 @@
-"""The main job, on real services. These also run on the full sandbox and on other releases."""
+"""The main job, on real services. These run on the full sandbox and on other releases."""
 
 import json
 

@@ -2,14 +2,11 @@
 
 import math
 import signal
-import time
 
 from tests.functional import base
 from tests.functional.mishaps import MishapTestCase
 from tests.functional.preempting import RACK
-from tests.functional.scheduling import SchedulingTestCase
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.common.times import to_text
 from watcher_preemptible.ops.doctor.examine import examine
 from watcher_preemptible.ops.exporter.audits import audit_metrics
 from watcher_preemptible.ops.exporter.preemptions import PreemptionCounter
@@ -17,27 +14,9 @@ from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible_sandbox import configuration
 from watcher_preemptible_sandbox.client import Client
 from watcher_preemptible_sandbox.driver import TASK_STATE
-from watcher_preemptible_sandbox.layout import SPOT
 
 
 class AuditTest(MishapTestCase):
-    def test_a_boot_that_has_its_claim_needs_no_victim(self):
-        (victim,) = self.old(1, "spot.large")
-        booting = self.cloud.boot("ondemand.large", "compute-1")
-        change = "UPDATE instances SET task_state = :task WHERE uuid = :id"
-        request = {"request_flavor": "ondemand.large", "request_hosts": "compute-1"}
-        plan = self.watcher.recommend(request, force=True)
-        patch = [{"op": "add", "path": "/parameters/request_servers", "value": booting}]
-        self.watcher.api.patch(f"/audits/{plan['audit_uuid']}", patch)
-        self.cloud.databases.in_cells(change, task="scheduling", id=booting)
-
-        self.assertEqual([], self.victims(self.plan_for(**request, request_servers=booting)))
-        self.watcher.run_plan(plan["uuid"])
-
-        self.cloud.databases.in_cells(change, task=None, id=booting)
-        self.assertSkipped(plan["uuid"], victim, "no longer waits")
-        self.assertUntouched(victim)
-
     def test_an_exclusion_that_is_patched_into_a_running_audit_holds(self):
         excluded, other = self.old(2, "spot.large")
         audit = self.keep(cpu_free_percentage=0)
@@ -66,13 +45,6 @@ class AuditTest(MishapTestCase):
         self.cloud.wait_for_status(server, "DELETED")
         self.assertEqual("ONGOING", self.watcher.audit(audit)["state"])
 
-    def test_a_server_without_a_cell_mapping_gives_way_to_another(self):
-        unmapped, other = self.old(2, "spot.large")
-        self.unmap(unmapped)
-        self.assertSkipped(self.preempt(cpu_free_percentage=50), unmapped, "it is gone")
-        self.preempt(cpu_free_percentage=50)
-        self.assertDeleted(other)
-
     def test_a_snapshot_is_handed_over_once_glance_is_back(self):
         (server,) = self.old(1, "spot.shelve")
         self.cloud.set_faults(destroy_delay=math.inf)
@@ -89,76 +61,21 @@ class AuditTest(MishapTestCase):
 
 
 class ShutdownTest(MishapTestCase):
-    def stopping(self, **parameters):
-        (self.server,) = self.old()
+    def test_the_guest_is_started_again_if_placement_fails(self):
+        (server,) = self.old()
         self.cloud.set_faults(shutdown_delay=math.inf)
         request = {"request_resources": {"VCPU": 8}, "request_hosts": "compute-1"}
-        self.plan = self.plan_for(**request, shutdown_seconds=120, **parameters)
-        self.watcher.start_plan(self.plan)
-        self.wait_for(lambda: self.cloud.server(self.server)[TASK_STATE] == "powering-off")
+        self.watcher.start_plan(plan := self.plan_for(**request, shutdown_seconds=120))
+        self.wait_for(lambda: self.cloud.server(server)[TASK_STATE] == "powering-off")
 
-    def assertRunsAgain(self, reason):
-        self.cloud.set_faults(shutdown_delay=0)
-        self.watcher.wait_for_plan(self.plan)
-        self.assertIn(reason, self.actions(self.plan)[self.server]["status_message"])
-        self.cloud.wait_for_status(self.server, "ACTIVE")
-        orders = [each["action"] for each in self.cloud.instance_actions(self.server)]
-        self.assertEqual(["start", "stop", "create"], orders)
-
-    def test_the_guest_is_started_again_if_placement_fails(self):
-        self.stopping()
         self.sandbox.kill("placement")
-        self.assertRunsAgain("cannot read Placement")
 
-    def test_the_guest_is_started_again_if_the_plan_is_cancelled(self):
-        self.stopping()
-        patch = [{"op": "replace", "path": "/state", "value": "CANCELLING"}]
-        self.watcher.api.patch(f"/action_plans/{self.plan}", patch)
-        self.assertRunsAgain("the plan was cancelled")
-
-    def test_the_guest_is_started_again_if_the_request_expires(self):
-        self.stopping(request_expires_at=to_text(time.time() + 900))
-        patch = [{"op": "replace", "path": "/parameters/request_expires_at", "value": to_text(1)}]
-        self.watcher.api.patch(f"/audits/{self.watcher.plan(self.plan)['audit_uuid']}", patch)
-        self.assertRunsAgain("the request has expired")
-
-
-class WaitingBootTest(MishapTestCase, SchedulingTestCase):
-    # This sandbox's Nova reports a host as down after 600 s.
-    options = {
-        "nova": {"preemptible": {"time_limit": 15}},
-        "watcher": {"preemptible": {"host_grace_period": 3000}},
-    }
-
-    def test_a_retried_boot_counts_the_shelve_that_is_under_way(self):
-        self.only("compute-1")
-        self.cloud.create_flavor(
-            "spot.slow", 4, 8192, 40, {**SPOT, "lifecycle:preempt_policy": "shelve"}
-        )
-        first, second = self.old(2, "spot.slow")
-        self.cloud.set_faults(snapshot_delay=math.inf)
-        for _ in range(2):
-            self.assertIn("No room was made within", self.refused("ondemand.large"))
-        self.assertUntouched(second)
-        self.cloud.set_faults(snapshot_delay=0)
-        self.cloud.boot("ondemand.large")
-        self.assertShelved(first)
-        self.assertUntouched(second)
-
-    def test_hosts_that_were_lately_up_cause_no_preemption_until_their_grace_is_over(self):
-        servers = self.fill("compute-1", "compute-2")
-        for host in ("compute-3", "compute-4"):
-            self.cloud.update_host(host, status="enabled")
-            self.fall_silent(host, 700)
-
-        plan = self.watcher.plan(self.preempt([], cpu_free_percentage=50))
-        self.assertIn("silent host", self.message(plan["audit_uuid"]))
-        self.assertIn("No room was made within", self.refused("ondemand.large"))
-        self.assertUntouched(*servers)
-
-        for host in ("compute-3", "compute-4"):
-            self.fall_silent(host, 3100)
-        self.assertEqual(2, len(self.victims(self.plan_for([], cpu_free_percentage=50))))
+        self.cloud.set_faults(shutdown_delay=0)
+        self.watcher.wait_for_plan(plan)
+        self.assertIn("cannot read Placement", self.actions(plan)[server]["status_message"])
+        self.cloud.wait_for_status(server, "ACTIVE")
+        orders = [each["action"] for each in self.cloud.instance_actions(server)]
+        self.assertEqual(["start", "stop", "create"], orders)
 
 
 @base.needs_full

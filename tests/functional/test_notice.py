@@ -60,19 +60,6 @@ class NoticeTest(NoticeTestCase):
         self.assertEqual(self.cloud.users["alice"].project_id, bill["project_id"])
         self.assertEqual({"VCPU": 2, "MEMORY_MB": 2048, "DISK_GB": 20}, bill["resources"])
 
-    def test_a_victim_that_is_no_longer_needed_is_spared_and_told(self):
-        first, second = self.old(2)
-        on_demand = self.cloud.boot("ondemand.medium", "compute-1")
-        plan = self.plan_for(cpu_free_percentage=75, notice_seconds=10)
-        self.watcher.start_plan(plan)
-        self.wait_for_notice(first, second)
-        self.cloud.admin.nova.delete(f"/servers/{on_demand}")
-        self.watcher.wait_for_plan(plan)
-        self.assertDeleted(first)
-        self.assertUntouched(second)
-        self.assertEqual({}, self.metadata(second))
-        self.assertEqual([second], list(self.sent("notice_withdrawn")))
-
     def test_cancelling_the_plan_withdraws_its_notices(self):
         (server,) = self.old()
         plan = self.plan_for(cpu_free_percentage=100, notice_seconds=3600)
@@ -91,16 +78,6 @@ class NoticeTest(NoticeTestCase):
         self.watcher.run_plan(plan)
         self.assertUntouched(server)
         self.assertSkipped(plan, server, "its notice was not served")
-
-    def test_a_request_passes_over_a_notice_that_outlasts_its_time_limit(self):
-        specs = {"lifecycle:preemptable": "true", "lifecycle:preempt_notice": "3600"}
-        self.cloud.create_flavor("patient", 4, extra_specs=specs)
-        (patient,) = self.old(1, "patient", age=2 * OLD)
-        (prompt,) = self.old(1, "spot.large")
-        expiry = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 600))
-        self.preempt(request_flavor="ondemand.large", request_expires_at=expiry)
-        self.assertDeleted(prompt)
-        self.assertUntouched(patient)
 
     def test_no_tenant_trick_delays_a_deletion(self):
         alice = self.cloud.users["alice"]

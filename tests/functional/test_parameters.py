@@ -2,7 +2,7 @@
 
 import json
 
-from tests.functional.preempting import OLD, RACK, PreemptingTestCase
+from tests.functional.preempting import RACK, PreemptingTestCase
 from watcher_preemptible_sandbox.client import ApiError
 
 TARGET = {"cpu_free_percentage": 100}
@@ -56,48 +56,7 @@ class RefusalTest(PreemptingTestCase):
         self.assertEqual("", self.message(audit))
 
 
-class TermsTest(PreemptingTestCase):
-    def spot_flavor(self, name, **terms):
-        specs = {f"lifecycle:{key}": str(value) for key, value in terms.items()}
-        self.cloud.create_flavor(name, extra_specs={"lifecycle:preemptable": "true", **specs})
-        return name
-
-    def test_a_flavor_overrides_the_ages_and_lifetime_needs_no_pressure(self):
-        (guaranteed,) = self.old(1, self.spot_flavor("long-min", min_age=10 * OLD))
-        (lasting,) = self.old(1, self.spot_flavor("long-max", max_age=10 * OLD))
-        (brief,) = self.old(1, self.spot_flavor("brief", min_age=0, max_age=30), age=60)
-        (expired,) = self.old(1, "spot.small")
-        (within,) = self.old(1, "spot.small", age=OLD - 1000)
-        self.assertEqual([], self.victims(self.plan_for(cpu_free_percentage=1)))
-
-        self.preempt(max_instance_age=OLD - 100)
-        self.assertDeleted(brief, expired)
-        self.assertUntouched(guaranteed, lasting, within)
-
-    def test_priority_comes_first_and_then_the_heaviest_project(self):
-        (precious,) = self.old(1, self.spot_flavor("precious", preempt_priority=1), age=3 * OLD)
-        (light_user,) = self.old(1, "spot.small", age=2 * OLD, user="bob")
-        heavy_user = self.old(2, "spot.small")
-        self.assertEqual([light_user], self.victims(self.plan_for(cpu_free_percentage=62.5)))
-
-        preference = "project_usage:dec,age:dec"
-        self.preempt(
-            cpu_free_percentage=62.5, preemption_preference=preference, victim_selection="fewest"
-        )
-        self.assertDeleted(heavy_user[0])
-        self.assertUntouched(precious, light_user, heavy_user[1])
-
-    def test_the_hourly_limit_holds_across_plans(self):
-        servers = self.old(4)
-        limited = {**TARGET, "max_preemptions_per_hour": 2}
-        planned_early = self.plan_for(**limited, preemption_preference="age:asc")
-        self.preempt(**limited, max_preemptions=1)
-        self.watcher.run_plan(planned_early)
-        last = self.watcher.plan(self.preempt(**limited))
-        self.assertDeleted(servers[0], servers[3])
-        self.assertUntouched(servers[1], servers[2])
-        self.assertIn("The limit holds back 2 victims", self.message(last["audit_uuid"]))
-
+class DrainTest(PreemptingTestCase):
     def test_draining_empties_a_disabled_host_of_its_candidates(self):
         drained = self.old(2)
         (on_demand,) = self.old(1, "ondemand.small")

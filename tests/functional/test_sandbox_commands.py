@@ -60,6 +60,7 @@ class TestOwnDirectory(testtools.TestCase):
             self.assertEqual((1, message), (result.returncode, result.stderr))
 
     @base.needs_sandbox
+    @base.only_with_all  # It installs a sandbox of its own.
     def test_a_life_with_a_taken_port_a_reused_pid_and_a_failed_start(self):
         self.assertIn("nova is ready", self.run_command("up").stdout)
         self.assertEqual(0, self.run_command("status").returncode)
@@ -93,6 +94,7 @@ class TestOwnDirectory(testtools.TestCase):
         self.assertNotIn("spot.private", names)
 
     @base.needs_sandbox
+    @base.only_with_all  # It installs a sandbox of its own.
     def test_a_port_that_is_taken_during_the_start_is_replaced(self):
         taken = []
 

@@ -58,14 +58,8 @@ class LargeCloudTest(scheduling.SchedulingTestCase):
         self.assertEqual(sorted(spot), sorted(victims))
 
     def test_a_boot_turns_to_another_host_when_a_delete_hangs(self):
-        self.turns_from_a_slow_victim("spot.medium", "destroy_delay")
-
-    def test_a_boot_turns_to_another_host_when_a_shelve_hangs(self):
-        self.turns_from_a_slow_victim("spot.shelve", "snapshot_delay")
-
-    def turns_from_a_slow_victim(self, flavor, delay):
-        slow, *spot = self.fill("compute-1", "compute-2", flavor=flavor, count=4)
-        self.cloud.set_faults("compute-1", **{delay: math.inf})
+        slow, *spot = self.fill("compute-1", "compute-2", flavor="spot.medium", count=4)
+        self.cloud.set_faults("compute-1", destroy_delay=math.inf)
 
         self.assertEqual("compute-2", self.host(self.cloud.boot("ondemand.medium")))
 

@@ -1,13 +1,11 @@
 """``nova-scheduler-preemptible`` with no ``[preemptible]`` section."""
 
 import math
-import uuid
 
 from tests.functional import scheduling
 from tests.functional.preempting import RACK
 from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.client import ApiError
-from watcher_preemptible_sandbox.driver import TASK_STATE
 
 
 class MakingRoomTest(scheduling.SchedulingTestCase):
@@ -217,29 +215,6 @@ class SparingTest(scheduling.SchedulingTestCase):
 
         self.cloud.set_faults(slow, destroy_delay=0)
         self.cloud.wait_for_status(waiting, "ACTIVE")
-
-    def test_a_request_whose_room_is_lost_asks_again_three_times_in_all(self):
-        spot = self.fill("compute-1", flavor="spot.medium", count=4)
-        self.cloud.set_faults(destroy_delay=math.inf)
-        waiting = self.cloud.boot("ondemand.medium", wait=False)
-
-        for victim in spot[:3]:
-            self.wait_for(lambda v=victim: self.cloud.server(v)[TASK_STATE], "its deletion")
-            self.steal_allocation(victim)
-            self.cloud.set_faults(victim, destroy_delay=0)
-
-        self.assertIn("could not use it", self.fault(waiting))
-        self.assertUntouched(spot[3])
-
-    def steal_allocation(self, server):
-        """Move it to another consumer in one step, so that its room is never free."""
-        placement = self.cloud.admin.placement
-        held = {**placement.get(f"/allocations/{server}"), "consumer_type": "INSTANCE"}
-        moves = {
-            server: {**held, "allocations": {}},
-            str(uuid.uuid4()): {**held, "consumer_generation": None},
-        }
-        placement.post("/allocations", moves)
 
 
 class ValidatorTest(scheduling.SchedulingTestCase):

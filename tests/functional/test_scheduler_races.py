@@ -4,11 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.functional import base, scheduling
-from watcher_preemptible.common.times import to_seconds
-from watcher_preemptible_sandbox import layout
 
-# Long enough for ten audits on a busy machine.
-NOTICE = 45
 TIME_LIMIT = 900
 
 
@@ -25,6 +21,7 @@ class RaceTest(scheduling.SchedulingTestCase):
             )
             self.cloud.wait_for_status(server, "ACTIVE")
 
+    @base.only_with_all  # A soak of one scheduler. The next test asserts all the same of two.
     def test_twenty_boots_race_a_stream_of_spot_boots(self):
         self.race()
 
@@ -58,19 +55,3 @@ class RaceTest(scheduling.SchedulingTestCase):
         # One after another, every second boot would find room that the one before it had left.
         self.assertEqual(10, len(self.gone(spot)))
         self.assertGreater(len(rivals.result()), 1)
-
-    def test_the_notices_of_ten_boots_run_side_by_side(self):
-        notice = {**layout.SPOT, "lifecycle:preempt_notice": str(NOTICE)}
-        self.cloud.create_flavor("spot.notice", 2, 4096, 40, notice)
-        spot = self.fill("compute-1", "compute-2", "compute-3", flavor="spot.notice", count=4)
-
-        self.boot_at_once(10, "ondemand.medium")
-
-        self.wait_for_plans_to_end()
-        told = self.cloud.notifications("preemptible.notice")
-        preempted = self.cloud.notifications("preemptible.preempted")
-        self.assertEqual((10, 10, 10), (len(told), len(preempted), len(self.gone(spot))))
-        self.assertLess(
-            max(to_seconds(each["payload"]["at"]) for each in told),
-            min(to_seconds(each["payload"]["done_at"]) for each in preempted),
-        )

@@ -56,19 +56,6 @@ class ScopeTest(PreemptingTestCase):
         self.assertDeleted(plain)
         self.assertUntouched(by_id, by_project, by_metadata, by_host, by_aggregate)
 
-    def test_a_misspelt_scope_preempts_nobody(self):
-        (server,) = self.old()
-        for scope, complaint in [
-            (excluding(host_aggregates=[{"name": "rack-one"}]), "aggregate rack-one"),
-            (excluding(projects=[{"uuid": "alice"}]), "no uuid"),
-            (excluding(projects=[{"uuid": uuid.uuid4().hex}]), "excludes the project"),
-            (excluding(compute_nodes=[{"name": "compute1"}]), "host compute1, which does not"),
-            ([{"availability_zones": [{"name": "zone-c"}]}], "zone zone-c"),
-        ]:
-            plan = self.watcher.plan(self.preempt(scope, cpu_free_percentage=100))
-            self.assertIn(complaint, self.message(plan["audit_uuid"]))
-        self.assertUntouched(server)
-
     def test_custom_classes_and_child_providers(self):
         (bystander,) = self.old(host="compute-4", age=2 * OLD)
         fpgas = self.old(2, "spot.fpga", "compute-4")

@@ -99,20 +99,6 @@ class PauseTest(PooledTestCase):
 
 
 class CancellingTest(PooledTestCase):
-    def test_the_victims_under_notice_are_spared(self):
-        servers = self.slow_to_go("compute-1")
-        for state in ("SUSPENDED", "CANCELLED"):
-            audit = self.pool(state, cpu_free_percentage=50)
-            self.wait_for(lambda: self.under_notice(servers), "a notice")
-
-            self.watcher.update_audit(audit, state=state)
-
-            plan = self.watcher.wait_for_plan(self.watcher.plans(audit)[0]["uuid"])["uuid"]
-            self.assertSkipped(plan, servers[0], f"its audit was {state.lower()}")
-            self.assertEqual([], self.under_notice(servers))
-            self.watcher.update_audit(audit, name=f"retired:{state}")
-        self.assertUntouched(*servers)
-
     def test_a_waiting_plan_deletes_nobody(self):
         (server,) = self.old()
         watching = self.pool("watching", acts=False, cpu_free_percentage=100)

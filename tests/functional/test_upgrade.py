@@ -15,7 +15,7 @@ from unittest import mock
 import fixtures
 import testtools
 
-from tests.functional import released, scheduling
+from tests.functional import base, released, scheduling
 from watcher_preemptible_sandbox.service import PLUGIN_FROM, READY
 
 NEW = released.CHECKOUT
@@ -23,6 +23,7 @@ NEW = released.CHECKOUT
 PROMPTLY = 60
 
 
+@base.takes_long
 class UpgradeTest(scheduling.SchedulingTestCase):
     terms = None
 

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import replace
 
+import testtools
+
 from tests.protocol.loop import Loop
 from tests.protocol.scheduler import FakeScheduler
 from tests.protocol.watcher import FakeWatcher
@@ -29,9 +31,9 @@ EVERYONE = {"cpu_free_percentage": 100, "min_instance_age": 0}
 class Site:
     """Each host has 8 vCPUs, and an aggregate of its own name."""
 
-    def __init__(self, *hosts):
+    def __init__(self, *hosts, **timing):
         self.loop = Loop()
-        self.world = World(self.loop, hosts, Timing())
+        self.world = World(self.loop, hosts, Timing(**timing))
         self.world.aggregates = {host: [host] for host in hosts}
         self.world.projects.add(ALICE)
         self.watcher = FakeWatcher(self.world)
@@ -73,8 +75,7 @@ class Site:
 
     def warned(self):
         """Return when each server first got a notice."""
-        notices = (each for each in self.watcher.notifications if each[0] == "preemptible.notice")
-        return {server: at for _event, server, at in reversed(list(notices))}
+        return dict(reversed(self.notified("notice")))
 
     def shown(self):
         """Return what the tenants' API says of each server."""
@@ -100,6 +101,23 @@ class Site:
                 self.watcher.launch(plan)
         self.loop.run()
         return audit["status_message"]
+
+    def recommend(self, **parameters):
+        """Return the plan of a one-shot audit, which nobody has started."""
+        return self.watcher.cycle(self.watcher.create_audit(parameters))
+
+    def run(self, plan, meanwhile=lambda: None, after=1):
+        """Start a plan. Return the state and the message of each server's action at its end."""
+        self.watcher.launch(plan)
+        self.loop.spawn(meanwhile, after=after)
+        self.loop.run()
+        records = (row.record for row in plan["actions"])
+        return {each.server_id: f"{each.state}: {each.message}" for each in records}
+
+    def notified(self, event):
+        """Return the server and the time of each notification of that kind."""
+        sent = self.watcher.notifications
+        return [(server, at) for kind, server, at in sent if kind == f"preemptible.{event}"]
 
     def one_shot(self, scope=(), **parameters):
         return self.cycle(self.watcher.create_audit(parameters or EVERYONE, scope))
@@ -135,3 +153,14 @@ class Site:
             return str(why)
         step.run()
         return None
+
+
+class SiteTestCase(testtools.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.site = Site("a", "b")
+
+    def orders(self):
+        """Return what became of each server, in the order in which they were made."""
+        taken = self.site.taken()
+        return [taken[guest.id][0] if guest.id in taken else "" for guest in self.site.servers]

@@ -1,9 +1,7 @@
 """Each way in which a pool's promise could be lost, and what happens instead."""
 
-import testtools
-
 from tests.protocol.scheduler import LONGEST_WAIT, TIME_LIMIT
-from tests.protocol.site import ALICE, EVERYONE, NOT_BOB, Site
+from tests.protocol.site import ALICE, EVERYONE, NOT_BOB, Site, SiteTestCase
 from tests.protocol.world import BOB, OWNER
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.ops.doctor import audits, pools
@@ -17,16 +15,7 @@ DAY = 86400
 PROMISES = {"min_instance_age": DAY, "notice_seconds": 120, "preemption_mode": "shelve"}
 
 
-class SiteTestCase(testtools.TestCase):
-    def setUp(self):
-        super().setUp()
-        self.site = Site("a", "b")
-
-    def orders(self):
-        """Return what became of each server, in the order in which they were made."""
-        taken = self.site.taken()
-        return [taken[guest.id][0] if guest.id in taken else "" for guest in self.site.servers]
-
+class PolicyTestCase(SiteTestCase):
     def try_every_path(self, *pools):
         site = self.site
         site.boot()
@@ -43,7 +32,7 @@ class SiteTestCase(testtools.TestCase):
         return list(check(Installation(self.site.watcher.clients)))
 
 
-class BindingTest(SiteTestCase):
+class BindingTest(PolicyTestCase):
     def promised_servers(self):
         """One is excluded, one is too young, and one is owed a notice and a shelve."""
         self.site.server("a", "spot.4", BOB, age=2 * DAY)
@@ -139,7 +128,7 @@ class BindingTest(SiteTestCase):
         self.assertEqual(["", "delete"], self.orders())
 
 
-class MistakeTest(SiteTestCase):
+class MistakeTest(PolicyTestCase):
     def test_a_misspelt_flavor_key_spares_its_servers(self):
         self.site.set_property("spot.8", "lifecycle:preemption_policy", "shelve")
         self.site.server("a")
@@ -192,7 +181,7 @@ class MistakeTest(SiteTestCase):
         self.assertEqual(["", "delete", ""], self.orders())
 
 
-class BootTest(SiteTestCase):
+class BootTest(PolicyTestCase):
     def setUp(self):
         super().setUp()
         self.site.server("b", "ondemand.8")
@@ -257,7 +246,7 @@ class BootTest(SiteTestCase):
         )
 
 
-class DrainTest(SiteTestCase):
+class DrainTest(PolicyTestCase):
     def test_wait_goes_on_until_the_young_have_come_of_age(self):
         guests = [self.site.server("a", "spot.2", age=age) for age in (700, 500, 100)]
         self.site.server("a", "spot.2", BOB, age=0)

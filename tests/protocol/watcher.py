@@ -227,7 +227,7 @@ class FakeWatcher:
     def _save(self, audit, proposal):
         state = "RECOMMENDED" if proposal.actions else "SUCCEEDED"
         plan = {"uuid": f"plan-{uuid.uuid4()}", "audit": audit["uuid"]}
-        plan.update(state=state, actions=[])
+        plan.update(state=state, status_message=proposal.summary, actions=[])
         self._engine.store.save(self.plans, plan)
         actions = [{"action_type": k, "input_parameters": i.stored()} for k, i in proposal.actions]
         now = int(self.loop.time)

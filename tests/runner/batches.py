@@ -60,4 +60,11 @@ class Batches:
         """Stay as configured, or else go where no other worker is, by the fewest restarts."""
         restarts = restarts_between(self._configurations.get(worker, {}), wanted)
         is_last = is_marked(batch[0], "stops_sandbox")
-        return is_last, restarts > 0, wanted in self._configurations.values(), restarts
+        is_first = is_marked(batch[0], "takes_long")
+        return (
+            is_last,
+            not is_first,
+            restarts > 0,
+            wanted in self._configurations.values(),
+            restarts,
+        )

@@ -45,7 +45,10 @@ class Lane:
 
 
 def run_all(tests, other_pythons, workers):
-    """Run each test on the sandbox that it needs, the core tests on more, and return the counts."""
+    """Run each test on the sandbox that it needs, and return the counts.
+
+    The core tests run on the full sandbox, if there is one, and in each of the other Pythons.
+    """
     if os.environ.get("SANDBOX_DIR"):
         given = Lane(sandbox_kind(), tests, sandbox_kind())
         given.work()
@@ -68,6 +71,8 @@ def run_all(tests, other_pythons, workers):
             if own:
                 print(f"Skipping {len(own)} tests. {missing}")
     small = [Lane("quick", quick), *(Lane(python, core, python=python) for python in other_pythons)]
+    if any(lane.name == "full" for lane in heavy):
+        light = [test for test in light if test not in core]
     shared = Lane("light", light)
 
     lanes = [*heavy, *small, shared]

@@ -38,7 +38,13 @@ def _local_settings(settings: Settings) -> dict[str, Any]:
         "STATIC_ROOT": str(settings.data("static")),
         "SESSION_ENGINE": "django.contrib.sessions.backends.file",
         "SESSION_FILE_PATH": str(sessions),
-        "CACHES": {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}},
+        "CACHES": {
+            "default": {
+                "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+                # One page has more files than the default 300, and would evict its style sheets.
+                "OPTIONS": {"MAX_ENTRIES": 100_000},
+            }
+        },
         "LOGGING": {
             "version": 1,
             "disable_existing_loggers": False,

@@ -1,9 +1,12 @@
 """Nova's APIs, conductor, scheduler and computes."""
 
+import os
+import signal
 import sys
 import uuid
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 from nova import config, context, objects
 from oslo_config import cfg
@@ -11,6 +14,7 @@ from oslo_log import log
 
 from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.launch import compat, shortcuts
+from watcher_preemptible_sandbox.service import RECOUNTED
 from watcher_preemptible_sandbox.settings import Settings
 
 # Nova's modules are imported late: a process needs few of them, and some read options on import.
@@ -24,15 +28,29 @@ def start(settings: Settings, parts: Sequence[str]) -> None:
     compat.register_service_options()
     from nova import service
 
+    computes = []
     for part in parts:
         kind, _, manager = part.partition("=")
         if kind == "api":
             _create_cells(settings)
             _serve_apis(settings)
         elif kind in settings.hosts:
-            _start_compute(settings, kind)
+            computes.append(_start_compute(settings, kind))
         else:
             service.Service.create(binary=f"nova-{kind}", manager=manager or None).start()
+    signal.signal(signal.SIGUSR1, lambda *_: _recount(computes))
+
+
+def _recount(computes: Sequence[Any]) -> None:
+    """Have the hosts forget the servers that ``reset`` has taken out of the database."""
+    admin = context.get_admin_context()
+    for compute in computes:
+        guests = compute.driver.instances
+        if gone := set(guests) - set(objects.InstanceList.get_uuids_by_host(admin, compute.host)):
+            for server_id in gone:
+                del guests[server_id]
+            compute.update_available_resource(admin)
+    os.write(sys.stdout.fileno(), f"{RECOUNTED}\n".encode())
 
 
 def _create_cells(settings: Settings) -> None:
@@ -78,7 +96,8 @@ def _serve_apis(settings: Settings) -> None:
     web.serve(settings, "metadata", guest_api)
 
 
-def _start_compute(settings: Settings, host: str) -> None:
+def _start_compute(settings: Settings, host: str) -> Any:
+    """Return its manager."""
     from nova import service
 
     # Nova loads drivers only from its own package.
@@ -86,7 +105,9 @@ def _start_compute(settings: Settings, host: str) -> None:
         _qemu_driver(settings, host) if host in layout.QEMU_HOSTS else _fake_driver(settings)
     )
     arguments = compat.compute_service_arguments()
-    service.Service.create(host=host, binary="nova-compute", **arguments).start()
+    compute = service.Service.create(host=host, binary="nova-compute", **arguments)
+    compute.start()
+    return compute.manager
 
 
 def _fake_driver(settings: Settings) -> ModuleType:

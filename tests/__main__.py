@@ -2,12 +2,14 @@
 
 import argparse
 import gc
+import os
 import sys
 
 from tests.runner.fork_server import quick_starts
 from tests.runner.lanes import WORKERS, run_all
 from tests.runner.quick import run_quick
 from tests.runner.selection import discover, is_marked
+from tests.sampling import QUICK_VARIABLE
 
 
 def parse_arguments():
@@ -42,6 +44,8 @@ def parse_arguments():
 
 def main():
     options = parse_arguments()
+    if options.quick:
+        os.environ[QUICK_VARIABLE] = "1"
     gc.disable()  # Nearly all that the imports make stays.
     found = discover(options.pattern)
     gc.freeze()

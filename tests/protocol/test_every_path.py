@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.protocol.site import ALICE, EVERYONE, NOT_BOB, Site
 from tests.protocol.world import BOB
+from tests.sampling import cases, is_quick
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.pools import Pool, PoolState
@@ -168,7 +169,9 @@ def explore(count, paths=PATHS, take=take):
 
 class EveryPathTest(testtools.TestCase):
     def test_no_server_goes_against_what_was_shown(self):
-        self.assertEqual(set(PATHS), explore(250))
+        taking = explore(cases(250))
+        if not is_quick():  # In so few, a path may never have the chance.
+            self.assertEqual(set(PATHS), taking)
 
     def test_it_fails_when_one_path_skips_the_policy(self):
         for path in PATHS:

@@ -10,6 +10,7 @@ from tests.protocol.scenario import Scenario
 from tests.protocol.simulation import Simulation, explore
 from tests.protocol.watcher import SETTINGS, FakeStore
 from tests.protocol.world import Timing
+from tests.sampling import cases, is_quick
 from watcher_preemptible.engine import candidates
 from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.readers import queue
@@ -24,8 +25,10 @@ BOOT = ((0, "ondemand.4"),)
 
 class SimulationTest(testtools.TestCase):
     def test_the_invariants_hold_in_schedules_that_do_everything(self):
-        tally = explore(400)
-        self.assertEqual(400, tally["schedules"])
+        tally = explore(cases(400))
+        self.assertEqual(cases(400), tally["schedules"])
+        if is_quick():
+            return  # So few need not do everything.
         for order in (
             "delete",
             "shelve",

@@ -7,6 +7,7 @@ from dataclasses import replace
 import fixtures
 import testtools
 
+from tests.sampling import cases
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.model.cloud import Cloud, Host, Instance, Inventory, allocation_of
 from watcher_preemptible.model.flavor import Flavor
@@ -14,7 +15,7 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.scheduler.waiting import shortlist as shortlists
 
 NOW = 1_000_000
-SEEDS = 600
+SEEDS = cases(600)
 
 
 def server(number, host, vcpus, ram, priority=0, **fields):
@@ -43,6 +44,10 @@ def cloud_of(servers, free, leaked=()):
     return Cloud(NOW, hosts, servers)
 
 
+def fits(asked, host):
+    return all(has.capacity - has.used >= asked.get(n, 0) for n, has in host.inventories.items())
+
+
 class Search:
     """Plays the scheduler's part on ``estimate``, and Watcher's on ``real``."""
 
@@ -51,10 +56,7 @@ class Search:
         self.filtered, self.audits = [], 0
         names = [host.name for host in real.hosts]
         self.allowed = [name for name in names if name not in refused]
-        one = Parameters.parse({"request_resources": values["request_resources"]})
-        with_room = [
-            host.name for host in real.hosts if decide(Cloud(NOW, [host]), one).request.fits_before
-        ]
+        with_room = [host.name for host in real.hosts if fits(values["request_resources"], host)]
         self.list = shortlists.Shortlist(
             estimate or real, self.parameters, names, with_room, self._passing
         )
@@ -125,7 +127,7 @@ class ShortlistTest(testtools.TestCase):
                 self.assertEqual(8, len(search.list.hosts), seed)
             seen.update(unproven=not search.proven, widened=search.audits > 1)
             seen.update(refused=search.victims is None, narrow=len(search.list.hosts) == 1)
-        self.assertGreater(min(seen.values()), 10, seen)
+        self.assertGreater(min(seen.values()), cases(10), seen)
 
     def test_among_many_hosts_one_victim_beats_two_that_hold_more(self):
         pairs = [server(n, f"h{n // 4:03}", 2, 2) for n in range(4 * 300)]

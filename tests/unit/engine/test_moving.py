@@ -8,6 +8,7 @@ from dataclasses import replace
 import testtools
 from testtools import content
 
+from tests.sampling import cases
 from tests.unit.engine.clouds import ago, flavor, host, provider, snapshot, spot, victims, vm
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
@@ -216,7 +217,7 @@ class Fragments:
 class MovingPropertiesTest(testtools.TestCase):
     def test_against_brute_force(self):
         tally = Counter()
-        for seed in range(400):
+        for seed in range(cases(400)):
             puzzle = Fragments(random.Random(seed))
             decision = decided(puzzle.document, **puzzle.parameters)
             unmoved = decided(puzzle.document, may_move=False, **puzzle.parameters)
@@ -244,5 +245,5 @@ class MovingPropertiesTest(testtools.TestCase):
         report = "{optimal} of {compared} have the fewest victims; {moved} move".format(**tally)
         self.addDetail("optimum", content.text_content(report))
         print(report)
-        self.assertGreater(tally["moved"], 60, report)
+        self.assertGreater(tally["moved"], cases(60), report)
         self.assertGreater(tally["optimal"], 0.9 * tally["compared"], report)

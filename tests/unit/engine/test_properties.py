@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import fixtures
 import testtools
 
+from tests.sampling import cases
 from tests.unit.engine.clouds import decided, victims
 from tests.unit.engine.oracle import Puzzle
 from watcher_preemptible.engine.selection.budget import WORK
 
-SEEDS = int(os.environ.get("WATCHER_PREEMPTIBLE_SEEDS", 150))
+SEEDS = int(os.environ.get("WATCHER_PREEMPTIBLE_SEEDS", cases(150)))
 KINDS = [(True, False), (False, True), (True, True)]
 FEWEST = "watcher_preemptible.engine.selection.fewest"
 

@@ -33,6 +33,8 @@ class ResumptionTest(PreemptingTestCase):
             self.cloud.wait_for_status(server, "SHELVED_OFFLOADED")
         self.watcher.run_plan(planned)
         self.assertEqual("ACTIVE", self.cloud.status(ours))
+        (resumed,) = self.cloud.notifications("preemptible.resumed")
+        self.assertEqual(ours, resumed["payload"]["resource_id"])
         self.assertSkipped(planned, reshelved, "no longer shelved by preemption")
         self.assertEqual([], self.victims(self.watcher.recommend(**self.resumption([]))["uuid"]))
         self.assertShelved(expired, reshelved, owners)

@@ -141,7 +141,8 @@ class Checker:
                 yield "the move was not ours"
         elif deed.action == "reboot":
             if "shelve" not in broke_off:
-                yield "no failed shelve had stopped it"
+                last = [f"{'failed ' * each.failed}{each.action}" for each in before[-3:]]
+                yield f"no failed shelve had stopped it, but it followed {', '.join(last)}"
         elif deed.action != "shelveOffload":
             yield "no audit asks for that"
 

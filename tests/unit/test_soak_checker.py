@@ -91,7 +91,10 @@ class CheckerTest(testtools.TestCase):
             (None, violations("delete-1", failed_delete, delete, truce=(50, 70, ()))),
             ("paused", violations("delete-1", failed_delete[:3], delete, truce=(50, 70, ()))),
             (None, violations("shelve-2", (*shelve, "Error"), reboot)),
-            ("no failed shelve had stopped it", violations("shelve-2", shelve, reboot)),
+            (
+                "no failed shelve had stopped it, but it followed shelve",
+                violations("shelve-2", shelve, reboot),
+            ),
             ("it was on-demand", violations("ondemand-1", delete)),
             (
                 "it was on-demand",

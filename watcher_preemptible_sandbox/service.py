@@ -1,5 +1,6 @@
 """One row of the table of services."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,6 +47,11 @@ class Service:
         """Whether it may start from the preloader. Forks under eventlet would share its hub."""
         is_launched = tuple(self.command[: len(LAUNCHER)]) == LAUNCHER
         return is_launched and self.project == "nova" and compat.nova_uses_threads()
+
+
+def say(line: str) -> None:
+    """Log it in one write, or another thread's log line can land in its middle."""
+    os.write(sys.stdout.fileno(), f"{line}\n".encode())
 
 
 def config_arguments(settings: Settings, project: str, name: str) -> list[str]:

@@ -8,6 +8,7 @@ import testtools
 from tests.functional.base import only_with_all
 from tests.protocol.scenario import Scenario
 from tests.protocol.simulation import Simulation, explore
+from tests.protocol.test_faults import BOOT, FULL, SHELVED
 from tests.protocol.watcher import SETTINGS, FakeStore
 from tests.protocol.world import Timing
 from tests.sampling import cases, is_quick
@@ -18,9 +19,7 @@ from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.scheduler.waiting.asking import Inquiry
 from watcher_preemptible.workflow import cleanup
 
-FULL, SHELVED = ("spot.4", "spot.4"), ("shelve.4", "shelve.4")
 MIXED = ("spot.2", "shelve.2", "ondemand.4")
-BOOT = ((0, "ondemand.4"),)
 
 
 class SimulationTest(testtools.TestCase):

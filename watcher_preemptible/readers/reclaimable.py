@@ -20,6 +20,6 @@ def read_reclaimable(
     """
     parameters = replace(Parameters.parse_terms(given or {}), initiator=Initiator.BOOT)
     cloud = reader.read(EVERYTHING, parameters)
-    return cloud, parameters if cloud.policies else replace(
-        parameters, initiator=Initiator.ONE_SHOT
-    )
+    if not cloud.policies:
+        parameters = replace(parameters, initiator=Initiator.ONE_SHOT)
+    return cloud, parameters

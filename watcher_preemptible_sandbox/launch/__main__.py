@@ -25,11 +25,6 @@ def _divert_notifications(settings: Settings) -> None:
     logger.propagate = False
 
 
-def _say(line: str) -> None:
-    """In one write, or another thread's log line can land in its middle."""
-    os.write(sys.stdout.fileno(), f"{line}\n".encode())
-
-
 def _say_where_the_plugin_is() -> None:
     """Several releases may be on the path. Ask the modules that were really loaded."""
     folders = {
@@ -39,14 +34,14 @@ def _say_where_the_plugin_is() -> None:
         and (file := getattr(module, "__file__", None))
     }
     for folder in sorted(folders):
-        _say(f"{service.PLUGIN_FROM} {folder}")
+        service.say(f"{service.PLUGIN_FROM} {folder}")
 
 
 def _reload(*_: object) -> None:
     from oslo_config import cfg
 
     cfg.CONF.reload_config_files()
-    _say(service.RELOADED)
+    service.say(service.RELOADED)
 
 
 def main(directory: str, name: str, project: str, *parts: str) -> None:
@@ -68,7 +63,7 @@ def main(directory: str, name: str, project: str, *parts: str) -> None:
     gc.enable()
     signal.signal(signal.SIGHUP, _reload)
     _say_where_the_plugin_is()
-    _say(service.READY)
+    service.say(service.READY)
     while True:
         time.sleep(3600)
 

@@ -1,6 +1,5 @@
 """Nova's APIs, conductor, scheduler and computes."""
 
-import os
 import signal
 import sys
 import uuid
@@ -14,7 +13,7 @@ from oslo_log import log
 
 from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.launch import compat, shortcuts
-from watcher_preemptible_sandbox.service import RECOUNTED
+from watcher_preemptible_sandbox.service import RECOUNTED, say
 from watcher_preemptible_sandbox.settings import Settings
 
 # Nova's modules are imported late: a process needs few of them, and some read options on import.
@@ -50,7 +49,7 @@ def _recount(computes: Sequence[Any]) -> None:
             for server_id in gone:
                 del guests[server_id]
             compute.update_available_resource(admin)
-    os.write(sys.stdout.fileno(), f"{RECOUNTED}\n".encode())
+    say(RECOUNTED)
 
 
 def _create_cells(settings: Settings) -> None:

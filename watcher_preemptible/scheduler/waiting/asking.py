@@ -374,9 +374,13 @@ def _shares(cloud: Cloud) -> ProjectShares:
 
     Watcher would see only their shares of the shortlist.
     """
-    shares, policies = {}, {id(each): each for each in cloud.policies.values()}.values()
-    by_usage = (p for p in policies if any(k.key == "project_usage" for k in p.terms.preference))
-    for pool in {each.pool for each in by_usage}:
+    by_usage = {
+        policy.pool
+        for policy in cloud.policies.values()
+        if any(each.key == "project_usage" for each in policy.terms.preference)
+    }
+    shares = {}
+    for pool in by_usage:
         largest = sorted(shares_in(cloud, pool).items(), key=lambda pair: -pair[1])
         shares[pool or ""] = {
             str(project): float(share) for project, share in largest[:_MOST_SHARES]

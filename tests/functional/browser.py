@@ -18,11 +18,16 @@ _FLAGS = (
 
 
 class Browser(fixtures.Fixture):
-    """Elements are named by CSS selectors. ``SCREENSHOTS`` names a directory for pictures."""
+    """One user's browser, logged in.
 
-    def __init__(self, root):
+    Elements are named by CSS selectors. ``SCREENSHOTS`` names a directory for pictures.
+    """
+
+    # Race: two users cannot take turns in one browser. A request of a page that was left goes on,
+    # and Horizon's late answer sets the first user's cookie again after the second has logged in.
+    def __init__(self, root, user, password):
         super().__init__()
-        self._root = root
+        self._root, self._user, self._password = root, user, password
 
     def _setUp(self):
         options = webdriver.ChromeOptions()
@@ -41,16 +46,16 @@ class Browser(fixtures.Fixture):
             exceptions.StaleElementReferenceException,
         )
         self._wait = WebDriverWait(self.driver, 180, 0.1, passing)
+        self._log_in()
+
+    def _log_in(self):
+        self.open("/auth/login/?next=/settings/")
+        self.fill(username=self._user, password=self._password)
+        self.click("#loginBtn")
+        self.find("#sidebar")
 
     def open(self, path):
         self.driver.get(self._root + path)
-
-    def log_in(self, user, password):
-        self.driver.delete_all_cookies()
-        self.open("/auth/login/?next=/settings/")
-        self.fill(username=user, password=password)
-        self.click("#loginBtn")
-        self.find("#sidebar")
 
     def find(self, selector, text=""):
         """Wait for a visible element that has this text."""

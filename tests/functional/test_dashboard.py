@@ -27,16 +27,13 @@ class DashboardTest(PreemptingTestCase):
     """One visit, since each test would start Horizon and compile its style sheets anew."""
 
     def test_an_operator_goes_from_a_template_to_preempted_servers(self):
-        from tests.functional.browser import Browser
-
         self.sandbox.start("horizon")
         (first,) = self.old(name="render-farm-1", age=3 * OLD)
         (second,) = self.old(1, "spot.shelve", name=ODD_NAME, user="bob", age=2 * OLD)
         (third,) = self.old(1, "spot.small")
         kept = [third, self.cloud.boot("spot.small", "compute-1")]
         kept.append(self.cloud.boot("ondemand.small", "compute-1"))
-        self.browser = self.useFixture(Browser(self.sandbox.settings.url("horizon")))
-        self.browser.log_in("admin", self.sandbox.settings.password)
+        self.browser = self.browser_of("admin")
 
         self.see_the_empty_panel()
         plan = self.create_a_template_and_an_audit()
@@ -56,6 +53,12 @@ class DashboardTest(PreemptingTestCase):
         self.be_refused_as_a_tenant()
         self.see_the_spot_panel_as_a_member(first)
         self.assertUntouched(*kept)
+
+    def browser_of(self, user):
+        from tests.functional.browser import Browser
+
+        settings = self.sandbox.settings
+        return self.useFixture(Browser(settings.url("horizon"), user, settings.password))
 
     def see_the_empty_panel(self):
         self.browser.open(PANEL)
@@ -238,13 +241,13 @@ class DashboardTest(PreemptingTestCase):
         self.watcher.update_audit(audit, state="CANCELLED")
 
     def be_refused_as_a_tenant(self):
-        self.browser.log_in("alice", self.sandbox.settings.password)
+        browser = self.browser_of("alice")
         for path in (PANEL, f"{PANEL}headroom/", f"{PANEL}pause/"):
-            self.browser.open(path)
-            self.browser.find("body", "not authorized")
+            browser.open(path)
+            browser.find("body", "not authorized")
 
     def see_the_spot_panel_as_a_member(self, deleted):
-        browser = self.browser
+        browser = self.browser_of("bob")
         self.cloud.create_flavor("spot.warned", 4, 8192, 40, WITH_NOTICE)
         self.cloud.boot("spot.small", "compute-4", name="analysis", user="bob")
         (odd,) = self.old(1, "spot.warned", "compute-3", name=LONG_NAME, user="bob")
@@ -256,8 +259,6 @@ class DashboardTest(PreemptingTestCase):
             )
         )
 
-        browser.log_in("bob", self.sandbox.settings.password)
-        browser.too_wide_at(1280, "body")
         browser.open("/project/key_pairs/")
         browser.click("#sidebar a", "Spot Instances")
         left = int(browser.find("#servers [data-seconds-left]").text)

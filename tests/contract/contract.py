@@ -351,6 +351,23 @@ class Contract:
         self.assertTrue(any(self.clients.nova.events(server, "shelve").values()))
         self.assertTrue(self.clients.nova.last_order(server, "reboot")[0])
 
+    def test_no_lock_reset_or_failed_order_has_the_last_word(self):
+        server, nova = self.spot(), self.clients.nova
+        nova.order("reboot", server, reboot_type="HARD")
+        self.reach(server, "ACTIVE")
+        self.break_snapshot(server)
+        nova.order("shelve", server)
+        self.until(lambda: any(nova.events(server, "shelve").values()))
+        self.reach(server, "ACTIVE")
+        nova.order("reset_state", server, state="active")
+        self.assertTrue(nova.had_last_word(server, "reboot"))
+        self.owner_stops(server)
+        self.reach(server, "SHUTOFF")
+        self.assertFalse(nova.had_last_word(server, "shelve") or nova.had_last_word(server, "stop"))
+        nova.order("start", server)
+        self.lock(server, by_owner=True)
+        self.assertTrue(nova.had_last_word(server, "start"))
+
     def test_a_cancel_lets_the_running_action_end_and_starts_no_other(self):
         server, verdict = self.under_notice()
         self.audits.cancel_plan(even_running=True)

@@ -79,6 +79,7 @@ class OutageTest(EvictionTestCase):
         self.sandbox.kill("cinder")
         self.wait_for(lambda: self.state(server) == ("ACTIVE", None), "the shelve to break off")
         self.assertEqual([], self.cloud.running_guests("qemu-1"))
+        self.cloud.act(server, "lock", user="alice")  # Which does not bring the guest back.
         self.sandbox.start("cinder")
 
         self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(plan)["state"])

@@ -113,6 +113,16 @@ class FakeNova(_Fake):
         ]
         return found[-1] if found else (0, False)
 
+    @remote("nova.had_last_word")
+    def had_last_word(self, server_id, kind):
+        guest = self.world.guests.get(server_id)
+        for verb, _at, who in reversed(guest.orders if guest else ()):
+            if (verb, who) == (kind, US):
+                return True
+            if verb != "reset_state" and not any(guest.events[verb].values()):
+                break
+        return False
+
     @remote("nova.events")
     def events(self, server_id, kind):
         return getattr(self.world.guests.get(server_id), "events", {}).get(kind, {})

@@ -82,6 +82,28 @@ class OutageTest(EvictionTestCase):
         orders = self.play(FULL, boots=BOOT, timing=Timing(delete=5), moves=moves)
         self.assertEqual(["delete delete", ""], orders)
 
+    def test_a_failed_delete_is_not_repeated_once_the_server_was_brought_back(self):
+        def loses_its_host(world, guest):
+            world.fall_silent(guest.host)
+
+        def fails_again(world, guest):
+            world.change(guest, status="ERROR")
+
+        for later_trouble in loses_its_host, fails_again:
+
+            def arrange(world, guest, later_trouble=later_trouble):
+                def bring_back():
+                    world.order("reset_state", guest, OWNER, state="active")
+                    world.order("reboot", guest, OWNER, reboot_type="HARD")
+                    world.loop.pause(1)
+                    later_trouble(world, guest)
+
+                guest.delete_fails = True
+                world.loop.spawn(bring_back, after=5)
+
+            orders = self.play(("spot.8",), arrange=arrange, percentage=50, settings=ReadSettings())
+            self.assertEqual(["delete"], orders)
+
     def test_a_delete_that_keeps_failing_is_given_up(self):
         orders = self.play(FULL, arrange=first(delete_fails=True), percentage=50)
         self.assertEqual(["delete delete delete", "delete"], orders)
@@ -160,6 +182,32 @@ class BrokenShelveTest(EvictionTestCase):
             fields = {"percentage": 50, "resumes": True, "timing": Timing(power_off=5)}
             self.assertEqual([orders], self.play(("shelve.8",), arrange=arrange, **fields))
             self.assertTrue(self.played.servers[0].powered)
+
+    def play_with_cinder_lost(self, back_after, owner_acts):
+        """Return our orders for a victim whose owner acts after its shelve has broken off."""
+
+        def arrange(world, guest):
+            guest.image, guest.volumes = None, ("root",)
+            world.loop.spawn(lambda: world.down.add("cinder"), after=2)
+            world.loop.spawn(lambda: owner_acts(world, guest), after=12)
+            world.loop.spawn(world.down.clear, after=back_after)
+
+        return self.play(("shelve.8",), arrange=arrange, percentage=50, timing=Timing(power_off=5))
+
+    def test_one_that_broke_off_is_left_to_an_owner_who_has_taken_over(self):
+        def reboots(world, guest):
+            world.order("reboot", guest, OWNER, reboot_type="HARD")
+
+        for back_after in 20, 999:
+            self.assertEqual(["shelve"], self.play_with_cinder_lost(back_after, reboots))
+            self.assertIn("Nova gave up shelving", self.records[0].message)
+
+    def test_its_owners_lock_does_not_leave_it_switched_off(self):
+        def locks(world, guest):
+            world.lock(guest, guest.project)
+
+        self.assertEqual(["shelve shelve"], self.play_with_cinder_lost(20, locks))
+        self.assertEqual(["shelve reboot"], self.play_with_cinder_lost(999, locks))
 
     def test_a_guest_that_a_failed_snapshot_left_off_is_started(self):
         orders = self.play(SHELVED, arrange=first(snapshot_fails=True), percentage=50)

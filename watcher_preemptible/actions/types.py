@@ -28,7 +28,7 @@ class PreemptDelete(Action):
     skipped if the server is gone, has moved, has another policy or is no longer a candidate, or
     if the plan no longer needs it. With ``shutdown_seconds``, the guest is first asked to stop,
     and started again if it is then spared. A delete that ends in ``ERROR``, as it does without
-    Neutron, is repeated twice.
+    Neutron, is repeated twice, unless somebody has brought the server back.
 
     Input: ``{"resource_id": UUID}``.
     """
@@ -43,8 +43,9 @@ class PreemptShelve(Action):
     ``shelved_offload_time`` is, and fails at ``shelve_timeout``. The snapshot then goes to the
     server's project; an owner who deleted the server sooner has to delete that too. A server that
     Nova refuses to shelve survives: it is never deleted instead. A shelve that loses Cinder is
-    finished if that is back within ten minutes. A guest that a failure leaves off is rebooted. The
-    action is skipped for the same reasons as ``preempt_delete``.
+    finished if that is back within ten minutes. A guest that a failure leaves off is rebooted.
+    Neither happens once somebody has restarted, stopped or resized it. The action is skipped for
+    the same reasons as ``preempt_delete``.
 
     Input: ``{"resource_id": UUID}``.
     """

@@ -35,6 +35,11 @@ SHOWS_PINNED_ZONE = "2.96"
 _EXPLAINS_EVENTS = "2.84"
 _SHOWS_SHARES = "2.97"
 _SHOWS_IMAGE_PROPERTIES = "2.98"
+# Instance actions that neither switch a guest on or off, nor change its flavor or host.
+_LEAVE_THE_GUEST_AS_IT_IS = (
+    *("lock", "unlock", "resetState", "createImage", "createBackup"),
+    *("attach_interface", "detach_interface", "attach_volume", "detach_volume", "extend_volume"),
+)
 
 
 class NovaApi:
@@ -135,16 +140,30 @@ class NovaApi:
         return None
 
     def last_action(self, server_id: str, kind: str) -> Json | None:
-        actions = self.listing(f"/servers/{server_id}/os-instance-actions", "instanceActions")
-        return next((each for each in actions if each["action"] == kind), None)
+        return next((each for each in self._actions(server_id) if each["action"] == kind), None)
 
     def last_order(self, server_id: str, kind: str) -> tuple[float, bool]:
         """Return when a server last got such an order, and whether it was ours."""
         if not (action := self.last_action(server_id, kind)):
             return 0, False
+        return to_seconds(action["start_time"]), self._is_ours(action)
+
+    def had_last_word(self, server_id: str, kind: str) -> bool:
+        """Return whether we gave such an order, and no other has changed the guest since."""
+        for action in self._actions(server_id):
+            if action["action"] == kind and self._is_ours(action):
+                return True
+            if action["action"] not in _LEAVE_THE_GUEST_AS_IT_IS and action["message"] != "Error":
+                break
+        return False
+
+    def _actions(self, server_id: str) -> list[Json]:
+        """Return a server's instance actions, the newest first."""
+        return self.listing(f"/servers/{server_id}/os-instance-actions", "instanceActions")
+
+    def _is_ours(self, action: Json) -> bool:
         with reading("Keystone"):
-            ours = action["user_id"] == self._session.get_user_id()
-        return to_seconds(action["start_time"]), ours
+            return bool(action["user_id"] == self._session.get_user_id())
 
     def events(self, server_id: str, kind: str) -> dict[str, str | None]:
         """Return the steps that were begun for the last such order, each with its error."""

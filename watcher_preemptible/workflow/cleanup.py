@@ -107,9 +107,15 @@ def _clean(context: Context, record: ActionRecord) -> bool:
 
 
 def _delete_broke_off(context: Context, server: Server) -> bool:
-    """An operator's reset of a delete that hangs leaves ERROR too, but no failed event."""
-    failed = server.status == "ERROR" and not server.task_state
-    return failed and any(context.clients.nova.events(server.id, "delete").values())
+    """Return whether the server is still as our failed delete left it."""
+    nova = context.clients.nova
+    return (
+        server.status == "ERROR"
+        and not server.task_state
+        # An operator's reset of a delete that hangs leaves ERROR too, but no failed event.
+        and any(nova.events(server.id, "delete").values())
+        and nova.had_last_word(server.id, "delete")
+    )
 
 
 def _restore(context: Context, record: ActionRecord, server: Server) -> bool:

@@ -31,6 +31,9 @@ class Delete(Evict):
             return
         nova = self.context.clients.nova
         server = nova.server(self.server_id)
+        # Race: after a delete that failed, its owner can bring the server back, and resize it.
+        if not nova.had_last_word(self.server_id, "delete"):
+            return
         # The order set a task, and a delete that works never leaves a server without one.
         if server and server.status == "ERROR" and not server.task_state:
             if self._repeats == _REPEATS:

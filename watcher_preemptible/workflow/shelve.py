@@ -73,16 +73,22 @@ class Shelve(Evict):
             withdraw_notice(clients, self.server_id)
 
     def _recover(self, server: Server) -> None:
-        """The host switches the guest off first, and after a failure leaves it so, but ACTIVE."""
+        """Repeat a shelve that broke off, or give it up and start the guest again.
+
+        The host switches the guest off first, and after a failure leaves it so, but ACTIVE.
+        """
         context, nova = self.context, self.context.clients.nova
         error = next(filter(None, nova.events(self.server_id, "shelve").values()), None)
+        # Race: the server has no task now, so its owner can restart it, or resize it to on-demand.
+        # It is then no longer the victim that was checked, and must not be switched off again.
+        left_off = error and nova.had_last_word(self.server_id, "shelve")
         # With no snapshot to take, it failed at its ports or volumes, and has lost some of them.
-        if error and not server.image_id and context.clock.now() < self._may_repeat_until:
+        if left_off and not server.image_id and context.clock.now() < self._may_repeat_until:
             if not Outages(context.clients).of_volumes(server):
                 self._may_repeat_until = 0
                 self._order("shelve")
             return
-        if error and server.status == "ACTIVE":
+        if left_off and server.status == "ACTIVE":
             with contextlib.suppress(*API_ERRORS):
                 nova.order("reboot", self.server_id, reboot_type="HARD")
         # While the record has its order, since a failed shelve can leave a snapshot too.

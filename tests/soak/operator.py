@@ -64,6 +64,11 @@ class Operator:
                     self.done["failed"] += 1
             self.random.shuffle(moves)
 
+    def suspend_pools(self):
+        for pool in self.pools:
+            if self.watcher.audit(pool)["state"] != "SUSPENDED":
+                self.watcher.update_audit(pool, state="SUSPENDED")
+
     def let_go(self):
         unpause(self.clients)
         for pool in self.pools:
@@ -85,8 +90,7 @@ class Operator:
         self.truces.append(Truce("preemption was paused", began, time.time(), lost))
 
     def _suspend(self, stop):
-        for pool in self.pools:
-            self.watcher.update_audit(pool, state="SUSPENDED")
+        self.suspend_pools()
         began = time.time()
         stop.wait(self.random.uniform(*_HOLD_SECONDS))
         # A cycle that is just starting makes Watcher set a suspended audit going again.

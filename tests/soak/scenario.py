@@ -46,10 +46,11 @@ FLAVORS = {
     "soak.move-2": Flavor(2, "shelve", notice=8, movable=True),
 }
 
-#: These fill each of the hosts. The zone's audit then needs three of the four spot servers,
-#: so whichever it picks, one is shelved, and one is deleted after a notice.
+#: The spot servers leave the headroom free, and the on-demand ones fill each host. The zone's audit
+#: then needs three of the four, so whichever it picks, one is shelved, and one deleted after notice.
 LAST_ROUND_HOSTS = ("compute-1", "compute-2")
-LAST_ROUND_FLAVORS = ("soak.ondemand-2", "soak.ondemand-2", "soak.shelve-2", "soak.delete-2")
+LAST_ROUND_SPOT = ("soak.shelve-2", "soak.delete-2")
+LAST_ROUND_ON_DEMAND = ("soak.ondemand-2", "soak.ondemand-2")
 
 
 def hosts_in_scope(settings):

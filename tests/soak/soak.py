@@ -177,8 +177,9 @@ class _Soak:
         self._wait("servers at rest", self._at_rest)
         self.calm["allocations that Nova leaked"] = self._drop_leaked_allocations()
         # Whatever the churn ended on, the audits now have work to do.
-        self.tenants.fill(["soak.shelve-2", "soak.delete-2"])
-        self._wait("full hosts", self._at_rest)
+        self._fill_the_hosts()
+        self._wait("headroom taken", self._take_headroom)
+        self._wait("the pools to act again", self.operator.let_go)
         self._wait("headroom restored", self._has_headroom)
         self._wait("no notice standing", self._has_no_notice)
         waiting = []
@@ -198,17 +199,37 @@ class _Soak:
             "a new cycle of each audit", lambda: all(self._last_plan(a) != last[a] for a in last)
         )
 
+    def _fill_the_hosts(self):
+        # Our scheduler lets no spot server into the headroom of a pool that acts.
+        self.operator.suspend_pools()
+        self.tenants.fill(["soak.shelve-2", "soak.delete-2"])
+
+    def _take_headroom(self):
+        """Return whether it is gone, and otherwise try again."""
+        if not self._at_rest():
+            return False
+        if left := self._has_headroom():
+            # Race: a cycle that is just starting sets a suspended pool going again.
+            self._fill_the_hosts()
+        return not left
+
     def _last_round(self):
         """Leave the audits no choice: so far, chance has decided which deeds were called for."""
         self._wait("no server left", self.tenants.move_out)
         self.calm["allocations that Nova leaked"] += self._drop_leaked_allocations()
-        servers = self.tenants.boot_on_each(scenario.LAST_ROUND_HOSTS, scenario.LAST_ROUND_FLAVORS)
+        spot = self.tenants.boot_on_each(scenario.LAST_ROUND_HOSTS, scenario.LAST_ROUND_SPOT)
+        self._wait("spot servers at rest", self._at_rest)
+        paying = self.tenants.boot_on_each(scenario.LAST_ROUND_HOSTS, scenario.LAST_ROUND_ON_DEMAND)
 
-        def did_everything():
-            deeds = [deed for each in servers for deed in self.checker.deeds({"id": each})]
-            return {d.action for d in deeds if d.by_watcher} >= {"delete", "shelve", "unshelve"}
+        def did(*actions):
+            deeds = [deed for each in spot for deed in self.checker.deeds({"id": each})]
+            return {deed.action for deed in deeds if deed.by_watcher}.issuperset(actions)
 
-        self._wait("a delete, a shelve and a resumption", did_everything)
+        self._wait("a delete and a shelve", lambda: did("delete", "shelve"))
+        for server in self.tenants.look():
+            if server["id"] in paying:
+                self.tenants.scrap(server)
+        self._wait("a resumption", lambda: did("unshelve"))
 
     def _wait(self, what, condition):
         self.say(f"waiting for {what}")

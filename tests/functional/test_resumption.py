@@ -1,6 +1,7 @@
 """Shelved instances come back, and only ours."""
 
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
+from watcher_preemptible_sandbox.driver import HOST
 
 
 class ResumptionTest(PreemptingTestCase):
@@ -38,3 +39,16 @@ class ResumptionTest(PreemptingTestCase):
         self.assertSkipped(planned, reshelved, "no longer shelved by preemption")
         self.assertEqual([], self.victims(self.watcher.recommend(**self.resumption([]))["uuid"]))
         self.assertShelved(expired, reshelved, owners)
+
+    def test_it_keeps_out_of_a_pools_headroom_under_a_stock_scheduler(self):
+        (server,) = self.old(1, "spot.shelve")
+        self.preempt(cpu_free_percentage=100)
+        cloud_pool = self.watcher.create_pool(cpu_free_percentage=100)
+        refused = self.watcher.recommend(**self.resumption([]))
+        self.assertIn("1 would eat a pool's headroom", refused["status_message"])
+
+        self.watcher.update_audit(cloud_pool, state="CANCELLED")
+        self.watcher.create_pool(name="rack", scope=RACK, cpu_free_percentage=100)
+        self.watcher.run_plan(self.watcher.recommend(**self.resumption([]))["uuid"])
+        self.assertEqual("ACTIVE", self.cloud.status(server))
+        self.assertNotEqual("compute-1", self.cloud.server(server)[HOST])

@@ -122,6 +122,12 @@ class Site:
     def one_shot(self, scope=(), **parameters):
         return self.cycle(self.watcher.create_audit(parameters or EVERYONE, scope))
 
+    def resume(self, scope=()):
+        """Run a resumption audit that keeps nothing free itself. Return its plan's summary."""
+        eager = {"cpu_free_percentage": 0, "margin_percentage": 0, "min_shelved_seconds": 0}
+        self.cycle(self.watcher.create_audit(eager, scope, resumes=True))
+        return [*self.watcher.plans.values()][-1]["status_message"]
+
     def plan(self, **values):
         """Return the action for each server that ``plan`` names, by way of a snapshot."""
         parameters = Parameters.parse(values or EVERYONE)

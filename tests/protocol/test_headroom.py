@@ -6,17 +6,21 @@ import hypothesis
 import testtools
 from hypothesis import strategies as st
 
-from tests.protocol.site import Site
+from tests.protocol.site import EVERYONE, Site
 from tests.protocol.world import HOST_VCPUS, OWNER
 from watcher_preemptible.engine.targets.admission import kept_room
+from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.readers.use_mirror import SETTLE_SECONDS, NodeState, UseMirror
 
 HOSTS = "abcd"
+TARGETS = st.sampled_from([{"cpu_free_percentage": n} for n in (25, 50, 60)]) | st.sampled_from(
+    [{"request_flavor": f"ondemand.{n}", "request_count": 2} for n in (4, 8)]
+)
 
 
 class KeptRoomTest(testtools.TestCase):
     def closed(self, site, vcpus):
-        kept = kept_room(site.reader.summary()[0], {"VCPU": vcpus}, site.reader.policy())
+        kept = kept_room(Usage(site.reader.summary()[0]), {"VCPU": vcpus}, site.reader.policy())
         return "".join(sorted({host for each in kept for host in each.hosts}))
 
     def test_only_an_acting_pool_keeps_room_and_only_on_its_own_hosts(self):
@@ -29,10 +33,7 @@ class KeptRoomTest(testtools.TestCase):
     @hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=40)
     @hypothesis.given(
         st.lists(st.sampled_from([0, 2, 4]), min_size=3, max_size=3),
-        st.sampled_from([{"cpu_free_percentage": n} for n in (25, 50, 60)])
-        | st.sampled_from(
-            [{"request_flavor": f"ondemand.{n}", "request_count": 2} for n in (4, 8)]
-        ),
+        TARGETS,
         st.sampled_from([2, 4]),
         st.sampled_from("abc"),
     )
@@ -48,6 +49,59 @@ class KeptRoomTest(testtools.TestCase):
         admitted = host not in self.closed(site, vcpus)
         site.server(host, f"spot.{vcpus}")
         self.assertEqual(admitted, not site.plan(min_instance_age=0, **target))
+
+
+class ResumptionTest(testtools.TestCase):
+    def shelve(self, site, host, *sizes):
+        """Return servers that we have shelved, from a host that is then empty."""
+        guests = []
+        for vcpus in sizes:
+            guests.append(site.server(host, f"spot.{vcpus}"))
+            site.one_shot(**EVERYONE, preemption_mode="shelve")
+        return guests
+
+    def test_it_leaves_a_server_shelved_while_a_pool_keeps_the_room(self):
+        site = Site("a")
+        large, small = self.shelve(site, "a", 8, 4)
+        site.pool("cloud", cpu_free_percentage=50)
+        self.assertIn("1 would eat a pool's headroom", site.resume())
+        self.assertEqual([None, "a"], [large.host, small.host])
+
+    def test_it_turns_to_a_host_whose_pool_has_room(self):
+        site = Site(*"abc")
+        guests = self.shelve(site, "a", 4, 4, 4)
+        site.pool("full", "a", cpu_free_percentage=75)
+        for host in "bc":
+            site.pool(host, host, cpu_free_percentage=50)
+        self.assertIn("Resume 2 servers", site.resume())
+        self.assertEqual(["b", "c", None], [guest.host for guest in guests])
+
+    def test_a_pool_counts_its_hosts_outside_the_resumptions_scope_too(self):
+        for use, expected in ("ondemand.4", "a"), ("ondemand.8", None):
+            site = Site(*"ab")
+            (guest,) = self.shelve(site, "a", 4)
+            site.server("b", use)
+            site.pool("cloud", cpu_free_percentage=50)
+            site.resume([{"compute": [{"host_aggregates": [{"name": "a"}]}]}])
+            self.assertEqual(expected, guest.host)
+
+    @hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=15)
+    @hypothesis.given(
+        st.lists(st.sampled_from([2, 4, 8]), min_size=1, max_size=4),
+        st.dictionaries(st.sampled_from(["a", "ab", "bc", "abc"]), TARGETS, min_size=1),
+    )
+    def test_no_cycle_pays_for_it(self, sizes, targets):
+        site = Site(*"abc")
+        self.shelve(site, "a", *sizes)
+        pools = [
+            site.pool(hosts, *hosts, min_instance_age=0, **target)
+            for hosts, target in targets.items()
+        ]
+        site.resume()
+        taken = site.taken()
+        for pool in pools:
+            site.cycle(pool)
+        self.assertEqual(taken, site.taken())
 
 
 class UseMirrorTest(testtools.TestCase):

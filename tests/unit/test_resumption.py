@@ -7,9 +7,12 @@ from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved, decide_resumption
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Demand
+from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.snapshot import parse_snapshot
 
 NOW = parse_snapshot(snapshot()).taken_at
+NO_POOLS = Policy([], Places({}, [], {}))
 
 
 def shelved(id_, vcpus, waited=1000, **more):
@@ -21,7 +24,8 @@ def resumed(document, waiting, **values):
     parameters = ResumptionParameters.parse(
         {"cpu_free_percentage": 0, "margin_percentage": 0, **values}
     )
-    result = decide_resumption(parse_snapshot(document), waiting, parameters)
+    cloud = parse_snapshot(document)
+    result = decide_resumption(cloud, waiting, parameters, cloud, NO_POOLS)
     return [(each.id, hosts[0]) for each, hosts in result.resumed]
 
 

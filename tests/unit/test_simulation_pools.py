@@ -89,6 +89,12 @@ class SimulatedPoolsTest(testtools.TestCase):
             back = pool(aggregate, HALF_FREE, name="back", strategy="workload_resumption")
             self.assertEqual(resumed, self.replay(jobs, pool("a", SHELVING), back).resumed)
 
+    def test_resumption_leaves_every_pool_its_headroom(self):
+        eager = {**NO_HEADROOM, "margin_percentage": 0}
+        back = pool("a", eager, name="back", strategy="workload_resumption")
+        outcome = self.replay([spot(0, 10), spot(0, 10)], pool("a", SHELVING), back)
+        self.assertEqual((1, 1), (outcome.preempted, outcome.resumed))
+
     def test_mistakes(self):
         for audit, words in (
             (pool("c"), "scope.aggregates: the simulated hosts have no aggregate named c"),

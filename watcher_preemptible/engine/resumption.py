@@ -1,11 +1,12 @@
 """Decides which of the instances that we shelved can come back."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
 from watcher_preemptible.common.text import counted
+from watcher_preemptible.engine.targets.admission import kept_room
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Amount, Usage
 from watcher_preemptible.model.cloud import Cloud, Summary
@@ -13,6 +14,7 @@ from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Demand, Request
 from watcher_preemptible.policy import schema, validation
+from watcher_preemptible.policy.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Resumption:
     """Each with the hosts that have room for it. It is counted on the first."""
     passed_over: list[tuple[Shelved, str]]
     """Each with the reason."""
+    confined: set[str] = field(default_factory=set)
+    """The ids of the resumed ones that a pool keeps from some hosts."""
 
     def summary(self) -> str:
         count = len(self.resumed)
@@ -64,10 +68,17 @@ class Resumption:
 
 
 def decide_resumption(
-    cloud: Cloud | Summary, shelved: Iterable[Shelved], parameters: ResumptionParameters
+    in_scope: Cloud | Summary,
+    shelved: Iterable[Shelved],
+    parameters: ResumptionParameters,
+    whole_cloud: Cloud | Summary,
+    policy: Policy,
 ) -> Resumption:
-    """Resume the longest waiting first, each only if it fits and the headroom still holds."""
-    usage = Usage(cloud)
+    """Resume the longest waiting first, each only if it fits and the headroom still holds.
+
+    That is the audit's own headroom, and every pool's, whose hosts may lie outside the scope.
+    """
+    usage, everywhere = Usage(in_scope), Usage(whole_cloud)
     spare: dict[str, Amount] = {}
     for name, share in parameters.percentages.items():
         capacity, free = usage.totals(name)
@@ -80,16 +91,22 @@ def decide_resumption(
         asked[CPU_TIME] = each.flavor.cpu_time
         hosts: list[str] = []
         if each.returning:
-            _place(each, usage)
+            _place(each, usage, everywhere)
             reason = "already returning"
-        elif cloud.taken_at - each.shelved_at < parameters.min_shelved_seconds:
+        elif in_scope.taken_at - each.shelved_at < parameters.min_shelved_seconds:
             reason = "shelved too recently"
         elif len(result.resumed) == parameters.max_resumptions:
             reason = "over the limit on resumptions"
         elif any(asked.get(name, 0) > amount for name, amount in spare.items()):
             reason = "would eat the headroom"
         else:
-            hosts, reason = _place(each, usage), "fits on no host"
+            kept = kept_room(everywhere, each.demand.resources, policy)
+            closed = {host for room in kept for host in room.hosts}
+            hosts, reason = _place(each, usage, everywhere, closed), "fits on no host"
+            if hosts and closed:
+                result.confined.add(each.id)
+            elif closed and _fit(each, usage).met:
+                reason = "would eat a pool's headroom"
         if hosts or each.returning:
             spare = {name: amount - asked.get(name, 0) for name, amount in spare.items()}
         if hosts:
@@ -99,12 +116,18 @@ def decide_resumption(
     return result
 
 
-def _place(shelved: Shelved, usage: Usage) -> list[str]:
-    hosts = frozenset(
-        name for name, host in usage.hosts.items() if shelved.zone in (None, host.zone)
-    )
-    fit = RequestFit(usage, Request(shelved.demand, hosts=hosts))
+def _fit(shelved: Shelved, usage: Usage, closed: Collection[str] = ()) -> RequestFit:
+    in_zone = (name for name, host in usage.hosts.items() if shelved.zone in (None, host.zone))
+    return RequestFit(usage, Request(shelved.demand, hosts=frozenset(in_zone).difference(closed)))
+
+
+def _place(
+    shelved: Shelved, usage: Usage, everywhere: Usage, closed: Collection[str] = ()
+) -> list[str]:
+    """Return the open hosts that have room for a server, and count it on the first."""
+    fit = _fit(shelved, usage, closed)
     fitting = sorted(fit.by_host(), key=lambda name: (name != shelved.former_host, name))
     if fitting:
-        fit.place(fitting[0], usage)
+        for provider, resource_class, amount in fit.place(fitting[0], usage):
+            everywhere.occupy(provider or fitting[0], resource_class, amount)
     return fitting

@@ -37,8 +37,9 @@ class Resume(Step):
         if not resumption.resumed:
             reasons = {shelved.id: reason for shelved, reason in resumption.passed_over}
             raise Spared(reasons.get(self.server_id, "it is no longer shelved by preemption"))
-        # Left to itself Nova tries every host, but knows no scope.
-        self._hosts = resumption.resumed[0][1] if scope.limits_hosts else [""]
+        # Left to itself Nova tries every host, but knows neither the scope nor the pools.
+        confined = scope.limits_hosts or self.server_id in resumption.confined
+        self._hosts = resumption.resumed[0][1] if confined else [""]
 
     def _work(self) -> None:
         clock, seconds = self.context.clock, self.context.reader.settings.shelve_timeout

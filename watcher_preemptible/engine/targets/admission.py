@@ -2,13 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import Host, Provider, Summary
+from watcher_preemptible.model.cloud import Host, Provider
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
@@ -27,12 +26,12 @@ def keeps_room(parameters: Parameters) -> bool:
     return parameters.has_request or any(parameters.percentages.values())
 
 
-def kept_room(summary: Summary, asked: Mapping[str, int], policy: Policy) -> Iterator[KeptRoom]:
+def kept_room(everywhere: Usage, asked: Mapping[str, int], policy: Policy) -> Iterator[KeptRoom]:
     """Yield what each acting pool keeps from spot servers that ask for that much in all."""
     for pool in policy.acting_pools:
         if not (pool.parameters and pool.hosts and keeps_room(pool.parameters)):
             continue
-        usage = Usage(replace(summary, hosts=[h for h in summary.hosts if h.name in pool.hosts]))
+        usage = everywhere.within(pool.hosts)
         if why := _eaten_share(usage, asked, pool.parameters):
             yield KeptRoom(pool.name, pool.hosts, why)
             continue

@@ -1,7 +1,7 @@
 """What is free on the hosts that count, as instances come and go."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from copy import copy
 from dataclasses import replace
 from fractions import Fraction
@@ -51,6 +51,13 @@ class Usage:
         other = copy(self)
         other._freed, other._released_flavors = self._freed.copy(), self._released_flavors.copy()
         other.release(instances)
+        return other
+
+    def within(self, hosts: Container[str]) -> "Usage":
+        """Return a copy in which only those hosts and their providers count, without CPU time."""
+        kept = [host for name, host in self.hosts.items() if name in hosts]
+        other = Usage(Summary(0, kept, list(self.providers.values())))
+        other._freed = self._freed.copy()
         return other
 
     def release(self, instances: Iterable[Instance]) -> None:

@@ -115,14 +115,17 @@ class Replay:
             self._result.on_demand_refused += 1
 
     def _boot_spot(self, server: _Server) -> bool:
-        closed, flavor = self._promised(), server.instance.flavor
-        for audit in self._setting.audits if self._setting.keeps_headroom else ():
-            kept = audit.preemption.percentages if audit.preemption else {}
-            if not self._datacenter.keeps(kept, audit.hosts, flavor):
-                if audit.hosts is None:
-                    return False
-                closed |= audit.hosts
-        return self._boot(server, closed)
+        kept = self._kept_from(server) if self._setting.keeps_headroom else set()
+        return self._boot(server, self._promised() | kept)
+
+    def _kept_from(self, server: _Server) -> set[str]:
+        """Return the hosts of the pools whose percentages a spot server would eat into."""
+        closed: set[str] = set()
+        for audit in self._setting.audits:
+            shares = audit.preemption.percentages if audit.preemption else {}
+            if not self._datacenter.keeps(shares, audit.hosts, server.instance.flavor):
+                closed.update(self._policy.places.nodes if audit.hosts is None else audit.hosts)
+        return closed
 
     def _promised(self) -> set[str]:
         """Return the hosts where room is being made, which spot servers may not take."""
@@ -211,15 +214,16 @@ class Replay:
     def _resume_for(self, audit: SimulatedAudit, parameters: ResumptionParameters) -> bool:
         if not (self._shelved and self._datacenter.keeps(parameters.percentages, audit.hosts)):
             return False
-        cloud = views.in_scope(self._datacenter.cloud(self._timeline.now), audit)
+        cloud = self._datacenter.cloud(self._timeline.now)
+        in_scope = views.in_scope(cloud, audit)
         shelved = [each for each in self._shelved.values() if views.covers(audit, each)]
-        resumed = decide_resumption(cloud, shelved, parameters).resumed
+        resumed = decide_resumption(in_scope, shelved, parameters, cloud, self._policy).resumed
         closed = self._promised() | self._datacenter.outside(audit.hosts)
         return sum(self._resume(self._servers[each.id], closed) for each, _where in resumed) > 0
 
-    def _resume(self, server: _Server, avoid: Collection[str]) -> bool:
+    def _resume(self, server: _Server, avoid: set[str]) -> bool:
         server.instance = replace(server.instance, resumed=self._timeline.now)
-        if booted := self._boot(server, avoid):
+        if booted := self._boot(server, avoid | self._kept_from(server)):
             since = self._shelved.pop(server.instance.id).shelved_at
             self._result.shelved_hours += (self._timeline.now - since) / _HOUR
             self._result.resumed += 1

@@ -15,6 +15,7 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.clock import wait_until
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.engine.targets.admission import KeptRoom, keeps_room, kept_room
+from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.flavor import is_preemptible
 from watcher_preemptible.model.request import Operation
 from watcher_preemptible.policy.policy import Policy
@@ -89,10 +90,10 @@ class HeadroomAdmission:
         def is_settled() -> bool:
             # In this order, so that a server which lands in between counts twice, and never not.
             earlier = arrivals.spot_before(spec.instance_uuid)
-            summary = self._mirror.read(summaries)
+            usage = Usage(self._mirror.read(summaries))
 
             def kept_from(amounts: Mapping[str, int]) -> list[KeptRoom]:
-                return [k for k in kept_room(summary, amounts, policy) if k.hosts & offered]
+                return [k for k in kept_room(usage, amounts, policy) if k.hosts & offered]
 
             kept[:] = kept_from({name: asked[name] + earlier[name] for name in asked})
             return not (kept and earlier) or kept == kept_from(asked)

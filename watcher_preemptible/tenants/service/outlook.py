@@ -69,10 +69,11 @@ class CloudOutlook:
     def offers(self) -> list[ZoneOffer]:
         cloud, offers = self.cloud, []
         summary = Summary(cloud.taken_at, cloud.hosts, cloud.providers)
+        usage = Usage(summary)
         spot = [flavor for flavor in cloud.flavors.values() if flavor.preemptible]
         for flavor, able in hosts_able_to_run(spot, summary).items():
-            with_room = hosts_with_room(flavor, Usage(summary))
-            kept = kept_room(summary, flavor_resources(flavor), self.guarantees.policy)
+            with_room = hosts_with_room(flavor, usage)
+            kept = kept_room(usage, flavor_resources(flavor), self.guarantees.policy)
             admitting = with_room.difference(*(each.hosts for each in kept))
             for zone, hosts in self._by_zone(able).items():
                 has_room: bool | None = not admitting.isdisjoint(hosts)

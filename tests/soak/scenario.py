@@ -47,7 +47,8 @@ FLAVORS = {
 }
 
 #: The spot servers leave the headroom free, and the on-demand ones fill each host. The zone's audit
-#: then needs three of the four, so whichever it picks, one is shelved, and one deleted after notice.
+#: then needs three of the four spot servers, so whichever it picks, one is shelved, and one is
+#: deleted after a notice.
 LAST_ROUND_HOSTS = ("compute-1", "compute-2")
 LAST_ROUND_SPOT = ("soak.shelve-2", "soak.delete-2")
 LAST_ROUND_ON_DEMAND = ("soak.ondemand-2", "soak.ondemand-2")

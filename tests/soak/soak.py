@@ -256,10 +256,17 @@ class _Soak:
     def _describe_unsettled(self):
         try:
             servers = self.tenants.look()
+            audits = list(map(self._describe_audit, self.audits))
         except REFUSALS as error:
             return str(error)
         busy = [f"{s['id']} {condition_of(s)}" for s in servers if is_unsettled(s)]
-        return f"servers not at rest: {busy}"
+        return f"servers not at rest: {busy}; audits: {audits}"
+
+    def _describe_audit(self, audit_id):
+        audit = self.watcher.audit(audit_id)
+        plans = map(self.watcher.plan, self._last_plan(audit_id))
+        said = [f"{plan['created_at']} {plan['state']} {plan['status_message']}" for plan in plans]
+        return f"{audit['state']} ({audit['status_message']}), last plan: {said}"
 
     def _at_rest(self):
         servers = self.tenants.look()

@@ -1,10 +1,11 @@
 """Shelved instances come back, and only ours."""
 
+from tests.functional import base
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
 from watcher_preemptible_sandbox.driver import HOST
 
 
-class ResumptionTest(PreemptingTestCase):
+class ResumptionTestCase(PreemptingTestCase):
     def resumption(self, scope=RACK, **parameters):
         template = self.watcher.create_template(scope, strategy="workload_resumption")
         parameters = {
@@ -15,6 +16,8 @@ class ResumptionTest(PreemptingTestCase):
         }
         return {"parameters": parameters, "template": template, "force": True}
 
+
+class ResumptionTest(ResumptionTestCase):
     def test_only_what_we_shelved_last_comes_back(self):
         (expired,) = self.old(1, "spot.shelve", age=3 * OLD)
         self.preempt(max_instance_age=2 * OLD)
@@ -52,3 +55,22 @@ class ResumptionTest(PreemptingTestCase):
         self.watcher.run_plan(self.watcher.recommend(**self.resumption([]))["uuid"])
         self.assertEqual("ACTIVE", self.cloud.status(server))
         self.assertNotEqual("compute-1", self.cloud.server(server)[HOST])
+
+
+@base.needs_full
+class CellsTest(ResumptionTestCase):
+    def test_a_server_that_found_room_only_in_another_cell_returns_to_its_own_host(self):
+        (server,) = self.old(1, "spot.shelve")
+        self.preempt(cpu_free_percentage=100)
+        two_cells = self.cloud.create_aggregate("two-cells", "compute-1", "compute-3")
+        audit = self.resumption([{"host_aggregates": [{"id": two_cells["id"]}]}])
+        pool = self.watcher.create_pool(scope=RACK, cpu_free_percentage=100)
+        self.watcher.run_plan(plan := self.watcher.recommend(**audit)["uuid"])
+        self.assertEqual("FAILED", self.actions(plan)[server]["state"])
+        self.assertEqual([], self.victims(self.watcher.recommend(**audit)["uuid"]))
+
+        self.watcher.update_audit(pool, state="CANCELLED")
+        plan = self.watcher.recommend(**audit)["uuid"]
+        self.assertEqual([server], self.victims(plan))
+        self.watcher.run_plan(plan)
+        self.assertEqual("compute-1", self.cloud.server(server)[HOST])

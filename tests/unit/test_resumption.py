@@ -39,6 +39,7 @@ class ResumptionTest(testtools.TestCase):
             ([shelved("recent", 1, 299)], {}, []),
             ([shelved("pinned", 1, zone="west")], {}, [("pinned", "b")]),
             ([shelved("home", 1, former_host="b")], {}, [("home", "b")]),
+            ([shelved("stray", 1, former_host="b", zone="east", former_host_only=True)], {}, []),
             (
                 [shelved("exact", 4)],
                 {"cpu_free_percentage": 45, "margin_percentage": 5},

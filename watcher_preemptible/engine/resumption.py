@@ -48,6 +48,8 @@ class Shelved:
     """The zone that it is pinned to."""
     returning: bool = False
     """Whether it is being unshelved already, and holds no allocation yet."""
+    former_host_only: bool = False
+    """Whether to offer it no other host. That one is known to be in its cell."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,10 @@ def decide_resumption(
 
 def _fit(shelved: Shelved, usage: Usage, closed: Collection[str] = ()) -> RequestFit:
     in_zone = (name for name, host in usage.hosts.items() if shelved.zone in (None, host.zone))
-    return RequestFit(usage, Request(shelved.demand, hosts=frozenset(in_zone).difference(closed)))
+    hosts = frozenset(in_zone).difference(closed)
+    if shelved.former_host_only:
+        hosts &= {shelved.former_host}
+    return RequestFit(usage, Request(shelved.demand, hosts=hosts))
 
 
 def _place(

@@ -53,7 +53,9 @@ def plan_resumption(
     queue = reader.queue.read(cloud.taken_at)
     if reader.waiting([server for each in queue for server in each.parameters.request_servers]):
         return Resumption([], [(each, "an on-demand server waits for room") for each in shelved])
-    failed, outages = reader.activity().failed(RESUME_TYPE), Outages(reader.clients)
+    activity, outages = reader.activity(), Outages(reader.clients)
+    failed, strayed = activity.failed(RESUME_TYPE), activity.tried_in_other_cell()
+    shelved = [replace(each, former_host_only=each.id in strayed) for each in shelved]
 
     def objection(server: Server, record: ActionRecord) -> str | None:
         if server.id in failed:

@@ -62,14 +62,23 @@ class Activity:
         ]
 
     def failed(self, action_type: str | None = None) -> dict[str, str | None]:
-        """Return why each server's preemption, or action of that type, failed in the last hour."""
+        """Return why each server's preemption, or action of that type, failed in the last hour.
+
+        A resumption that was offered only another cell does not count.
+        """
         return {
             record.server_id: record.inputs.message
             for record in self.records
             if (record.type == action_type if action_type else record.action)
             and record.state == "FAILED"
             and record.updated >= self.now - HOUR
+            and not record.inputs.other_cell
         }
+
+    def tried_in_other_cell(self) -> set[str]:
+        """Return the servers that Nova refused in the last hour for their hosts' cell alone."""
+        lately = (record for record in self.records if record.updated >= self.now - HOUR)
+        return {record.server_id for record in lately if record.inputs.other_cell}
 
     def shunned(self) -> dict[str, str]:
         """Return the servers that would only be chosen in vain again, each with the reason."""

@@ -56,6 +56,8 @@ class ActionInputs:
     immovable: str | None = None
     unsettled: bool | None = None
     """Its move was given up while Nova was still at it."""
+    other_cell: bool | None = None
+    """Its resumption found room only in a cell that is not the server's."""
     missing: bool | None = None
     unshelvable: str | None = None
     notice_left: bool | None = None

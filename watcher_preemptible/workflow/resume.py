@@ -39,15 +39,19 @@ class Resume(Step):
             raise Spared(reasons.get(self.server_id, "it is no longer shelved by preemption"))
         # Left to itself Nova tries every host, but knows neither the scope nor the pools.
         confined = scope.limits_hosts or self.server_id in resumption.confined
-        self._hosts = resumption.resumed[0][1] if confined else [""]
+        shelved, hosts = resumption.resumed[0]
+        self._hosts, self._former_host = hosts if confined else [""], shelved.former_host
 
     def _work(self) -> None:
         clock, seconds = self.context.clock, self.context.reader.settings.shelve_timeout
         deadline = clock.monotonic() + seconds
+        self._in_other_cell: list[str] = []
         for host in self._hosts:
             if not (refusal := self._unshelve_to(host, deadline)):
                 break
         else:
+            if self._in_other_cell == self._hosts and self._former_host not in self._hosts:
+                self._note(other_cell=True)  # Nothing is wrong with the server, then.
             where = plain(", ".join(self._hosts), 60) or "any host"
             raise PreemptibleError(f"Nova could not unshelve the server on {where}: {refusal}")
         with contextlib.suppress(*API_ERRORS):
@@ -61,6 +65,7 @@ class Resume(Step):
             self._order("unshelve", **({"host": host} if host else {}))
         except OrderRefused as refusal:
             if host and refusal.status == 400:  # It is in another cell.
+                self._in_other_cell.append(host)
                 return str(refusal)
             raise
         if not (status := clock.wait_until(self._status_at_rest, deadline - clock.monotonic())):

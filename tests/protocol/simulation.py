@@ -82,7 +82,7 @@ class Simulation:
                 spawn(functools.partial(self.watcher.cycle, self.audit), "engine", after=at)
             self.loop.run()
             if scenario.resumes:
-                self._resume()
+                self.resume()
             self._due.clear()
             self._calm_down()
         self.checker.judge_end(self.audit, self.scheduler, self.boots)
@@ -93,6 +93,15 @@ class Simulation:
         self.loop.spawn(functools.partial(self.watcher.cycle, audit), "engine")
         self.loop.run()
         return [plan for plan in list(self.watcher.plans.values())[plans:] if plan["actions"]]
+
+    def resume(self, scope=()):
+        """Run a resumption audit's cycle, while the pool gives up its headroom for it."""
+        eager = {"cpu_free_percentage": 0, "margin_percentage": 0, "min_shelved_seconds": 0}
+        usual = self.pool["parameters"]
+        self.watcher.update_audit(self.pool, parameters={**usual, "cpu_free_percentage": 0})
+        plans = self.cycle(self.watcher.create_audit(eager, scope, continuous=True, resumes=True))
+        self.watcher.update_audit(self.pool, parameters=usual)
+        return plans
 
     def _create_rack_pool(self, kind):
         terms = {
@@ -113,10 +122,6 @@ class Simulation:
             self.loop.pause(seconds)
             with contextlib.suppress(PreemptibleError):
                 unpause(self.watcher.clients)
-
-    def _resume(self):
-        parameters = {"cpu_free_percentage": 0, "margin_percentage": 0, "min_shelved_seconds": 0}
-        self.cycle(self.watcher.create_audit(parameters, continuous=True, resumes=True))
 
     def _calm_down(self):
         """A plan can fail or find its victim missing, and the next must then do better."""

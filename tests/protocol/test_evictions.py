@@ -297,11 +297,8 @@ class ResumptionTest(EvictionTestCase):
     def resume(self, filtered=(), down=()):
         """Resume within a scope of the first three hosts, and return what the action says."""
         self.played.world.filtered, self.played.world.down = set(filtered), set(down)
-        eager = dict.fromkeys(
-            ("cpu_free_percentage", "margin_percentage", "min_shelved_seconds"), 0
-        )
         scope = [{"compute": [{"exclude": [{"compute_nodes": [{"name": "host-3"}]}]}]}]
-        plans = self.played.cycle(self.played.watcher.create_audit(eager, scope, True, True))
+        plans = self.played.resume(scope)
         return [row.record.message or row.record.state for p in plans for row in p["actions"]]
 
     def shelve(self, **fields):

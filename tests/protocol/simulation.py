@@ -16,7 +16,7 @@ from tests.protocol.checker import Checker
 from tests.protocol.loop import Loop, current
 from tests.protocol.scenario import scenarios
 from tests.protocol.scheduler import FakeScheduler
-from tests.protocol.watcher import SETTINGS, FakeWatcher
+from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher
 from tests.protocol.world import BOB, OLD, OWNER, World
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS
@@ -96,10 +96,10 @@ class Simulation:
 
     def resume(self, scope=()):
         """Run a resumption audit's cycle, while the pool gives up its headroom for it."""
-        eager = {"cpu_free_percentage": 0, "margin_percentage": 0, "min_shelved_seconds": 0}
         usual = self.pool["parameters"]
         self.watcher.update_audit(self.pool, parameters={**usual, "cpu_free_percentage": 0})
-        plans = self.cycle(self.watcher.create_audit(eager, scope, continuous=True, resumes=True))
+        audit = self.watcher.create_audit(EAGER_RESUMPTION, scope, continuous=True, resumes=True)
+        plans = self.cycle(audit)
         self.watcher.update_audit(self.pool, parameters=usual)
         return plans
 

@@ -7,7 +7,7 @@ import testtools
 
 from tests.protocol.loop import Loop
 from tests.protocol.scheduler import FakeScheduler
-from tests.protocol.watcher import FakeWatcher
+from tests.protocol.watcher import EAGER_RESUMPTION, FakeWatcher
 from tests.protocol.world import BOB, OLD, US, Timing, World
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.engine.decide import decide
@@ -124,8 +124,7 @@ class Site:
 
     def resume(self, scope=()):
         """Run a resumption audit that keeps nothing free itself. Return its plan's summary."""
-        eager = {"cpu_free_percentage": 0, "margin_percentage": 0, "min_shelved_seconds": 0}
-        self.cycle(self.watcher.create_audit(eager, scope, resumes=True))
+        self.cycle(self.watcher.create_audit(EAGER_RESUMPTION, scope, resumes=True))
         return [*self.watcher.plans.values()][-1]["status_message"]
 
     def plan(self, **values):

@@ -23,6 +23,7 @@ from watcher_preemptible.workflow.resume import Resume
 from watcher_preemptible.workflow.shelve import Shelve
 
 SETTINGS = ReadSettings(delete_timeout=20, shelve_timeout=100, move_timeout=60)
+EAGER_RESUMPTION = {"cpu_free_percentage": 0, "margin_percentage": 0, "min_shelved_seconds": 0}
 _STEPS = {step.TYPE: step for step in (Migrate, Notice, Delete, Shelve, Resume)}
 _UNFINISHED = ("PENDING", "ONGOING")
 

@@ -71,10 +71,11 @@ def plan_resumption(
         return (obstacle := outages.of_volumes(server)) and obstacle.value
 
     why = {each.id: objection(*ours[each.id]) for each in shelved}
-    ready = [each for each in shelved if not why[each.id]]
+    held_back = [(each, reason) for each in shelved if (reason := why[each.id])]
+    if not (ready := [each for each in shelved if not why[each.id]]):
+        return Resumption([], held_back)
     whole_cloud = reader.summary()[0] if scope.limits_hosts else cloud
     result = decide_resumption(cloud, ready, parameters, whole_cloud, reader.policy())
-    held_back = [(each, reason) for each in shelved if (reason := why[each.id])]
     return replace(result, passed_over=result.passed_over + held_back)
 
 

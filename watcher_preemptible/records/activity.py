@@ -68,21 +68,19 @@ class Activity:
         """
         return {
             record.server_id: record.inputs.message
-            for record in self.records
+            for record in self._last_hour()
             if (record.type == action_type if action_type else record.action)
             and record.state == "FAILED"
-            and record.updated >= self.now - HOUR
             and not record.inputs.other_cell
         }
 
     def tried_in_other_cell(self) -> set[str]:
         """Return the servers that Nova refused in the last hour for their hosts' cell alone."""
-        lately = (record for record in self.records if record.updated >= self.now - HOUR)
-        return {record.server_id for record in lately if record.inputs.other_cell}
+        return {record.server_id for record in self._last_hour() if record.inputs.other_cell}
 
     def shunned(self) -> dict[str, str]:
         """Return the servers that would only be chosen in vain again, each with the reason."""
-        lately = [record for record in self.records if record.updated >= self.now - HOUR]
+        lately = self._last_hour()
         return {
             **{r.server_id: r.inputs.unshelvable for r in lately if r.inputs.unshelvable},
             **{r.server_id: _MISSING for r in lately if r.inputs.missing},
@@ -104,8 +102,8 @@ class Activity:
     def mobility(self) -> dict[str, Mobility]:
         """Return what the last hour's moves have shown of each server."""
         moves = defaultdict(list)
-        for record in self.records:
-            if record.is_move and record.updated >= self.now - HOUR:
+        for record in self._last_hour():
+            if record.is_move:
                 moves[record.server_id].append(record)
 
         def shown_by(records: list[ActionRecord]) -> Mobility:
@@ -124,6 +122,9 @@ class Activity:
         """Return the host of each of the last hour's preemptions, and of those about to happen."""
         done = (r for r in self._preemptions() if (r.done_at or 0) >= self.now - HOUR)
         return list({r.id: r.inputs.host for r in (*done, *claims) if r.action}.values())
+
+    def _last_hour(self) -> list[ActionRecord]:
+        return [record for record in self.records if record.updated >= self.now - HOUR]
 
     def _preemptions(self) -> list[ActionRecord]:
         return [record for record in self.records if record.action]

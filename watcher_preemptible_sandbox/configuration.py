@@ -128,7 +128,7 @@ def _nova(settings: Settings) -> Options:
         },
         "placement": account,
         "quota": {"instances": -1, "cores": -1, "ram": -1},
-        "scheduler": {"workers": 1},
+        "scheduler": {"workers": 2 if settings.full else 1},
         "vnc": {"enabled": False},
         "workarounds": {"disable_fallback_pcpu_query": True},
     }
@@ -143,7 +143,7 @@ def _watcher(settings: Settings) -> Options:
         "database": database(settings, "watcher"),
         "oslo_messaging_notifications": {"driver": "log"},
         **dict.fromkeys(("watcher_clients_auth", "keystone", "nova", "placement"), account),
-        "watcher_applier": {"workers": 16},
+        "watcher_applier": {"workers": 64},
         "watcher_decision_engine": {"max_audit_workers": 16, "continuous_audit_interval": 1},
         "watcher_workflow_engines.taskflow": {"max_workers": 16},
     }

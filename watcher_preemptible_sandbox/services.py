@@ -104,6 +104,7 @@ def _full(settings: Settings) -> list[Service]:
         *(nova(name, name, settings.cell_of(host)) for name, host in settings.hosts.items()),
         launched(settings, "watcher-api", "watcher", "api", after=("mariadb",)),
         watcher("watcher-decision-engine", "decision-engine"),
+        watcher("watcher-decision-engine-2", "decision-engine", "controller-2", optional=True),
         watcher("watcher-applier", "applier"),
         watcher("watcher-applier-2", "applier", "controller-2", optional=True),
     ]

@@ -4,19 +4,23 @@ A test case that mixes this in gives ``clients``, ``HOST`` and ``OTHER_HOST`` of
 the methods with which the tests play tenant, operator and fate.
 """
 
+import uuid
+
 from keystoneauth1.exceptions import BadRequest
 
 from watcher_preemptible.clients.calls import API_ERRORS, NOT_FOUND, status_of
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.model.terms import Initiator
+from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.readers.obstacles import hidden_obstacle
-from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
-from watcher_preemptible.records.inputs import Phase
+from watcher_preemptible.records.boot_plan import BootPlan
+from watcher_preemptible.records.inputs import ActionInputs, Phase
 from watcher_preemptible.records.pause import read_marker, remove_marker, set_marker
-from watcher_preemptible.records.verdict import Kind
+from watcher_preemptible.records.runner import AuditOutcome, AuditRunner
 from watcher_preemptible.workflow.guest_notice import TIME_KEY
 from watcher_preemptible.workflow.orders import was_refused
+from watcher_preemptible.workflow.request import LAPSED
 
 
 class Contract:
@@ -267,49 +271,55 @@ class Contract:
         self.assertEqual([self.HOST], list(self.clients.nova.services(host=self.HOST)))
 
     def ask(self, **parameters):
-        self.audits = AuditClient(self.clients, Initiator.ONE_SHOT)
+        self.audits = AuditRunner(self.clients, Initiator.ONE_SHOT)
         request = {"request_resources": {"VCPU": 8}, "request_hosts": self.HOST}
         self.audits.create(
-            "contract", {**request, "request_expires_at": to_text(self.now() + 900), **parameters}
+            "contract",
+            {**request, "request_expires_at": to_text(self.now() + 900), **parameters},
+            lease_until=0,
         )
-        return self.until(self.audits.verdict)
+        return self.until(self.audits.outcome)
 
-    def end_of(self, verdict):
+    def end_of(self, outcome):
         """Return the plan's last state, and its actions'."""
-        state = self.until(lambda: self.audits.state_at_end(verdict.plan_id))
+        state = self.until(lambda: self.audits.state_at_end(outcome.plan_id))
         return state, [
             each.state for each in sorted(self.audits.actions(), key=lambda r: bool(r.action))
         ]
 
     def under_notice(self):
         server = self.spot()
-        verdict = self.ask(notice_seconds=300)
-        self.audits.start(verdict.plan_id)
+        outcome = self.ask(notice_seconds=300)
+        self.audits.start(outcome.plan_id)
         self.until(lambda: TIME_KEY in self.clients.nova.server(server).metadata)
-        return server, verdict
+        return server, outcome
 
-    def test_an_audit_gives_each_verdict(self):
-        self.assertEqual(Kind.FITS, self.ask().kind)
+    def test_an_audit_gives_each_outcome(self):
+        self.assertEqual(AuditOutcome(failed=False, message=""), self.ask())
         server = self.spot()
-        self.assertEqual(Kind.OUT_OF_REACH, self.ask(min_instance_age=10**6).kind)
-        self.assertEqual(Kind.CAPPED, self.ask(max_preemptions=0).kind)
-        self.assertEqual(Kind.FAULT, self.ask(drain_hosts="nowhere").kind)
-        planned = self.ask()
-        self.assertEqual((Kind.PLANNED, {server: self.HOST}), (planned.kind, planned.victims))
+        for words, parameters in (
+            ("No room can be made", {"min_instance_age": 10**6}),
+            ("The limit holds back", {"max_preemptions": 0}),
+        ):
+            outcome = self.ask(**parameters)
+            self.assertEqual((False, ""), (outcome.failed, outcome.plan_id))
+            self.assertIn(words, outcome.message)
+        self.assertTrue(self.ask(drain_hosts="nowhere").failed)
+        self.assertEqual({server}, self.ask().displaced)
         self.assertEqual([], self.clients.watcher.standing_audits(strategy=PREEMPTION_STRATEGY))
 
     def test_a_plan_waits_until_it_is_started_and_keeps_its_notes(self):
-        server, verdict = self.spot(), self.ask()
-        self.assertIsNone(self.audits.state_at_end(verdict.plan_id))
+        server, outcome = self.spot(), self.ask()
+        self.assertIsNone(self.audits.state_at_end(outcome.plan_id))
         self.assertEqual([Phase.PLANNED], [each.inputs.phase for each in self.audits.actions()])
-        self.audits.start(verdict.plan_id)
-        self.assertEqual(("SUCCEEDED", ["SUCCEEDED"]), self.end_of(verdict))
+        self.audits.start(outcome.plan_id)
+        self.assertEqual(("SUCCEEDED", ["SUCCEEDED"]), self.end_of(outcome))
         (record,) = self.audits.actions()
         self.assertEqual((server, Phase.ORDERED), (record.server_id, record.inputs.phase))
         self.assertLessEqual(record.inputs.started_at, record.done_at)
 
     def test_a_request_obeys_the_pause_and_can_be_let_expire(self):
-        watcher, self.audits = self.clients.watcher, AuditClient(self.clients, Initiator.ONE_SHOT)
+        watcher, self.audits = self.clients.watcher, AuditRunner(self.clients, Initiator.ONE_SHOT)
         asked = {"request_resources": {"VCPU": 8}, "request_hosts": self.HOST}
         self.spot()
         self.assertEqual((None, None), (read_marker(watcher), remove_marker(watcher)))
@@ -318,34 +328,51 @@ class Contract:
         standing, is_new = set_marker(watcher, "another", "")
         self.assertEqual((str(pause), False), (str(standing), is_new))
         self.audits.create("contract", asked)
-        self.assertEqual(Kind.PAUSED, self.until(self.audits.verdict).kind)
+        self.assertIn("paused", self.until(self.audits.outcome).message)
 
         self.assertEqual(str(pause), str(remove_marker(watcher)))
-        self.audits.create("contract", {**asked, "request_expires_at": to_text(self.now() + 900)})
-        verdict = self.until(self.audits.verdict)
-        self.audits.expire(self.now())
-        self.audits.start(verdict.plan_id)
-        self.assertEqual(("SUCCEEDED", ["SKIPPED"]), self.end_of(verdict))
+        outcome = self.ask()
+        self.audits.set_lease(0, expires_at=self.now())
+        self.audits.start(outcome.plan_id)
+        self.assertEqual(("SUCCEEDED", ["SKIPPED"]), self.end_of(outcome))
+
+    def test_a_boots_audit_starts_its_own_plan_and_answers_a_renewal_with_the_settings(self):
+        server, action_id = self.spot(), str(uuid.uuid4())
+        inputs = ActionInputs(server, host=self.HOST, leased=True, action_id=action_id)
+        plan = BootPlan([server], {"VCPU": 8}, {self.HOST: 1}, actions=[("preempt_delete", inputs)])
+        self.audits = AuditRunner(self.clients, Initiator.BOOT)
+        asked = {"request_resources": {"VCPU": 8}, "request_expires_at": to_text(self.now() + 900)}
+        self.audits.create("contract", asked, auto_trigger=True, plan=plan.stored(), lease_until=0)
+
+        self.until(lambda: (self.audits.plan() or {}).get("state") == "SUCCEEDED")
+        (record,) = self.audits.actions()
+        self.assertEqual((action_id, "SKIPPED"), (record.id, record.state))
+        self.assertEqual(LAPSED, record.inputs.spared)
+        self.audits.audit_id = None  # As if the answer had been lost.
+        renewed = self.audits.set_lease(7, self.now())
+        self.assertEqual(7, renewed["parameters"]["request"]["lease_until"])
+        self.assertIsNotNone(ReadSettings.parse(renewed["status_message"]))
 
     def test_a_cancelled_plan_cannot_be_started(self):
         self.spot()
-        verdict = self.ask()
+        outcome = self.ask()
         self.audits.cancel_plan()
-        self.assertEqual(("CANCELLED", ["CANCELLED"]), self.end_of(verdict))
-        self.assertRaises(BadRequest, self.audits.start, verdict.plan_id)
+        self.assertEqual(("CANCELLED", ["CANCELLED"]), self.end_of(outcome))
+        self.assertEqual([None], [each.message for each in self.audits.actions()])
+        self.assertRaises(BadRequest, self.audits.start, outcome.plan_id)
 
     def test_an_action_runs_although_its_parent_was_skipped(self):
         self.spot()
-        verdict = self.ask(notice_seconds=5)
-        self.audits.expire(self.now())
-        self.audits.start(verdict.plan_id)
-        self.assertEqual(("SUCCEEDED", ["SKIPPED", "SKIPPED"]), self.end_of(verdict))
+        outcome = self.ask(notice_seconds=5)
+        self.audits.set_lease(0, expires_at=self.now())
+        self.audits.start(outcome.plan_id)
+        self.assertEqual(("SUCCEEDED", ["SKIPPED", "SKIPPED"]), self.end_of(outcome))
 
     def test_a_failed_action_fails_its_plan(self):
         self.break_snapshot(server := self.spot())
-        verdict = self.ask(preemption_mode="shelve")
-        self.audits.start(verdict.plan_id)
-        self.assertEqual(("FAILED", ["FAILED"]), self.end_of(verdict))
+        outcome = self.ask(preemption_mode="shelve")
+        self.audits.start(outcome.plan_id)
+        self.assertEqual(("FAILED", ["FAILED"]), self.end_of(outcome))
         self.reach(server, "ACTIVE")
         self.assertEqual(4, self.held(server))
         self.assertTrue(any(self.clients.nova.events(server, "shelve").values()))
@@ -369,14 +396,15 @@ class Contract:
         self.assertTrue(nova.had_last_word(server, "start"))
 
     def test_a_cancel_lets_the_running_action_end_and_starts_no_other(self):
-        server, verdict = self.under_notice()
+        server, outcome = self.under_notice()
         self.audits.cancel_plan(even_running=True)
-        state, (_notice, victim) = self.end_of(verdict)
-        self.assertEqual(("CANCELLED", "CANCELLED"), (state, victim))
+        state, (notice, victim) = self.end_of(outcome)
+        self.assertEqual(("CANCELLED", "SUCCEEDED", "CANCELLED"), (state, notice, victim))
+        self.assertTrue(any(each.inputs.called_off for each in self.audits.actions()))
         self.until(lambda: not self.clients.nova.server(server).metadata)
 
     def test_an_applier_that_restarts_cancels_its_plan_and_cleans_nothing_up(self):
-        server, verdict = self.under_notice()
+        server, outcome = self.under_notice()
         self.restart_applier()
-        self.assertEqual(("CANCELLED", ["CANCELLED", "CANCELLED"]), self.end_of(verdict))
+        self.assertEqual(("CANCELLED", ["CANCELLED", "CANCELLED"]), self.end_of(outcome))
         self.assertIn(TIME_KEY, self.clients.nova.server(server).metadata)

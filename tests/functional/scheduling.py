@@ -3,7 +3,7 @@
 import time
 
 from tests.functional import preempting
-from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS
+from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible_sandbox import fixtures, layout
 from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 

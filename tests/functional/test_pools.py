@@ -17,7 +17,7 @@ from watcher_preemptible.common.times import to_text
 from watcher_preemptible.ops.exporter.capacity import capacity_metrics
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS
+from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible_sandbox.calls import calls_since
 from watcher_preemptible_sandbox.client import Client
 from watcher_preemptible_sandbox.layout import SPOT

@@ -1,4 +1,4 @@
-"""A delete that begins off the shortlist spares a victim under notice, before any room is free."""
+"""A delete that begins on another host spares a victim under notice, before any room is free."""
 
 import math
 
@@ -6,18 +6,17 @@ from tests.functional import scheduling, test_asking_nova
 
 
 class RoomElsewhereTest(test_asking_nova.AskingNovaTestCase):
-    def test_the_recheck_reads_that_host_too(self):
-        self.assertEqual({"compute-1", "compute-2"}, self.spare_the_victim())
+    def test_the_boot_turns_to_that_host(self):
+        self.spare_the_victim()
 
     def test_nova_is_asked_if_a_filter_counts_the_leaving_server(self):
         aggregate = self.cloud.create_aggregate("limited", "compute-2")
         body = {"set_metadata": {"metadata": {"max_instances_per_host": "2"}}}
         self.cloud.admin.nova.post(f"/os-aggregates/{aggregate['id']}/action", body)
 
-        self.assertEqual({"compute-1"}, self.spare_the_victim())
+        self.spare_the_victim()
 
     def spare_the_victim(self):
-        """Return the hosts that the victim's audit names in the end."""
         self.cloud.create_flavor("spot.notice", 4, extra_specs=scheduling.WITH_NOTICE)
         *spot, leaving = self.fill("compute-1", "compute-2", flavor="spot.notice")
         self.cloud.set_faults(leaving, destroy_delay=math.inf)
@@ -31,4 +30,4 @@ class RoomElsewhereTest(test_asking_nova.AskingNovaTestCase):
         self.cloud.set_faults(leaving, destroy_delay=0)
         self.cloud.wait_for_status(waiting, "ACTIVE")
         self.assertUntouched(*spot)
-        return set(self.audits()[0]["parameters"]["request"]["shortlist"]["nodes"])
+        self.assertEqual("compute-2", self.host(waiting))

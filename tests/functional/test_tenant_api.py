@@ -14,7 +14,7 @@ from tests.functional.scheduling import WITH_NOTICE
 from tests.functional.shell import commands_in
 from tests.functional.test_moving import MOVABLE
 from watcher_preemptible.common.times import to_seconds, to_text
-from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS
+from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible.tenants.service.query import DESCRIPTION
 from watcher_preemptible_sandbox import layout
 

@@ -2,37 +2,36 @@
 
 import math
 
+from tests.protocol.boot_checker import BootChecker
+from tests.protocol.excuses import Excuses
 from tests.protocol.loop import current
-from tests.protocol.scheduler import TIME_LIMIT
-from tests.protocol.world import BOB, HOST_VCPUS, US
+from tests.protocol.world import BOB, HOST_VCPUS, MIN_AGE, US
 
-MIN_AGE = 3600
-# The manual's promise: a plan's actions share one recheck for this long.
+# The manual's promise: a plan's actions share one verification for this long.
 _SHARED_SECONDS = 10
-# And a request may turn to another host, once, when its victim has taken this long to go.
-_SLOW_SECONDS = TIME_LIMIT / 4
-# And a waiting request looks at the other hosts at least this often.
-_LOOK_SECONDS = 3
 
 
 class Checker:
-    def __init__(self, watcher, scenario):
+    def __init__(self, watcher, scheduler, scenario):
         self._watcher, self._world, self._scenario = watcher, watcher.world, scenario
+        self._scheduler = scheduler
         self.violations = []
-        #: How long threads have been held up, in which time their knowledge has aged.
-        self.delays = 0
-        #: How many calls of the scheduler have failed, each of which can cost it a look.
-        self.lost_looks = 0
-        self.scheduler_died_at = math.inf
+        self.excuses = Excuses(watcher.loop)
         self.excluded_at = None
         self._pause = None
         self._promised = set()
         self._states = []
         self._last_read, self._read_at = {}, {}
         self._evictions = []
+        self._boots = BootChecker(watcher, scheduler, scenario, self._states, self.violations)
         self._world.on_change = self._remember
         self._world.on_order = self._judge
         self._remember()
+
+    @property
+    def delays(self):
+        """How long the plan that is giving an order has lately been held up."""
+        return self.excuses.delays_of(current().action["input_parameters"]["plan_id"])
 
     def reading(self, plan_id):
         """A plan begins to read the cloud, and so has no excuse for anything older."""
@@ -61,7 +60,7 @@ class Checker:
             if guest.snapshot_owner == US:
                 yield f"a snapshot is left in our project: {guest.id}"
 
-    def judge_end(self, audit, scheduler, boots):
+    def judge_end(self, audit, boots):
         self.violations += self.leftovers()
         audit = None if audit and "ended_at" in audit else audit
         if audit and audit["state"] != "ONGOING":
@@ -72,14 +71,14 @@ class Checker:
             if all(self._is_short(self._states[-1], (), without) for without in ways):
                 self.violations.append("silent stop: the target is missed, and nothing says so")
         for guest in boots:
-            if scheduler.answers.get(guest.id, "") == "":
+            if guest.id not in {*self._scheduler.answers, *self._scheduler.lost_at}:
                 self.violations.append(f"silent stop: boot {guest.id} got no answer")
 
     def _remember(self):
         guests = self._world.guests.values()
-        staying = [(g.id, g.claim, g.flavor.vcpus) for g in guests if g.claim and not g.leaving]
-        staying += [each for each in self._world.claims() if each[0] not in self._world.guests]
-        waiting = {g.id: g.flavor.vcpus for g in guests if g.task == "scheduling" and not g.claim}
+        staying = [(g.id, g.claim, g.cpus) for g in guests if g.claim and not g.leaving]
+        staying += [(m.id, m.source, m.guest.cpus) for m in self._world.migrations if m.source]
+        waiting = {g.id: g for g in guests if g.task == "scheduling" and not g.claim}
         self._states.append((self._world.loop.time, staying, waiting))
 
     def _judge(self, verb, guest):
@@ -122,6 +121,8 @@ class Checker:
             yield "its flavor does not allow it"
         if rack and "host-0" in (guest.host, inputs["destination"]):
             yield "it leaves its pool"
+        if inputs["destination"] in self._world.filtered and inputs["cause"] == "request":
+            yield "Nova's filters refuse its destination"
         if any(m.guest is guest and m.status == "completed" for m in self._world.migrations):
             yield "it was moved lately"
         yield from self._called_off("live_migrate", inputs)
@@ -137,14 +138,16 @@ class Checker:
 
     def _slow_hosts(self, inputs):
         """Return the hosts that a request need not count on, if this is its one turn."""
-        late = self._world.loop.time - _SLOW_SECONDS + self.delays
+        # The manual lets it do so once its victim has taken this long to go.
+        slow_seconds, delays = self._scenario.time_limit / 4, self.excuses.lost_by_schedulers()
+        late = self._world.loop.time - slow_seconds + delays
         slow = {
             (theirs["plan_id"], theirs["host"])
             for guest, index, _place, theirs in self._evictions
             if theirs.get("request_servers") == inputs["request_servers"]
             if theirs["plan_id"] != inputs["plan_id"] and self._states[index - 1][0] <= late
             if guest.leaving
-            or guest.updated + 1 + self.delays >= self._states[index - 1][0] + _SLOW_SECONDS
+            or guest.updated + 1 + delays >= self._states[index - 1][0] + slow_seconds
         }
         # Nor on those where another request's victims are slow: that room is not its own either.
         others = (each for each in self._under_way() if self._states[each[1] - 1][0] <= late)
@@ -154,7 +157,9 @@ class Checker:
     def _wrongs(self, verb, guest, inputs):
         now, kind = self._world.loop.time, guest.flavor.name.split(".")[0]
         known_by = now - _SHARED_SECONDS - self.delays
-        if kind == "ondemand":
+        if guest.locked_by == "admin":
+            yield "an admin has locked it"
+        if kind in ("ondemand", "numa"):
             yield "it is on-demand"
         moves = (each for each in self._world.migrations if each.guest is guest)
         if guest.task == "migrating" or any(each.source for each in moves):
@@ -172,9 +177,12 @@ class Checker:
             yield "it is too young"
         if self._watcher.plans[inputs["plan_id"]].get("cancelled_at", now) < known_by:
             yield "its plan was cancelled"
-        told = ("preemptible.notice", guest.id)
-        sent = [at for *what, at in self._watcher.notifications if tuple(what) == told]
-        served = sent and sent[0] + self._scenario.notice <= now + self.delays
+        # Since the last withdrawal, which has told its guest that it stays.
+        sent = []
+        for event, server_id, at in self._watcher.notifications:
+            if server_id == guest.id:
+                sent = [*sent, at] if event == "preemptible.notice" else []
+        served = sent and sent[0] + self._scenario.notice <= now + self.excuses.delays_of_appliers()
         if self._scenario.notice and not (served or discarded):
             yield "it did not get its notice"
 
@@ -189,6 +197,9 @@ class Checker:
         ended_at = self._watcher.audits[inputs["audit_id"]].get("ended_at", math.inf)
         if ended_at < self._world.loop.time - self.delays:
             yield "its audit was called off"
+        lost_at = self._scheduler.lost_at.get(inputs.get("request_servers", [None])[0], math.inf)
+        if lost_at + 15 < self._world.loop.time - self.delays:
+            yield "its boot's scheduler has been dead for longer than a lease"
 
     def _against_its_pools(self, guest, rack, known_by):
         pools = [
@@ -220,63 +231,24 @@ class Checker:
         states = self._states[first:]
         if inputs["cause"] == "headroom":
             return any(self._is_short(state, going) for state in states)
-        (server_id,), audit = inputs["request_servers"], self._watcher.audits[inputs["audit_id"]]
-        usable = self._world.generations.keys() - {*self._slow_hosts(inputs), *without}
-        named = usable.intersection(audit["first"].parameters["request_hosts"].split(","))
-        asked = self._last_before(audit.record.created - self.delays)
-        since = max(asked, self._last_before(self._last_look(inputs["plan_id"])))
-        elsewhere = min(
-            (
-                self._places(s, going, usable - named, server_id)
-                for s in self._states[since:]
-                if server_id in s[2]
-            ),
-            default=0,
+        # The verification reads only the plan's hosts. Of others, it knows what a scheduler found.
+        read_at = max(
+            self._read_at.get(inputs["plan_id"], 0), self._world.loop.time - _SHARED_SECONDS
         )
-        # A rival that has failed since then was counted on to take such room.
-        rivals = (self._world.guests.get(each) for each in self._states[asked][2])
-        elsewhere -= min(elsewhere, sum(bool(each and each.status == "ERROR") for each in rivals))
-        return any(
-            self._places(state, going, named, server_id) + elsewhere
-            <= self._rivals(state, server_id)
-            for state in states
-            if server_id in state[2]
-        )
-
-    def _last_look(self, plan_id):
-        """Return the time after which room off the shortlist may have gone unseen.
-
-        A recheck may not read the whole cloud, so it knows what the scheduler's last look found.
-        """
-        read_at = max(self._read_at.get(plan_id, 0), self._world.loop.time - _SHARED_SECONDS)
-        gap = _LOOK_SECONDS * (1 + self.lost_looks) + self.delays
-        return min(read_at, self.scheduler_died_at) - gap
-
-    def _last_before(self, moment):
-        """Return the index of the state that held until then."""
-        return max((n for n, state in enumerate(self._states) if state[0] < moment), default=0)
+        looked_at = read_at - self.delays - self.excuses.lost_by_schedulers()
+        closed = {*self._slow_hosts(inputs), *without}
+        return self._boots.lacks_room(inputs, states, looked_at, going, closed)
 
     def _free(self, state, going):
         free = dict.fromkeys(self._world.generations, HOST_VCPUS)
-        for server_id, host, vcpus in state[1]:
+        for server_id, host, cpus in state[1]:
             if server_id not in going:
-                free[host] -= vcpus
+                free[host] -= sum(cpus)
         return free
 
     def _is_short(self, state, going, without=()):
         free = [n for host, n in self._free(state, going).items() if host not in without]
         return sum(free) * 100 < self._scenario.percentage * HOST_VCPUS * len(free)
-
-    def _places(self, state, going, hosts, server_id):
-        free = self._free(state, going)
-        return sum(free[host] // state[2][server_id] for host in hosts)
-
-    def _rivals(self, state, server_id):
-        """Each other boot that waits may take as many places as it overlaps."""
-        waiting = state[2]
-        return sum(
-            -(-n // waiting[server_id]) for other, n in waiting.items() if other != server_id
-        )
 
 
 def _place(inputs):

@@ -267,7 +267,8 @@ class FakeClients:
         return first(), second()
 
     def in_background(self, work):
-        self._world.loop.spawn(work, current().process, after=self._world.timing.closing)
+        closing = self._world.timing.closing * (work.__name__ == "end_lease")
+        self._world.loop.spawn(work, current().process, after=closing)
 
     def limit_calls(self, seconds):
         pass

@@ -21,6 +21,20 @@ class Thread(greenlet.greenlet):
     action = None
 
 
+class FakeSignal:
+    def __init__(self, loop):
+        self.count, self._loop, self._alarms = 0, loop, []
+
+    def notify(self):
+        self.count += 1
+        while self._alarms:
+            self._loop.wake_early(self._alarms.pop(0))
+
+    def wait(self, seen, seconds):
+        if self.count == seen:
+            self._loop.pause(max(seconds, 1), self._alarms.append)
+
+
 class Loop(Clock):
     """``order`` is a cycle of numbers, each of which picks among the threads that are ready."""
 
@@ -43,18 +57,29 @@ class Loop(Clock):
     def sleep(self, seconds):
         self.pause(max(seconds, _SHORTEST_SLEEP))
 
-    def pause(self, seconds):
+    def signal(self):
+        return FakeSignal(self)
+
+    def wake_early(self, alarm):
+        if (thread := alarm[2]) is not None:
+            alarm[2] = None
+            self._ready.append(thread)
+
+    def pause(self, seconds, keep_alarm=lambda alarm: None):
         if (thread := greenlet.getcurrent()) is self._hub:
             self.run(until=self.time + seconds)
         else:
-            heapq.heappush(self._sleeping, (self.time + seconds, next(self._serial), thread))
+            heapq.heappush(
+                self._sleeping, alarm := [self.time + seconds, next(self._serial), thread]
+            )
+            keep_alarm(alarm)
             self._hub.switch()
 
     def spawn(self, work, process=None, after=0, action=None):
         thread = Thread(work, self._hub)
         thread.process, thread.action = process, action
         self._threads.append(thread)
-        heapq.heappush(self._sleeping, (self.time + after, next(self._serial), thread))
+        heapq.heappush(self._sleeping, [self.time + after, next(self._serial), thread])
 
     def crash(self, process):
         """End a process's threads where they stand. Nothing that they do afterwards is heard."""
@@ -71,7 +96,9 @@ class Loop(Clock):
                 self.time = sleeping[0][0]
                 assert self.time < START + 3000, "something never ends"
             while sleeping and sleeping[0][0] <= self.time:
-                ready.append(heapq.heappop(sleeping)[2])
+                self.wake_early(heapq.heappop(sleeping))
+            if not ready:
+                continue
             thread = ready.pop(next(self._order) % len(ready) if len(ready) > 1 else 0)
             thread.throw() if thread.process == "dead" else thread.switch()
         self.time = until or self.time

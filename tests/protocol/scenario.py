@@ -1,6 +1,7 @@
 """One schedule of the simulation: a cloud, what people do to it, and what goes wrong."""
 
 import itertools
+import random
 from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
@@ -9,6 +10,11 @@ from tests.protocol import clients, scheduler, watcher  # noqa: F401 (they decla
 from tests.protocol.loop import CALLS
 from tests.protocol.world import MOVE_FATES, Timing
 
+#: A process that is killed stays away, and another of its kind takes over.
+LOSSES = (
+    *(("restart", process) for process in ("applier", "engine", "scheduler-0", "scheduler-1")),
+    *(("kill", "applier"), ("cut", "database")),
+)
 #: Those with a number apply to that server, or host, counted round. A pause lasts that long,
 #: or for ever.
 MOVES = (
@@ -20,7 +26,7 @@ MOVES = (
     *(("cancel", 0), ("exclude", 0), ("silence", 1), ("silence", 2)),
     *(("pause", 0), ("pause", 5), ("set_audit", "SUSPENDED"), ("set_audit", "CANCELLED")),
     ("suspend_rack", 0),
-    *(("restart", process) for process in ("applier", "engine", "scheduler")),
+    *LOSSES,
 )
 RACK_POOLS = ("watches", "excludes", "shelves", "waits a day")
 FAULTS = (("fail", "before"), ("fail", "after"), ("delay", 1), ("delay", 11))
@@ -29,7 +35,11 @@ FAULTS = (("fail", "before"), ("fail", "after"), ("delay", 1), ("delay", 11))
 @dataclass(frozen=True)
 class Scenario:
     hosts: tuple
-    """The flavors on each. Bob owns the first server, and one that ends in "!" is young."""
+    """The flavors on each. Bob owns the first server.
+
+    One that ends in "!" is young, and one that ends in "#" has an admin's lock, which only a fresh
+    read shows. Nova's filters refuse a host that has "filtered" among them.
+    """
     percentage: int = 0
     """The vCPUs that a continuous audit keeps free, if there is one."""
     boots: tuple = ()
@@ -48,8 +58,7 @@ class Scenario:
     order: tuple = (0,)
     move_fates: tuple = ()
     """How the moves of the first servers go wrong."""
-    rehearses: bool = False
-    """Whether a boot has to ask Nova about its victims, as one with a NUMA topology does."""
+    time_limit: int = scheduler.TIME_LIMIT
 
 
 _HOSTS = (
@@ -69,6 +78,10 @@ _WORK = (
     {"boots": ((0, "ondemand.4"), (0, "ondemand.4"))},
     {"boots": ((0, "ondemand.4"), (32, "ondemand.4"))},
     {"boots": ((0, "ondemand.4"),), "percentage": 25},
+    {"boots": ((0, "numa.4"),)},
+    {"boots": ((0, "numa.4"), (0, "ondemand.2"))},
+    {"boots": 4 * ((0, "ondemand.2"),)},
+    {"boots": ((0, "ondemand.4"), (1, "ondemand.4"), (2, "ondemand.2"))},
 )
 # Drawn as whole values: each draw costs as much as a dozen simulated calls.
 _CLOUDS = [
@@ -85,8 +98,18 @@ _FRAGMENTED = [
     for rest in itertools.product((("ondemand.4", "move.2"), ("spot.4", "shelve.2")), repeat=n)
 ]
 _CLOUDS += _FRAGMENTED * 4
+_FULL_HOSTS = (
+    4 * ("spot.2",),
+    ("spot.2", "spot.2", "spot.2", "ondemand.2"),
+    ("spot.4", "spot.2", "spot.2"),
+    *3 * [("spot.4#", "spot.2", "spot.2"), ("spot.8#",), ("filtered", "spot.4", "spot.4")],
+    *3 * [("ondemand.4", "spot.2", "spot.2"), ("ondemand.8",)],
+    ("filtered", "ondemand.4"),
+)
+_LARGE = [tuple(random.Random(seed).choices(_FULL_HOSTS, k=20)) for seed in range(100)]
+_CLOUDS += _LARGE
 _FATES = list(itertools.product(3 * (None,) + MOVE_FATES, repeat=2))
-_TERMS = list(itertools.product((0, 0, 8), (0, 20), 8 * (None,) + RACK_POOLS))
+_TERMS = list(itertools.product((0, 0, 0, 8, 20), (0, 20), 8 * (None,) + RACK_POOLS))
 _TIMINGS = [
     Timing(*values)
     for values in itertools.product(
@@ -128,7 +151,7 @@ def _scenario(hosts, work, terms, timing, moves, disturbances, blind, order, fat
     )
 
 
-scenarios = st.builds(
+_WITH_ANY_FAULT = st.builds(
     _scenario,
     *map(st.sampled_from, (_CLOUDS, _WORK, _TERMS, _TIMINGS)),
     st.lists(st.sampled_from(_MOVES), max_size=2),
@@ -137,3 +160,16 @@ scenarios = st.builds(
     st.sampled_from(_ORDERS),
     st.sampled_from(_FATES),
 )
+# In these, nothing excuses a boot that fails, or a set that is not the best.
+_WITH_LOSSES = st.builds(
+    Scenario,
+    st.sampled_from(_LARGE + _CLOUDS[:100]),
+    boots=st.sampled_from([work["boots"] for work in _WORK if "boots" in work]),
+    notice=st.sampled_from((0, 8, 20)),
+    moves=st.lists(
+        st.sampled_from(list(itertools.product((0, 1, 3, 9), LOSSES + MOVES[:4]))), max_size=2
+    ).map(tuple),
+    order=st.sampled_from(_ORDERS),
+    time_limit=st.just(120),
+)
+scenarios = st.one_of(_WITH_ANY_FAULT, _WITH_LOSSES)

@@ -1,140 +1,177 @@
-"""Nova's scheduler and conductor in memory, around our real waiting loop."""
+"""Nova's conductor, database and filters in memory, around two of our real schedulers."""
+
+import functools
+import itertools
 
 from tests.protocol.clients import shown
-from tests.protocol.loop import remote
+from tests.protocol.loop import current, remote
 from tests.protocol.world import HOST_VCPUS
 from watcher_preemptible.clients.calls import SERVICE_ERRORS
-from watcher_preemptible.model.cloud import Host, Inventory
-from watcher_preemptible.model.request import Demand
-from watcher_preemptible.readers.cache import CloudCache
-from watcher_preemptible.scheduler.waiting.departures import LiveCensus
-from watcher_preemptible.scheduler.waiting.errors import NoRoom
-from watcher_preemptible.scheduler.waiting.preemption import make_room
-from watcher_preemptible.scheduler.waiting.request import (
-    GroupRule,
-    PendingRequest,
-    Situation,
-    WaitLimits,
-)
-from watcher_preemptible.scheduler.waiting.reservations import QueuePosition, Reservations
-from watcher_preemptible.scheduler.waiting.waiter import Waiter
+from watcher_preemptible.model.request import Demand, Footprint
+from watcher_preemptible.readers.mirror.servers import Mirror, Node
+from watcher_preemptible.scheduler.preemption.nominations import Nominations
+from watcher_preemptible.scheduler.preemption.preempt import make_room
+from watcher_preemptible.scheduler.preemption.refusal import NoRoom
+from watcher_preemptible.scheduler.preemption.request import Constraints, PendingRequest
+from watcher_preemptible.scheduler.preemption.scheduler import Scheduler, WaitLimits
+from watcher_preemptible.scheduler.preemption.waiter import Waiter
+from watcher_preemptible.scheduler.preemption.watch import ServerState
 
 TIME_LIMIT = 30
 LONGEST_WAIT = 400
+SCHEDULERS = ("scheduler-0", "scheduler-1")
 
 
-class FakeTrial:
-    def __init__(self, world, host, vcpus):
-        self._held = {key: n for key, at, n in world.claims() if at == host}
-        self._vcpus = vcpus
+class FakeDatabase:
+    def __init__(self, world):
+        self.world, self.loop = world, world.loop
 
-    def accepts(self, gone, most):
-        used = sum(n for key, n in self._held.items() if key not in gone)
-        return min(most, (HOST_VCPUS - used) // self._vcpus)
+    @remote("nova.nodes")
+    def nodes(self):
+        silent = self.world.silent
+        return [
+            Node(
+                name, name, name, HOST_VCPUS, up=name not in silent, last_heartbeat=silent.get(name)
+            )
+            for name in self.world.generations
+        ]
 
-    def has(self, server_id):
-        return server_id in self._held
+    def flavors(self):
+        return dict(self.world.flavors)
 
-    def footprint(self, server_id):
-        return None
+    @remote("nova.database")
+    def servers(self):
+        return [shown(self.world, each) for each in self.world.guests.values() if each.host]
 
-    def nodes_of(self, server_id):
-        return ()
+    @remote("nova.states")
+    def states(self, server_ids):
+        guests = (self.world.guests.get(each) for each in server_ids)
+        known = {g.id: ServerState(g.host, shown(self.world, g).is_leaving) for g in guests if g}
+        return known | {
+            key: ServerState(None, True) for key in server_ids & self.world.deleted.keys()
+        }
+
+
+class FakeFilters:
+    def __init__(self, world, guest, mirrored=None):
+        self.world, self.loop, self._guest = world, world.loop, guest
+        self.constraints = Constraints(
+            Demand.of_resources({"VCPU": guest.flavor.vcpus}),
+            likeness=guest.flavor.name,
+            needs_fitting=guest.flavor.name.startswith("numa."),
+        )
+
+    @remote("placement.candidates")
+    def with_room(self):
+        return self.world.hosts_with_room(self._guest)
+
+    def might_pass(self, hosts):
+        return set(hosts) - self.world.filtered
+
+    def fit_test(self, cloud, hosts):
+        return self
+
+    def accepts(self, host, gone, most):
+        return most * self.world.passes(self._guest, host, gone)
+
+    def footprint(self, host, server_id):
+        cpus = getattr(self.world.guests.get(server_id), "cpus", ())
+        return Footprint(cpus) if self.constraints.needs_fitting else Footprint()
+
+    def refusing_move(self, server_id, hosts):
+        return self.world.filtered.intersection(hosts)
 
 
 class FakeScheduler:
-    def __init__(self, watcher, rehearses=False):
-        self._rehearses = rehearses
+    """Boots go to the two schedulers in turn."""
+
+    def __init__(self, watcher, time_limit=TIME_LIMIT, max_waiting=32):
         self.world, self.loop, self._clients = watcher.world, watcher.loop, watcher.clients
-        self._limits = WaitLimits(TIME_LIMIT, 3, 32, LONGEST_WAIT, "fewest")
-        self._reservations = Reservations(lambda message: None, self.loop.monotonic)
-        self._cache = CloudCache()
+        self._limits = WaitLimits(time_limit, 3, max_waiting, LONGEST_WAIT, "fewest")
+        self._database = FakeDatabase(self.world)
+        self._processes = {name: self._start(name) for name in SCHEDULERS}
+        self._turns = itertools.cycle(SCHEDULERS)
         #: What each boot's owner is told, or None once it has a host.
         self.answers = {}
+        #: The scheduler that has each boot, and when those of a dead one were lost.
+        self.assigned, self.lost_at = {}, {}
+        self.on_failure = lambda guest, why: None
 
     def boot(self, flavor):
         guest = self.world.create(flavor)
-        self.loop.spawn(lambda: self._select(guest), "scheduler")
+        self.assigned[guest.id] = name = next(self._turns)
+        self.loop.spawn(lambda: self._select(guest, *self._processes[name]), name)
         return guest
 
-    def _select(self, guest):
+    def restart(self, name):
+        for server_id, its_own in self.assigned.items():
+            if its_own == name and server_id not in self.answers:
+                self.lost_at.setdefault(server_id, self.loop.time)
+        self._processes[name] = self._start(name)
+        self.loop.crash(name)
+
+    def _start(self, name):
+        nominations = Nominations(self._send, self.loop)
+        database, clients, loop = self._database, self._clients, self.loop
+        scheduler = Scheduler(name, self._limits, nominations, clients, database.states, loop)
+        return scheduler, Mirror(clients, database, loop)
+
+    def _send(self, message):
+        if current().process == "dead":
+            return
+        for name, (scheduler, _mirror) in self._processes.items():
+            if name != message["scheduler"]:
+                self.loop.spawn(functools.partial(scheduler.nominations.hear, message), name)
+
+    def _select(self, guest, scheduler, mirror):
+        resources, is_spot = {"VCPU": guest.flavor.vcpus}, guest.flavor.preemptible
+        request = PendingRequest(
+            *([guest.id], resources, guest.project, {}, None, mirror),
+            still_waits=lambda _server: guest.task == "scheduling",
+            filters=functools.partial(FakeFilters, self.world, guest),
+            schedule=lambda _servers, is_open: self._schedule(guest, is_open),
+            shortage=None,
+        )
         try:
-            if not self._schedule(guest, QueuePosition()):
-                self._wait(guest)
+            self._candidates(guest)
+            is_open = scheduler.nominations.open_to_newcomer([guest.id], resources, is_spot)
+            # At once: that newcomers can overcommit a host among themselves is Nova's own affair.
+            if host := self._first_open(self.world.hosts_with_room(guest), is_open):
+                self._claim(guest, host)
+            elif is_spot:
+                raise NoRoom("No valid host was found.")
+            else:
+                with Waiter(request, scheduler) as waiter:
+                    make_room(waiter)
         except (NoRoom, *SERVICE_ERRORS) as error:
             self.answers[guest.id] = str(error)
             if guest.task == "scheduling":
+                self.on_failure(guest, str(error))
                 self.world.change(guest, status="ERROR", task=None)
         else:
             self.answers[guest.id] = None
             self.loop.spawn(lambda: self._spawn(guest), after=self.world.timing.conductor)
 
-    def _wait(self, guest):
-        if guest.flavor.preemptible:
-            raise NoRoom("No valid host was found.")
-        request = PendingRequest(
-            *([guest.id], guest.project, {}, None),
-            still_waits=lambda _server: guest.task == "scheduling",
-            survey=lambda: self._survey(guest),
-            schedule=lambda _servers, position: self._schedule(guest, position),
-            shortage=None,
-        )
-        with Waiter(
-            request, self._limits, self._reservations, self._clients, self.loop, self._cache
-        ) as waiter:
-            make_room(waiter)
+    def _schedule(self, guest, is_open):
+        """Placement counts a host's use as it was when the claim began, as it does on MariaDB."""
+        if not (host := self._first_open(self._candidates(guest), is_open)):
+            return None
+        self.loop.before_call("placement.claim")
+        if guest.id not in self.world.guests:
+            return None
+        self._claim(guest, host)
+        return [host]
 
-    def _survey(self, guest):
-        census, world = self._census(), self.world
-        self._look()
-        with_room = {host for host in world.generations if world.free(host) >= guest.flavor.vcpus}
-        return Situation(
-            *(Demand.of_resources({"VCPU": guest.flavor.vcpus}), GroupRule(), True, census),
-            with_room=lambda: with_room,
-            passing=lambda hosts: [each for each in hosts if each not in world.filtered],
-            room_suffices=lambda _hosts: not self._rehearses,
-            trials=lambda hosts: {h: FakeTrial(world, h, guest.flavor.vcpus) for h in hosts},
-        )
-
-    @remote("nova.database")
-    def _census(self):
-        world, plenty = self.world, Inventory(10**6, 10**6)
-        cores = {"VCPU": Inventory(HOST_VCPUS, HOST_VCPUS), "MEMORY_MB": plenty, "DISK_GB": plenty}
-        hosts = [
-            Host(name, cores, up=name not in world.silent, lately_up=bool(world.silent.get(name)))
-            for name in world.generations
-        ]
-        names = {name: name for name in world.generations}
-        servers = [shown(world, each) for each in world.guests.values() if each.host]
-        return LiveCensus(
-            hosts, names, names, servers, world.flavors, whereabouts=self._whereabouts
-        )
-
-    @remote("nova.whereabouts")
-    def _whereabouts(self, since):
-        changed = [shown(self.world, g) for g in self.world.guests.values() if g.updated >= since]
-        gone = {key: None for key, moment in self.world.deleted.items() if moment >= since}
-        return {each.id: None if each.is_leaving else each.host for each in changed} | gone
-
-    def _schedule(self, guest, position):
-        self._look()
-        reservations, asked = self._reservations.current(), {"VCPU": guest.flavor.vcpus}
-        for host in self.world.hosts_with_room(guest):
-            free = {"VCPU": self.world.free(host)}
-            if guest.flavor.preemptible:
-                kept = any(each.keeps_from_spot(host, free) for each in reservations)
-            else:
-                kept = host in position.closed_hosts or position.must_leave(
-                    host, free, asked, reservations
-                )
-            if not kept:
-                self.world.claim(guest, host)
-                return [host]
-        return None
+    def _first_open(self, hosts, is_open):
+        return next((h for h in hosts if is_open(h, {"VCPU": self.world.free(h)})), None)
 
     @remote("placement.candidates")
-    def _look(self):
-        pass
+    def _candidates(self, guest):
+        return self.world.hosts_with_room(guest)
+
+    def _claim(self, guest, host):
+        self.world.on_claim(guest, host)
+        self.world.claim(guest, host)
 
     def _spawn(self, guest):
         if guest.task == "scheduling":

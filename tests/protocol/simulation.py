@@ -15,7 +15,7 @@ from novaclient.exceptions import ClientException
 from tests.protocol.checker import Checker
 from tests.protocol.loop import Loop, current
 from tests.protocol.scenario import scenarios
-from tests.protocol.scheduler import FakeScheduler
+from tests.protocol.scheduler import SCHEDULERS, FakeScheduler
 from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher
 from tests.protocol.world import BOB, OLD, OWNER, World
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
@@ -49,15 +49,17 @@ class Simulation:
         self.world = World(self.loop, hosts, scenario.timing)
         self.servers = []
         for host, flavors in hosts.items():
-            for flavor in flavors:
+            self.world.filtered.update([host] * flavors.count("filtered"))
+            for flavor in (each for each in flavors if each != "filtered"):
                 age = 0 if flavor.endswith("!") else OLD - len(self.servers)
                 project = "alice" if self.servers else BOB
-                self.servers.append(self.world.create(flavor.rstrip("!"), host, project, age))
+                self.servers.append(self.world.create(flavor.rstrip("!#"), host, project, age))
+                self.servers[-1].locked_by = "admin" if flavor.endswith("#") else None
         for guest, fate in zip(self.servers, scenario.move_fates, strict=False):
             guest.move_fate = fate
         self.watcher = FakeWatcher(self.world, settings)
-        self.scheduler = FakeScheduler(self.watcher, scenario.rehearses)
-        self.checker = Checker(self.watcher, scenario)
+        self.scheduler = FakeScheduler(self.watcher, scenario.time_limit)
+        self.checker = Checker(self.watcher, self.scheduler, scenario)
         self.boots = []
         terms = {"notice_seconds": scenario.notice, "shutdown_seconds": scenario.shutdown}
         parameters = {"cpu_free_percentage": scenario.percentage, **terms}
@@ -85,7 +87,7 @@ class Simulation:
                 self.resume()
             self._due.clear()
             self._calm_down()
-        self.checker.judge_end(self.audit, self.scheduler, self.boots)
+        self.checker.judge_end(self.audit, self.boots)
         return self
 
     def cycle(self, audit):
@@ -140,19 +142,22 @@ class Simulation:
         if getattr(thread, "action", None):  # A test's own thread has none.
             if self.scenario.blind_applier and not name.startswith("store."):
                 raise _error(name)
-            if name == "keystone.check":
+            if name == "store.running_actions":  # With this, each verification begins.
                 self.checker.reading(thread.action["input_parameters"]["plan_id"])
+        if self.watcher.is_cut_off and name.startswith(("store.", "watcher.")):
+            self.checker.excuses.note_failed_call()
+            raise _error(name)
         if not self._due:
             return None
         self._calls[name] += 1
         match self._due.pop((name, self._calls[name]), None):
             case ("fail", when):
-                self.checker.lost_looks += getattr(thread, "process", None) == "scheduler"
+                self.checker.excuses.note_failed_call()
                 if when == "before":
                     raise _error(name)
                 return _error(name)
             case ("delay", seconds):
-                self.checker.delays += seconds
+                self.checker.excuses.note_delay(seconds)
                 self.loop.pause(seconds)
             case (verb, which):
                 self._move(verb, which)
@@ -163,10 +168,12 @@ class Simulation:
 
     def _move(self, verb, which):
         if verb == "restart":
-            if which == "scheduler":
-                self.boots.clear()  # Nova's conductor times out on those.
-                self.checker.scheduler_died_at = self.loop.time
-            self.watcher.restart(which)
+            (self.scheduler if which in SCHEDULERS else self.watcher).restart(which)
+        elif verb == "kill":
+            self.watcher.restart(which, missed_after=69)
+        elif verb == "cut":
+            self.watcher.is_cut_off = True
+            self.loop.spawn(lambda: setattr(self.watcher, "is_cut_off", False), after=15)
         elif verb == "boot":
             self._boot(which)
         elif verb == "cancel":

@@ -17,8 +17,8 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.snapshot import parse_snapshot
 from watcher_preemptible.readers.snapshot_writer import snapshot_of
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.records.inputs import ActionInputs
+from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible.tenants.service.outlook import CloudOutlook
 from watcher_preemptible.tenants.service.terms import Guarantees
 from watcher_preemptible.workflow.delete import Delete
@@ -143,9 +143,9 @@ class Site:
 
     def reserve_spares(self, *hosts, **parameters):
         """Ask as ``spare reserve --preempt`` does."""
-        audits = AuditClient(self.watcher.clients, Initiator.DRAIN)
+        audits = AuditRunner(self.watcher.clients, Initiator.DRAIN)
         audits.create("reserve-spares", {**parameters, "drain_hosts": list(hosts)})
-        if plan_id := self.loop.wait_until(audits.verdict).plan_id:
+        if plan_id := self.loop.wait_until(audits.outcome).plan_id:
             audits.start(plan_id)
         self.loop.run()
 

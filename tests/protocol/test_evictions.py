@@ -58,7 +58,9 @@ class OutageTest(EvictionTestCase):
     def test_a_service_is_asked_only_if_a_server_needs_it(self):
         asked = ("cinder.stranded_volumes", "glance.takes_a_snapshot", "neutron.vnic_types")
         self.play(FULL, boots=BOOT, disturbances=tuple((n, 1, ("delay", 99)) for n in asked))
-        self.assertEqual((0, [None]), (self.played.checker.delays, self.answers))
+        self.assertEqual(
+            (0, [None]), (self.played.checker.excuses.delays_of_appliers(), self.answers)
+        )
 
     def test_an_outage_that_begins_after_the_plan_spares_the_fellow_victim_too(self):
         for at, warned in (4, []), (11, [0, 1]):

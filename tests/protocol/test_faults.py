@@ -23,6 +23,8 @@ class ProtocolTestCase(testtools.TestCase):
         self.played.play()
         self.assertEqual([], self.played.checker.violations)
         self.answers = list(self.played.scheduler.answers.values())
+        plans = (audit.record.boot_plan for audit in self.played.watcher.audits.values())
+        self.nominated = [list(plan.hosts) for plan in plans if plan]
         self.records = [row.record for row in self.played.watcher.actions.values()]
         return [
             " ".join(verb for verb, _at, author in guest.orders if author != OWNER)
@@ -70,14 +72,14 @@ class BootTest(ProtocolTestCase):
         orders = self.play(FULL, FULL, boots=((1, "ondemand.8"),), moves=((0, ("unmap", 0)),))
         self.assertEqual((["", "", "delete", "delete"], [None]), (orders, self.answers))
 
-    def test_an_applier_that_cannot_read_fails_the_boot_before_its_time_limit(self):
+    def test_an_applier_that_cannot_read_is_named_in_the_boots_fault(self):
         self.assertEqual(["", ""], self.play(FULL, boots=BOOT, blind_applier=True))
-        self.assertEqual(["Watcher could not decide how to make room."], self.answers)
+        self.assertIn("Watcher's applier could not check the plan", self.answers[0])
 
-    def test_an_answer_that_cannot_be_saved_is_not_taken_for_room(self):
-        lost = tuple(("store.set_audit_message", nth, BEFORE) for nth in (1, 2, 3))
-        self.play(("ondemand.8",), boots=BOOT, disturbances=lost)
-        self.assertEqual(["Watcher could not decide how to make room."], self.answers)
+    def test_a_boot_asks_again_after_its_audit_has_failed(self):
+        lost = (("store.set_audit_message", 1, BEFORE),)
+        self.assertEqual(["delete", ""], self.play(FULL, boots=BOOT, disturbances=lost))
+        self.assertEqual([None], self.answers)
 
 
 class SlowVictimTest(ProtocolTestCase):
@@ -105,15 +107,11 @@ class SlowVictimTest(ProtocolTestCase):
         self.assertEqual(2, orders.count("shelve"))
 
 
-class ShortlistTest(ProtocolTestCase):
-    def shortlists(self):
-        audits = self.played.watcher.audits.values()
-        return [list(a.record.shortlist["nodes"]) for a in audits if a.record.shortlist]
-
+class NominationTest(ProtocolTestCase):
     def test_boots_that_come_together_aim_at_different_victims(self):
         orders = self.play(*6 * [("spot.4", "ondemand.4")], boots=5 * BOOT)
         self.assertEqual((5, 5 * [None]), (orders.count("delete"), self.answers))
-        self.assertEqual([[f"host-{n}"] for n in range(5)], sorted(self.shortlists()))
+        self.assertEqual([[f"host-{n}"] for n in range(5)], sorted(self.nominated))
 
     def test_two_boots_share_one_large_victim(self):
         orders = self.play(("spot.8",), ("spot.8",), boots=2 * BOOT)
@@ -122,13 +120,13 @@ class ShortlistTest(ProtocolTestCase):
     def test_room_that_appears_on_another_host_spares_a_victim_under_notice(self):
         orders = self.play(FULL, FULL, boots=BOOT, notice=8, moves=((3, ("delete", 3)),))
         self.assertEqual((4 * [""], [None]), (orders, self.answers))
-        self.assertEqual([["host-0"]], self.shortlists())
+        self.assertEqual([["host-0"], ["host-1"]], self.nominated)
 
     def test_a_boot_counts_on_an_audits_victim_on_a_host_that_it_did_not_name(self):
         fields = {"percentage": 25, "notice": 8, "boots": ((2, "ondemand.4"),)}
         self.play(("spot.2", "spot.2", "ondemand.4"), FULL, **fields)
         self.assertEqual([None], self.answers)
-        self.assertEqual([["host-1"], ["host-0", "host-1"], ["host-0"]], self.shortlists()[:3])
+        self.assertEqual(["host-0"], self.nominated[0])
         causes = {
             record.inputs.cause for record in self.records if record.action and record.done_at
         }
@@ -136,28 +134,28 @@ class ShortlistTest(ProtocolTestCase):
 
 
 class RoomElsewhereTest(ProtocolTestCase):
-    """The first server is the victim. The third and fourth are off the shortlist."""
+    """The first server is the victim. The third and fourth are on another host."""
 
     def under_notice(self, *moves, hosts=(FULL, FULL), **fields):
         fields = {"boots": BOOT, "notice": 8, "timing": Timing(delete=15), **fields}
         return self.play(*hosts, moves=moves, **fields)
 
     def test_a_delete_that_begins_while_two_boots_wait_spares_one_victim(self):
-        fields = {"timing": Timing(delete=5, conductor=25), "order": (0, 0, 1, 0, 0)}
+        fields = {"timing": Timing(delete=5, conductor=25, applier=6), "order": (0, 0, 1, 0, 0)}
         orders = self.play(FULL, FULL, boots=2 * BOOT, moves=((1, ("delete", 2)),), **fields)
         self.assertEqual((1, [None, None]), (orders.count("delete"), self.answers))
 
     def test_room_on_a_host_that_falls_silent_at_once_spares_a_victim(self):
         moves = (1, ("delete", 2)), (1, ("silence", 1))
         for boots, notice in ((2, 0), (1, 8)):
-            fields = {"notice": notice, "order": (0, 0, 1, 0, 0)}
+            fields = {"notice": notice, "timing": Timing(applier=6), "order": (0, 0, 1, 0, 0)}
             orders = self.play(FULL, FULL, boots=boots * BOOT, moves=moves, **fields)
             self.assertEqual(boots - 1, orders.count("delete"))
 
     def test_a_slow_departure_spares_a_victim_under_notice(self):
         timing = Timing(delete=15, shelve=15)
-        for verb, rehearses in itertools.product(("delete", "shelve"), (False, True)):
-            orders = self.under_notice((5, (verb, 3)), timing=timing, rehearses=rehearses)
+        for verb, flavor in itertools.product(("delete", "shelve"), ("ondemand.4", "numa.4")):
+            orders = self.under_notice((5, (verb, 3)), timing=timing, boots=((0, flavor),))
             self.assertEqual((4 * [""], [None]), (orders, self.answers))
 
     def test_a_spot_boot_does_not_get_the_room_for_which_a_victim_was_spared(self):
@@ -169,20 +167,13 @@ class RoomElsewhereTest(ProtocolTestCase):
         hosts = FULL, ("spot.2", "spot.2", "ondemand.4")
         orders = self.under_notice((5, ("delete", 3)), hosts=hosts, timing=Timing(delete=5))
         self.assertEqual(("delete", [None]), (orders[0], self.answers))
-        _pool, audit = self.played.watcher.audits.values()
-        self.assertEqual(["host-0"], list(audit.record.shortlist["nodes"]))
+        self.assertEqual([["host-0"]], self.nominated)
 
     def test_a_look_that_fails_is_made_again(self):
-        for call in ("nova.whereabouts", "watcher.patch"):
-            lost = ((call, 2 if call == "nova.whereabouts" else 1, BEFORE),)
+        for call in ("nova.database", "watcher.patch"):
+            lost = ((call, 3 if call == "nova.database" else 1, BEFORE),)
             orders = self.under_notice((3, ("delete", 3)), disturbances=lost)
             self.assertEqual((4 * [""], [None]), (orders, self.answers))
-
-    def test_no_plan_starts_without_a_look(self):
-        self.assertEqual(
-            4 * [""], self.under_notice(disturbances=(("nova.whereabouts", 1, BEFORE),))
-        )
-        self.assertIn("nova.whereabouts fails", self.answers[0])
 
 
 class AuditTest(ProtocolTestCase):
@@ -293,7 +284,8 @@ class CleanupTest(ProtocolTestCase):
         self.assertEqual(["stop start", ""], self.shut_down(("nova.order", 1, ("delete", 2))))
 
     def test_a_guest_that_a_dead_applier_stopped_is_started_again(self):
-        self.assertEqual(["stop start", ""], self.shut_down(moves=((3, ("restart", "applier")),)))
+        moves = (3, ("restart", "applier")), (3, ("restart", "scheduler-0"))
+        self.assertEqual(["stop start", ""], self.shut_down(moves=moves))
 
     def test_an_order_that_never_arrived_leaves_the_history(self):
         lost = tuple(("nova.order", nth, BEFORE) for nth in (1, 2))

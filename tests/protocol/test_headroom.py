@@ -10,7 +10,7 @@ from tests.protocol.site import EVERYONE, Site
 from tests.protocol.world import HOST_VCPUS, OWNER
 from watcher_preemptible.engine.targets.admission import kept_room
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.readers.use_mirror import SETTLE_SECONDS, NodeState, UseMirror
+from watcher_preemptible.readers.mirror.use import SETTLE_SECONDS, NodeState, UseMirror
 
 HOSTS = "abcd"
 TARGETS = st.sampled_from([{"cpu_free_percentage": n} for n in (25, 50, 60)]) | st.sampled_from(

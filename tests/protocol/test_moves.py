@@ -13,8 +13,8 @@ from tests.protocol.world import US, LiveMigration, Timing
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.ops.exporter import preemptions
 from watcher_preemptible.ops.exporter.families import PREFIX
-from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.records.inputs import ActionInputs
+from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible.workflow import move
 from watcher_preemptible.workflow.move import Migrate
 from watcher_preemptible.workflow.request import Spared
@@ -111,9 +111,9 @@ class MovesTest(testtools.TestCase):
             )
 
     def drain(self, simulation):
-        audits, loop = AuditClient(simulation.watcher.clients, Initiator.DRAIN), simulation.loop
+        audits, loop = AuditRunner(simulation.watcher.clients, Initiator.DRAIN), simulation.loop
         audits.create("drain", {"drain_hosts": ["host-0"]})
-        audits.start(plan := loop.wait_until(audits.verdict).plan_id)
+        audits.start(plan := loop.wait_until(audits.outcome).plan_id)
         return loop.wait_until(lambda: audits.state_at_end(plan))
 
     def test_a_host_has_only_so_many_moves_at_once(self):

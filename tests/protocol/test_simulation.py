@@ -12,12 +12,14 @@ from tests.protocol.test_faults import BOOT, FULL, SHELVED
 from tests.protocol.watcher import SETTINGS, FakeStore
 from tests.protocol.world import Timing
 from tests.sampling import cases, is_quick
-from watcher_preemptible.engine import candidates
+from watcher_preemptible.engine import candidates, decide
 from watcher_preemptible.engine.moving.destinations import Destinations
-from watcher_preemptible.readers import queue
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import AuditRecord
-from watcher_preemptible.scheduler.waiting.asking import Inquiry
-from watcher_preemptible.workflow import cleanup
+from watcher_preemptible.scheduler.preemption import dry_run
+from watcher_preemptible.scheduler.preemption.preempt import Preemption
+from watcher_preemptible.scheduler.preemption.waiter import Waiter
+from watcher_preemptible.workflow import cleanup, verify
 
 MIXED = ("spot.2", "shelve.2", "ondemand.4")
 
@@ -49,8 +51,8 @@ class WithoutAFixTest(testtools.TestCase):
 
     def test_it_finds_a_slow_shelve_that_does_not_count(self):
         def departure(instance, cloud, parameters, real=candidates._departure):
-            reason, expiry = real(instance, cloud, parameters), parameters.request_expires_at
-            slow = instance.task_state and expiry and 2 * cloud.taken_at - instance.updated > expiry
+            reason = real(instance, cloud, parameters)
+            slow = instance.task_state and cloud.taken_at - instance.updated > 20
             return candidates.Reason.LEAVING_LATE if reason and slow else reason
 
         self.useFixture(fixtures.MockPatchObject(candidates, "_departure", departure))
@@ -67,35 +69,49 @@ class WithoutAFixTest(testtools.TestCase):
             settings=dataclasses.replace(SETTINGS, host_grace_period=0),
         )
 
-    def test_it_finds_a_claim_that_is_taken_for_a_shortage(self):
-        def by_task_alone(server, providers, up):
-            return server.task_state == "scheduling"
-
-        self.useFixture(fixtures.MockPatchObject(queue, "is_waiting", by_task_alone))
-        self.assertFinds(
-            "needless victim",
-            *(SHELVED, ("ondemand.8",), ("spot.4!", "spot.2")),
-            boots=BOOT,
-            timing=Timing(conductor=25, applier=6, closing=20),
-            moves=((9, ("delete", 3)),),
-            disturbances=(("keystone.check", 1, ("fail", "before")),),
-        )
-
     def test_it_finds_a_boot_that_misses_room_elsewhere(self):
-        self.useFixture(fixtures.MockPatchObject(Inquiry, "follow_departures", return_value=False))
+        self.useFixture(fixtures.MockPatchObject(Preemption, "_is_outdated", return_value=False))
         fields = {"notice": 8, "timing": Timing(delete=15), "moves": ((1, ("delete", 3)),)}
         self.assertFinds("needless victim", FULL, FULL, boots=BOOT, **fields)
 
-    def test_it_finds_a_boot_that_ignores_the_pools(self):
-        def only_the_widest(store, now, real=FakeStore.pools):
-            return [each for each in real(store, now) if each.name == "cloud"]
+    def test_it_finds_the_order_reversed(self):
+        def in_order(*arguments, real=decide.in_order):
+            return real(*arguments)[::-1]
 
-        self.useFixture(fixtures.MockPatchObject(FakeStore, "pools", only_the_widest))
+        self.useFixture(fixtures.MockPatchObject(decide, "in_order", in_order))
+        self.assertFinds("out of order", FULL, FULL, boots=BOOT)
+
+    def test_it_finds_a_dry_run_that_does_not_widen(self):
+        self.useFixture(fixtures.MockPatchObject(dry_run, "MAX_REQUEST_HOSTS", 1))
+        hosts = ("spot.4#", "spot.2", "spot.2"), FULL
+        self.assertFinds("not the fewest", *hosts, boots=BOOT)
+
+    def test_it_finds_a_boot_that_ignores_earlier_ones(self):
+        self.useFixture(fixtures.MockPatchObject(Waiter, "earlier", return_value=[]))
+        boots, hosts = [(at, "ondemand.4") for at in range(4)], (("ondemand.8",), FULL, FULL)
+        fields = {"notice": 20, "moves": ((9, ("delete", 0)),), "order": (0, 1)}
+        self.assertFinds("overcommitted", *hosts, boots=boots, **fields)
+
+    def test_it_finds_a_plan_that_is_not_verified(self):
+        self.useFixture(fixtures.MockPatchObject(verify, "verify_whole", return_value={}))
+        fields = {"timing": Timing(applier=1, delete=15), "moves": ((0.5, ("delete", 1)),)}
+        self.assertFinds("needless victim", FULL, boots=BOOT, **fields)
+
+    def test_it_finds_a_lease_that_is_ignored(self):
+        self.useFixture(fixtures.MockPatchObject(AuditRecord, "has_lapsed", return_value=False))
+        moves = ((1, ("restart", "scheduler-0")),)
+        self.assertFinds("longer than a lease", FULL, boots=BOOT, notice=20, moves=moves)
+
+    def test_it_finds_a_boot_that_ignores_the_pools(self):
+        def only_the_widest(reader, real=LiveReader.pools):
+            return [each for each in real(reader) if each.name == "cloud"]
+
+        self.useFixture(fixtures.MockPatchObject(LiveReader, "pools", only_the_widest))
         self.assertFinds("wrong victim", FULL, boots=BOOT, rack="shelves")
 
     def test_it_finds_a_plan_that_ignores_the_pause(self):
         self.useFixture(fixtures.MockPatchObject(FakeStore, "pause", return_value=None))
-        self.assertFinds("pause", MIXED, boots=BOOT, moves=((0, ("pause", 0)),))
+        self.assertFinds("pause", MIXED, percentage=50, notice=8, moves=((0, ("pause", 0)),))
 
     def test_it_finds_a_plan_that_outlives_its_audit(self):
         self.useFixture(fixtures.MockPatchObject(AuditRecord, "called_off", ""))

@@ -3,13 +3,15 @@
 import functools
 import uuid
 
+import greenlet
 from keystoneauth1 import exceptions
 
 from tests.protocol.clients import FakeClients
 from tests.protocol.loop import remote
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.readers.live import LiveReader, ReadSettings
+from watcher_preemptible.readers.assembly import ReadSettings
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import GOAL, PREEMPTION_STRATEGY, AuditRecord, pools_among
 from watcher_preemptible.records.inputs import ActionInputs, with_notes
 from watcher_preemptible.records.model import ActionRecord
@@ -112,7 +114,10 @@ class FakeWatcher:
         self.world, self.loop, self._settings = world, world.loop, settings
         self.audits, self.plans, self.actions = {}, {}, {}
         self.notifications = []
+        self.on_audit = lambda audit: None
         self.marker = None
+        #: Whether it is cut off from its database.
+        self.is_cut_off = False
         self.clients = FakeClients(world, self)
         self._engine, self.applier = self._context(), self._context()
         #: What an operator's command reads with.
@@ -143,6 +148,8 @@ class FakeWatcher:
         if sort_key:
             return sorted(self.actions.values(), key=lambda row: row[sort_key] or "", reverse=True)
         plans = [plan for plan in self.plans.values() if plan["audit"] == audit_uuid]
+        if kind == "action_plans":
+            return plans
         return [row for plan in plans for row in plan["actions"]]
 
     @remote("watcher.get")
@@ -156,7 +163,9 @@ class FakeWatcher:
     @remote("watcher.post")
     def _post(self, kind, uuid=None, verb=None, body=None):
         if kind == "audits":
-            audit = self.create_audit(body["parameters"], name=body["name"])
+            audit = self.create_audit(
+                body["parameters"], name=body["name"], auto_trigger=body["auto_trigger"]
+            )
             self.loop.spawn(functools.partial(self.cycle, audit), "engine")
             return audit
         if kind == "audit_templates":
@@ -175,13 +184,15 @@ class FakeWatcher:
     @remote("watcher.patch")
     def _patch(self, kind, uuid, body):
         if kind == "audits":
-            audit = self.audits[uuid]
+            audit = next((a for a in self.audits.values() if uuid in (a["uuid"], a["name"])), None)
+            if not audit:
+                raise exceptions.NotFound
             for change in body:
                 self.update_audit(audit, **_patched(audit, change["path"], change["value"]))
-        elif (body[0]["value"] == "CANCELLING") == (self.plans[uuid]["state"] == "ONGOING"):
-            self.cancel(self.plans[uuid])
-        else:
-            raise exceptions.BadRequest
+            return dict(audit)
+        if (body[0]["value"] == "CANCELLING") == (self.plans[uuid]["state"] == "ONGOING"):
+            return self.cancel(self.plans[uuid])
+        raise exceptions.BadRequest
 
     def create_audit(self, parameters, scope=(), continuous=False, resumes=False, **fields):
         audit = Row(uuid=f"audit-{len(self.audits)}", resumes=resumes, status_message=None)
@@ -193,6 +204,7 @@ class FakeWatcher:
         self.update_audit(audit, state="PENDING", parameters=parameters)
         audit["first"] = audit.record
         self.audits[audit["uuid"]] = audit
+        self.on_audit(audit)
         return audit
 
     def update_audit(self, audit, **fields):
@@ -207,7 +219,7 @@ class FakeWatcher:
     def cycle(self, audit):
         """Run an audit once, as Watcher's handler and our strategy and planner do."""
         continuous, resumes = audit.record.continuous, audit["resumes"]
-        if audit["state"] not in _UNFINISHED:
+        if audit["state"] not in _UNFINISHED or self.is_cut_off:
             return None
         self.update_audit(audit, state="ONGOING")
         propose = planning.propose_resumption if resumes else planning.propose_preemption
@@ -221,7 +233,7 @@ class FakeWatcher:
             return None
         if not continuous:
             self.update_audit(audit, state="SUCCEEDED")
-        elif plan and plan["actions"] and audit["auto_trigger"]:
+        if plan and plan["actions"] and audit["auto_trigger"]:
             self.launch(plan)
         return plan
 
@@ -241,7 +253,7 @@ class FakeWatcher:
 
     def launch(self, plan):
         def begin():
-            if plan["state"] == "PENDING":
+            if plan["state"] == "PENDING" and not self.is_cut_off:
                 plan.update(state="ONGOING", ended=set())
                 self._run_children(plan, None)
 
@@ -258,22 +270,29 @@ class FakeWatcher:
         elif plan["state"] in ("RECOMMENDED", "PENDING"):
             self._cancel_now(plan)
 
-    def restart(self, process):
-        """Lose a process, and what it remembers. No plugin code is called."""
+    def restart(self, process, missed_after=0):
+        """Lose a process, and what it remembers. No plugin code is called.
+
+        Watcher cancels an applier's plans as it restarts, or else once it has been missed.
+        """
+
+        def cancel_lost():
+            for plan in (each for each in lost if each["state"] in ("ONGOING", "CANCELLING")):
+                self._cancel_now(plan, "Action was cancelled because Applier was stopped")
+
         if process == "applier":
             self.applier = self._context()
-            for plan in self.plans.values():
-                if plan["state"] in ("ONGOING", "CANCELLING"):
-                    self._cancel_now(plan)
+            lost = [plan for plan in self.plans.values() if "ended" in plan]
+            self.loop.spawn(cancel_lost, after=missed_after) if missed_after else cancel_lost()
         elif process == "engine":
             self._engine = self._context()
         self.loop.crash(process)
 
-    def _cancel_now(self, plan):
+    def _cancel_now(self, plan, why=None):
         plan["state"] = "CANCELLED"
         for row in plan["actions"]:
             if row["state"] in _UNFINISHED:
-                self.update_action(row, state="CANCELLED")
+                self.update_action(row, state="CANCELLED", status_message=why)
 
     def _run_children(self, plan, parent):
         for row in plan["actions"]:
@@ -282,7 +301,7 @@ class FakeWatcher:
 
     def _run(self, plan, row):
         if plan["state"] == "CANCELLING":
-            self.update_action(row, state="CANCELLED")
+            self._save_state(row, "CANCELLED")
         else:
             self._run_step(row)
         plan["ended"].add(row["uuid"])
@@ -297,12 +316,18 @@ class FakeWatcher:
         try:
             step.prepare()
         except PreemptibleError as error:
-            self.update_action(row, state="SKIPPED", status_message=str(error))
+            self._save_state(row, "SKIPPED", str(error))
             return
-        self.update_action(row, state="ONGOING")
+        self._save_state(row, "ONGOING")
         try:
             step.run()
-            self.update_action(row, state="SUCCEEDED")
+            self._save_state(row, "SUCCEEDED")
             step.verify()
         except PreemptibleError as error:
-            self.update_action(row, state="FAILED", status_message=str(error))
+            self._save_state(row, "FAILED", str(error))
+
+    def _save_state(self, row, state, message=None):
+        """Without its database, the applier drops a plan, which then stays ONGOING."""
+        if self.is_cut_off:
+            raise greenlet.GreenletExit
+        self.update_action(row, state=state, status_message=message)

@@ -9,13 +9,16 @@ from novaclient import exceptions
 from watcher_preemptible.model.flavor import Flavor
 
 HOST_VCPUS = 8
+NODE_VCPUS = 4
 OLD = 7200
+MIN_AGE = 3600
 _HANG_SECONDS = 18
 BOB = "b" * 32
 US, OWNER = "us", "owner"
 _FLAG = {"lifecycle:preemptable": "true"}
 SPECS = {
     "ondemand": {},
+    "numa": {"hw:numa_nodes": "1"},
     "spot": _FLAG,
     "shelve": {**_FLAG, "lifecycle:preempt_policy": "shelve"},
     "move": {**_FLAG, "lifecycle:preempt_migrate": "true"},
@@ -76,6 +79,8 @@ class Guest:
     host: str | None = None
     claim: str | None = None
     """The host on which it has its allocation."""
+    cpus: tuple = (0, 0)
+    """What it has of each of that host's NUMA nodes."""
     status: str = "BUILD"
     task: str | None = "scheduling"
     mapped: bool = True
@@ -136,6 +141,7 @@ class World:
         self.projects = {BOB}
         self.migrations = []
         self.on_change = lambda: None
+        self.on_claim = lambda guest, host: None
         self.on_order = lambda verb, guest: None
         self._made = 0
 
@@ -158,11 +164,28 @@ class World:
         held = [(m.id, m.source, m.guest.flavor.vcpus) for m in self.migrations if m.source]
         return held + [(g.id, g.claim, g.flavor.vcpus) for g in self.guests.values() if g.claim]
 
+    def free_by_node(self, host, gone=()):
+        here = [g.cpus for g in self.guests.values() if g.claim == host and g.id not in gone]
+        return [NODE_VCPUS - sum(cpus[node] for cpus in here) for node in (0, 1)]
+
+    def passes(self, guest, host, gone=()):
+        """Whether Nova's filters accept it there, without those."""
+        if guest.flavor.name.startswith("numa."):
+            return (
+                host not in self.filtered
+                and max(self.free_by_node(host, gone)) >= guest.flavor.vcpus
+            )
+        return host not in self.filtered
+
     def hosts_with_room(self, guest):
         up = (host for host in self.generations if host not in self.silent)
-        return [host for host in up if self.free(host) >= guest.flavor.vcpus]
+        return [h for h in up if self.free(h) >= guest.flavor.vcpus and self.passes(guest, h)]
 
     def claim(self, guest, host):
+        # Nova spreads servers over the nodes.
+        free, vcpus = self.free_by_node(host, [guest.id]), guest.flavor.vcpus
+        most = min(vcpus, max(free))
+        guest.cpus = (most, vcpus - most) if free[0] >= free[1] else (vcpus - most, most)
         guest.claim = host
         self.generations[host] += 1  # But not when an allocation is deleted.
         self.on_change()
@@ -322,7 +345,7 @@ class World:
 
     def _unshelve(self, guest, author, host=None):
         def scheduled():
-            passing = (each for each in self.hosts_with_room(guest) if each not in self.filtered)
+            passing = self.hosts_with_room(guest)
             if not (chosen := guest.host or next((h for h in passing if host in (None, h)), None)):
                 guest.events["unshelve"] = {"schedule_instances": "No valid host was found."}
                 return self.change(guest, task=None)

@@ -14,8 +14,8 @@ from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.audit_client import AuditClient, cancel_plan
 from watcher_preemptible.records.plans import open_plans
+from watcher_preemptible.records.runner import AuditRunner, cancel_plan
 from watcher_preemptible.workflow.pause import pause, unpause
 from watcher_preemptible_sandbox.client import Client
 
@@ -105,7 +105,7 @@ class Operator:
 
     def _drain(self, stop):
         """It brings no terms, so only the pools protect anybody."""
-        audits, host = AuditClient(self.clients, Initiator.DRAIN), self.random.choice(self._hosts)
+        audits, host = AuditRunner(self.clients, Initiator.DRAIN), self.random.choice(self._hosts)
         audits.create("drain", {"drain_hosts": [host], "min_instance_age": 0})
-        if (verdict := REAL_CLOCK.wait_until(audits.verdict, _CALL_SECONDS)) and verdict.plan_id:
-            audits.start(verdict.plan_id)
+        if (outcome := REAL_CLOCK.wait_until(audits.outcome, _CALL_SECONDS)) and outcome.plan_id:
+            audits.start(outcome.plan_id)

@@ -18,6 +18,7 @@ SERIES = {
     "audit_last_cycle_timestamp_seconds": ("0+60x60", "0+0x60"),
     'pause_timestamp_seconds{by="a",reason="b"}': ("_x60", "1+0x60"),
     "audit_fault": ("0+0x60", "1+0x60"),
+    "overdue_notices": ("0+0x60", "1+0x60"),
     "applier_fault": ("0+0x60", "1+0x60"),
     'audit_shortfall{resource_class="DISK_GB"}': ("0+0x60", "4+0x60"),
     'audit_free_ratio{resource_class="VCPU"}': ("0.2+0x60", "0.1+0x60"),

@@ -34,7 +34,7 @@ class PortTest(testtools.TestCase):
 
     def test_the_second_port_serves_only_prices(self):
         log = self.useFixture(fixtures.FakeLogger())
-        self.patch(service.Source, "start", lambda source: None)
+        self.patch(service.Fresh, "start", lambda source: None)
         self.patch(service, "PriceBook", lambda *_: mock.Mock(sources=[], document=lambda: TABLE))
         self.patch(service.PriceFile, "load", lambda path: service.PriceFile(1, 1))
         options = argparse.Namespace(

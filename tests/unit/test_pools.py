@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.unit.engine.clouds import HOUR, ago, decided, host, snapshot, spot, victims, vm
 from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
+from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.model.terms import Governance, Initiator
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.pools import Pool, PoolState
@@ -17,9 +18,9 @@ from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.anonymize import anonymized
 from watcher_preemptible.readers.snapshot import parse_snapshot
 from watcher_preemptible.readers.snapshot_writer import snapshot_of
+from watcher_preemptible.records import status
 from watcher_preemptible.records.audits import AuditRecord, pools_among, request
 from watcher_preemptible.records.schedulers import SchedulerRecord
-from watcher_preemptible.records.verdict import Kind, Verdict
 
 HOSTS = "abcd"
 PLACES = Places(
@@ -232,10 +233,10 @@ class DecisionTest(testtools.TestCase):
             pooled("u. x" * 15, vm("2", spot(4)), stance="unresolved"),
             pooled("e", vm("3", spot(4)), stance="excluded"),
         )
-        verdict = Verdict.decode(Verdict.of(boot(document, 4)).encode()[:255])
-        self.assertIs(Kind.OUT_OF_REACH, verdict.kind)
-        self.assertIn(f"Pool {'w' * 63} only watches.", verdict.message)
-        self.assertIn(f"Pool {'u. x' * 15} has invalid parameters.", verdict.message)
+        message = status.of_decision(boot(document, 4))[:255]
+        self.assertIn("No room can be made", message)
+        self.assertIn(f"Pool {'w' * 63} only watches.", message)
+        self.assertIn(f"Pool {'u. x' * 15} has invalid parameters.", message)
 
     def test_hourly_limits_of_several_pools_are_never_overdrawn(self):
         for seed in range(60):
@@ -279,7 +280,7 @@ class DecisionTest(testtools.TestCase):
             self.assertTrue(
                 all(len(decision.victims) <= caps[v[0]] for v in victims(decision)), seed
             )
-            self.assertIs(Kind.PLANNED if allowed else Kind.CAPPED, Verdict.of(decision).kind, seed)
+            self.assertEqual(not allowed, Reason.OVER_THE_CAP in decision.passed_over, seed)
             capped += not allowed
         self.assertGreater(capped, 10)
 
@@ -297,7 +298,7 @@ class DecisionTest(testtools.TestCase):
         decision = decided(snapshot(host("h", *servers, VCPU=4)), max_instance_age=HOUR)
         warning = "Cannot preempt 1 server past the maximum age, such as shielded: protected: why."
         self.assertEqual([warning], decision.warnings)
-        self.assertIn(warning, Verdict.of(decision).encode())
+        self.assertIn(warning, status.of_decision(decision))
 
     def test_a_snapshot_from_before_hourly_limits_were_per_pool_keeps_its_limit(self):
         hosts = pooled("a", *(vm(f"a{n}", spot(1)) for n in range(4)), max_preemptions_per_hour=3)

@@ -6,9 +6,9 @@ import fixtures
 import testtools
 
 from watcher_preemptible.common.errors import CloudUnreadable, InvalidFile
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.ops.exporter.preemptions import Tally
 from watcher_preemptible.ops.exporter.prices import PriceBook
-from watcher_preemptible.ops.exporter.source import Source
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 from watcher_preemptible.tenants.pricing.sources import read_table
@@ -46,7 +46,7 @@ class PriceTablesTest(testtools.TestCase):
         clients.watcher.each.return_value = ()
         clients.adapter.side_effect = CloudUnreadable("CloudKitty is down")
         self.reader = LiveReader(clients, mock.Mock())
-        self.actions = Source("actions", Tally, Tally(), 60)
+        self.actions = Fresh("actions", Tally, Tally(), 60)
 
     def test_the_command_lists_private_flavors_and_does_without_cloudkitty(self):
         table = read_table(FILE, self.clients)

@@ -1,7 +1,9 @@
 """What is stored in Watcher reads back, for this release and for others."""
 
 import dataclasses
+import json
 import random
+import uuid
 
 import hypothesis
 import testtools
@@ -9,40 +11,50 @@ from hypothesis import strategies as st
 
 from tests.unit.engine.clouds import decided
 from tests.unit.engine.oracle import Puzzle
+from watcher_preemptible.records import status
+from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.inputs import ActionInputs, Phase, with_notes
-from watcher_preemptible.records.verdict import Kind, Verdict
 
 SEEDED = hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=60)
 COLUMN = 255
 
 
-class VerdictTest(testtools.TestCase):
-    def test_the_answer_to_any_request_is_stored_in_words_that_keep_its_kind(self):
-        seen = set()
+class StatusTest(testtools.TestCase):
+    @SEEDED
+    @hypothesis.given(st.text(), st.booleans())
+    def test_a_fault_stays_one_whatever_it_quotes(self, words, resuming):
+        self.assertTrue(status.is_fault(status.of_fault(words, resuming)[:COLUMN]))
+
+    def test_no_decision_reads_as_a_fault_and_each_refusal_is_told(self):
         for seed in range(150):
             puzzle = Puzzle(random.Random(seed), False, True)
-            cap = {"max_preemptions": 0} if seed % 3 == 0 else {}
-            small = {"request_resources": {"VCPU": 1}} if seed % 5 == 0 else puzzle.parameters
-            decision = decided(puzzle.document, **small, **cap)
-            verdict = Verdict.of(decision)
-            stored = (verdict.encode() or "")[:COLUMN]
-            victims = {each.instance.id: each.instance.host for each in decision.victims}
-            self.assertEqual(verdict.kind, Verdict.decode(stored, "plan", victims).kind, seed)
-            # Stored audits hold these words, so they cannot change.
-            gives_up = "No room can be made" in stored or "The limit holds back" in stored
-            self.assertEqual(verdict.kind in (Kind.OUT_OF_REACH, Kind.CAPPED), gives_up, seed)
-            seen.add(verdict.kind)
-        self.assertEqual({Kind.PLANNED, Kind.FITS, Kind.OUT_OF_REACH, Kind.CAPPED}, seen)
+            decision = decided(puzzle.document, **puzzle.parameters)
+            self.assertFalse(status.is_fault(message := status.of_decision(decision)), seed)
+            self.assertEqual(not decision.satisfied, "No room can be made" in (message or ""), seed)
 
-    @SEEDED
-    @hypothesis.given(st.text(min_size=1))
-    def test_unknown_words_never_mean_that_room_is_coming(self, words):
-        self.assertIs(Kind.UNKNOWN, Verdict.decode(words).kind)
 
-    def test_a_fault_stays_one_whatever_it_quotes(self):
-        for resuming in (False, True):
-            stored = Verdict.fault("The request fits already.", resuming).encode()
-            self.assertIs(Kind.FAULT, Verdict.decode(stored, "plan", {"a": "host"}).kind)
+class BootPlanTest(testtools.TestCase):
+    def test_five_hundred_victims_fit_in_an_audit_and_come_back_whole(self):
+        chance = random.Random(0)
+
+        def an_id():
+            return str(uuid.UUID(int=chance.getrandbits(128)))
+
+        inputs = [
+            ActionInputs(
+                *(an_id(), f"runner-{n}", f"{n % 20:032x}", f"compute-{n // 3}"),
+                resources={"VCPU": 2, "MEMORY_MB": 4096},
+                instance_created_at=1_700_000_000 + chance.randrange(10**6),
+                action_id=an_id(),
+            )
+            for n in range(500)
+        ]
+        plan = BootPlan(
+            ["a"], {"VCPU": 1}, {"h": 1}, actions=[("preempt_delete", i) for i in inputs]
+        )
+        text = json.dumps(plan.stored())
+        self.assertLess(len(text), 48_000)
+        self.assertEqual(plan, BootPlan.parse(json.loads(text)))
 
 
 class InputsTest(testtools.TestCase):

@@ -1,63 +1,79 @@
 """The parts of the scheduler that need no Nova."""
 
+import json
 import time
 import types
-from dataclasses import asdict
+from dataclasses import replace
 
 import testtools
 from oslo_config import cfg
 
+from watcher_preemptible.common.clock import Signal
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.model.request import Demand, Need, Traits
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.queue import ahead_of
 from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
 from watcher_preemptible.records.inputs import ActionInputs
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.requests import QueuedRequest, RequestQueue
 from watcher_preemptible.scheduler import options
+from watcher_preemptible.scheduler.preemption.nominations import Nomination, Nominations
 from watcher_preemptible.scheduler.query import Query
-from watcher_preemptible.scheduler.waiting.reservations import (
-    LEASE_SECONDS,
-    Reservation,
-    Reservations,
-)
 
 
-class ReservationsTest(testtools.TestCase):
+class NominationsTest(testtools.TestCase):
     def setUp(self):
         super().setUp()
         self.now = 0
         self.sent = []
-        self.here = Reservations(self.sent.append, lambda: self.now)
-        self.there = Reservations(self.sent.append, lambda: self.now)
+        clock = types.SimpleNamespace(monotonic=lambda: self.now, signal=Signal)
+        self.here, self.there = (Nominations(self.sent.append, clock) for _ in range(2))
 
     def deliver(self, order=list):
         for message in order(self.sent):
-            self.here.hear(message)
-            self.there.hear(message)
+            self.here.hear(json.loads(json.dumps(message)))
+            self.there.hear(json.loads(json.dumps(message)))
         self.sent.clear()
 
-    def test_the_limit_counts_other_schedulers(self):
-        self.assertTrue(self.here.open(Reservation("a", 1), limit=2))
+    def test_the_limit_counts_a_schedulers_workers_and_no_other_scheduler(self):
+        self.assertTrue(self.here.open(Nomination("a", 1, "one"), limit=1))
         self.deliver()
-        self.assertTrue(self.there.open(Reservation("b", 2), limit=2))
-        self.assertFalse(self.there.open(Reservation("c", 3), limit=2))
+        self.assertFalse(self.there.open(Nomination("b", 2, "one"), limit=1))
+        self.assertTrue(self.there.open(Nomination("c", 3, "two"), limit=1))
 
-    def test_a_late_message_does_not_revive_a_reservation(self):
-        self.here.open(reservation := Reservation("a", 1), limit=1)
-        self.here.change(reservation, over=True)
+    def test_a_late_message_does_not_revive_a_nomination(self):
+        self.here.open(nomination := Nomination("a", 1), limit=1)
+        self.here.announce(replace(nomination, over=True, version=1))
         self.deliver(reversed)
         self.assertEqual([], self.here.current() + self.there.current())
 
-    def test_a_reservation_lasts_only_while_its_scheduler_repeats_it(self):
-        self.here.open(reservation := Reservation("a", 1), limit=1)
+    def test_a_nomination_lasts_only_while_its_scheduler_repeats_it(self):
+        self.here.open(nomination := Nomination("a", 1, usable_hosts=[]), limit=1)
         self.deliver()
         self.now += LEASE_SECONDS
         self.assertEqual([], self.there.current())
-        self.here.renew()
+        self.here.announce(nomination)
         self.deliver()
-        self.assertEqual([asdict(reservation)], list(map(asdict, self.there.current())))
+        self.assertEqual([nomination], self.there.current())
+
+    def test_a_newcomer_gets_only_what_is_left_and_a_planned_move_its_destination(self):
+        move = ActionInputs("mover", host="a", destination="b", resources={"VCPU": 2})
+        plan = BootPlan(["s"], {"VCPU": 4}, {"a": 1}, actions=[("preempt_migrate", move)])
+        waiting = Nomination(
+            "n", 1, "", plan.resources, deciding=False, hosts=plan.hosts, plan=plan
+        )
+        self.here.open(replace(waiting, usable_hosts=["c"]), limit=1)
+        self.deliver()
+
+        def open_hosts(server, free, is_new_spot=False):
+            is_open = self.there.open_to_newcomer([server], {"VCPU": 2}, is_new_spot)
+            return "".join(host for host in "abcd" if is_open(host, {"VCPU": free}))
+
+        self.assertEqual(["cd", "bcd", "abcd"], [open_hosts("other", n) for n in (2, 4, 6)])
+        self.assertEqual("bcd", open_hosts("mover", 2))
+        self.assertEqual(["cd", "d"], [open_hosts("spot", n, is_new_spot=True) for n in (2, 6)])
 
 
 class QueryTest(testtools.TestCase):

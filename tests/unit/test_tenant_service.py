@@ -1,54 +1,15 @@
 """The API's cache, pages and refusals. ``test_tenant_api`` has its tokens and its answers."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
-import fixtures
 import hypothesis
 import testtools
 from hypothesis import strategies as st
 from webob import Request
 from webob.dec import wsgify
 
-from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.tenants.service import app
 from watcher_preemptible.tenants.service.answers import NotReadYet, Rows
-from watcher_preemptible.tenants.service.cached import Cached
-
-
-class CachedTest(testtools.TestCase):
-    def setUp(self):
-        super().setUp()
-        self.now = 0
-        self.log = self.useFixture(fixtures.FakeLogger())
-
-    def cached(self, read, **options):
-        return Cached("test", read, 60, clock=lambda: self.now, **options)
-
-    def test_requests_that_come_together_share_one_read(self):
-        read = mock.Mock(side_effect=["first", "second"])
-        cached = self.cached(read)
-        with ThreadPoolExecutor(8) as pool:
-            self.assertEqual({"first"}, set(pool.map(lambda _: cached.get(), range(200))))
-        self.now = 60
-        self.assertEqual(("second", 2), (cached.get(), read.call_count))
-
-    def test_an_outage_keeps_the_last_value_and_is_tried_again_only_after_a_wait(self):
-        cached = self.cached(mock.Mock(side_effect=["old", CloudUnreadable("down"), "new"]))
-        answers = []
-        for self.now in 0, 60, 69, 70:
-            answers.append(cached.get())
-        self.assertEqual(["old", "old", "old", "new"], answers)
-        self.assertIn("not refreshed: down", self.log.output)
-
-    def test_a_read_that_hangs_holds_nobody_up_and_is_not_doubled(self):
-        released = threading.Event()
-        self.addCleanup(released.set)
-        cached = self.cached(released.wait, patience=0)
-        for self.now in 0, 1000:
-            self.assertIsNone(cached.get())
-        self.assertEqual(1, [each.name for each in threading.enumerate()].count("test"))
 
 
 class RequestsTest(testtools.TestCase):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from keystoneauth1.session import Session
+from keystoneauth1.session import Session, TCPKeepAliveAdapter
 
 from watcher_preemptible.clients import placement
 from watcher_preemptible.clients.calls import Json
@@ -24,6 +24,7 @@ _Out = TypeVar("_Out")
 DEFAULT_TIMEOUT = 60
 DEFAULT_RETRIES = 1
 POOL_SIZE = 4
+_CONNECTIONS = 100
 
 
 class Clients:
@@ -70,6 +71,11 @@ class Clients:
         return RegionalAdapter(
             self._region_option, session=self.session, service_type=service_type, **options
         )
+
+    def keep_connections(self) -> None:
+        """Keep a connection open for each of many threads that call at once."""
+        for scheme in ("http://", "https://"):
+            self.session.mount(scheme, TCPKeepAliveAdapter(pool_maxsize=_CONNECTIONS))
 
     def limit_calls(self, seconds: float) -> None:
         """Let no later call take longer than that, or than the session's first time-out."""

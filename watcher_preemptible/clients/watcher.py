@@ -15,6 +15,8 @@ class WatcherApi:
 
     def __init__(self, endpoint: Adapter) -> None:
         self._endpoint = endpoint
+        #: For each call, if the session's is too long.
+        self.timeout: float | None = None
 
     def call(
         self, method: str, path: str, body: Any = None, archived: bool = False, **query: Any
@@ -31,6 +33,7 @@ class WatcherApi:
             headers={"OpenStack-API-Version": "infra-optim latest"}
             | ({"X-Show-Deleted": "True"} if archived else {}),
             raise_exc=True,
+            **({"timeout": self.timeout} if self.timeout else {}),
         )
         return cast(Json, response.json()) if response.content else {}
 
@@ -45,10 +48,11 @@ class WatcherApi:
     def each(
         self, kind: str, page_size: int = 100, archived: bool = False, **query: Any
     ) -> Iterator[Json]:
-        """Yield ``audits``, ``actions`` or the like in detail, reading pages as they are needed."""
+        """Yield ``audits``, ``actions`` or the like in detail, in pages that grow."""
         while True:
             page = self.call("GET", f"/{kind}/detail", archived=archived, limit=page_size, **query)
             yield from page[kind]
             if not (page[kind] and page.get("next")):
                 return
             query["marker"] = page[kind][-1]["uuid"]
+            page_size = min(5 * page_size, max(page_size, 100))

@@ -1,6 +1,7 @@
 """Time, and waiting for a condition. Tests hand over a virtual clock."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,10 +11,31 @@ import tenacity
 _Found = TypeVar("_Found")
 
 
+class Signal:
+    """Wakes the threads that wait for news. ``count`` grows with each."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._condition = threading.Condition()
+
+    def notify(self) -> None:
+        with self._condition:
+            self.count += 1
+            self._condition.notify_all()
+
+    def wait(self, seen: int, seconds: float) -> None:
+        """Wait at most that long, and not at all if there was news since the count was ``seen``."""
+        with self._condition:
+            self._condition.wait_for(lambda: self.count != seen, seconds)
+
+
 class Clock:
     now = staticmethod(time.time)
     monotonic = staticmethod(time.monotonic)
     sleep = staticmethod(time.sleep)
+
+    def signal(self) -> Signal:
+        return Signal()
 
     def wait_until(
         self,

@@ -13,8 +13,8 @@ from watcher_preemptible.common.text import counted
 from watcher_preemptible.dashboard.plans import PlanView, awaiting_approval
 from watcher_preemptible.dashboard.reading import Reading
 from watcher_preemptible.records import history
-from watcher_preemptible.records.audit_client import cancel_plan
 from watcher_preemptible.records.pause import LONGEST_REASON, PAUSED
+from watcher_preemptible.records.runner import cancel_plan
 from watcher_preemptible.workflow.pause import pause, unpause
 
 

@@ -7,7 +7,7 @@ from watcher_preemptible.clients.calls import Json, reading
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.dashboard.audits import AuditView
-from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.verify import verify_each
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
@@ -44,10 +44,8 @@ class PlanView:
         parameters = record.preemption()
         cloud = reader.read(Scope.parse(record.scope), parameters, victims=ids)
         routes = routes_of(self.unfinished)
-        decision = decide(cloud, parameters, only=ids - routes.keys(), routes=routes)
-        reasons = {i.id: why.about(i) for why, some in decision.passed_over.items() for i in some}
-        spared = ids - decision.displaced_ids
-        return {server_id: reasons.get(server_id, "it is gone") for server_id in spared}
+        gone = dict.fromkeys(ids.difference(each.id for each in cloud.instances), "it is gone")
+        return verify_each(cloud, parameters, ids - routes.keys(), routes) | gone
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,10 @@ from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.problem import Problem
 from watcher_preemptible.engine.selection.reserve import reserve
 from watcher_preemptible.engine.selection.select import Method
+from watcher_preemptible.engine.targets.accepted import AcceptedSets
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud, Summary
+from watcher_preemptible.model.request import FitTest, Request
 from watcher_preemptible.policy.parameters import Parameters
 
 
@@ -27,18 +29,24 @@ def decide(
     *,
     only: Collection[str] | None = None,
     routes: Mapping[str, str] | None = None,
+    fit_test: FitTest | None = None,
 ) -> Decision:
     """Choose whom to preempt, and whom to move.
 
     With ``only``, victims are chosen among those ids, and moves among ``routes``, which has a
-    destination for each id.
+    destination for each id. With a ``fit_test``, a request's room counts only if it passes.
     """
     if unknown := set(parameters.drain_hosts).difference(host.name for host in cloud.hosts):
         raise InvalidParameters(f"drain_hosts: no host in scope is named {plain(min(unknown), 80)}")
+    if request := parameters.request(cloud.flavors):
+        if cloud.accepted is not None:
+            fit_test = sets = AcceptedSets(cloud, request.count)
+            cloud = sets.with_others_protected(cloud)
+        request = replace(request, fit_test=fit_test)
     silent = [host.name for host in cloud.hosts if host.silent]
     # Answers that are compared get equal parts of the budget, or the later would seem worse.
     among = 2 + (only is not None) if silent else 1
-    answer = partial(_decide, cloud, parameters, routes=routes or {}, among=among)
+    answer = partial(_decide, cloud, parameters, request, routes=routes or {}, among=among)
     if_down = decision = answer(only)
     if not silent:
         return decision
@@ -49,10 +57,11 @@ def decide(
         among_all = answer(None)
         if among_all.request and among_all.request.met:
             if_down = among_all
-    if not if_down.victims:
+    if not if_down.victims and (only is None or if_down.satisfied):
         return decision
     if_up = answer(only, count_silent=True)
-    if len(if_up.victims) > len(if_down.victims) or if_up.victims == decision.victims:
+    is_same = (if_up.victims, if_up.satisfied) == (decision.victims, decision.satisfied)
+    if len(if_up.victims) > len(if_down.victims) or is_same:
         return decision
     return replace(if_up, warnings=[silent_hosts(silent), *if_up.warnings])
 
@@ -68,6 +77,7 @@ def decide_if_idle(summary: Summary, parameters: Parameters) -> Decision | None:
 def _decide(
     cloud: Cloud,
     parameters: Parameters,
+    request: Request | None,
     only: Collection[str] | None,
     routes: Mapping[str, str],
     among: int,
@@ -90,7 +100,7 @@ def _decide(
     candidates, dropped = without(candidates, held), {**dropped, Reason.HELD_FOR_ANOTHER: held}
 
     # 4. Select and cap.
-    problem = Problem(cloud, parameters, usage, candidates, dropped, method)
+    problem = Problem(cloud, parameters, usage, candidates, dropped, method, request)
     choice = problem.solve(spared=routes if only is not None else ())
 
     # 5. Move servers instead, where that saves victims.

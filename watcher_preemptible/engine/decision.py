@@ -1,7 +1,7 @@
 """A decision, which explains itself."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from watcher_preemptible.common.text import counted
@@ -41,6 +41,8 @@ class RequestOutcome:
     fits_after: int
     hosts: tuple[str, ...]
     """The hosts that gain room."""
+    room: Mapping[str, int] = field(default_factory=dict)
+    """How many of the servers each host could take in the end."""
 
     @property
     def met(self) -> bool:
@@ -67,6 +69,11 @@ class Decision:
     @property
     def displaced_ids(self) -> set[str]:
         return {each.instance.id for each in self.victims} | {m.instance.id for m in self.moves}
+
+    def is_like(self, other: "Decision") -> bool:
+        """Return whether both take the same victims, and move the same servers."""
+        same_count = len(self.moves) == len(other.moves)
+        return same_count and self.displaced_ids == other.displaced_ids
 
     @property
     def indicators(self) -> dict[str, int]:

@@ -154,15 +154,16 @@ def _with_broken_terms(victim: Victim, cloud: Cloud, in_force: TermsInForce) -> 
 
 def _outcome(before: RequestFit, after: RequestFit) -> RequestOutcome:
     count, had = before.need * before.unit, before.by_host()
-    gaining = tuple(name for name, fits in after.by_host().items() if fits > had.get(name, 0))
+    has = after.by_host()
+    gaining = tuple(name for name, fits in has.items() if fits > had.get(name, 0))
     fits_before, fits_after = (min(count, each.fits * each.unit) for each in (before, after))
-    return RequestOutcome(count, fits_before, fits_after, gaining if after.met else ())
+    room = {name: units * after.unit for name, units in has.items()}
+    return RequestOutcome(count, fits_before, fits_after, gaining if after.met else (), room)
 
 
 def _shortfalls(
     headroom: Headroom, shares: Sequence[Share], request: RequestOutcome | None, held_back: int
 ) -> Iterator[str]:
-    # A verdict is told by the first words of these sentences.
     if not headroom.usage.hosts:
         yield "No host in scope is enabled and up."
     if request and not request.met:

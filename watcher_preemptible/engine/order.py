@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, amount_of
-from watcher_preemptible.model.terms import SortKey
+from watcher_preemptible.model.terms import ProjectShares, SortKey
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 
@@ -47,6 +47,19 @@ def shares_in(cloud: Cloud, pool: str | None) -> _Shares:
         return given
     pool_of = _governing_pools(cloud)
     return project_shares(each for each in cloud.instances if pool_of.get(each.host) == pool)
+
+
+def shares_by_pool(cloud: Cloud) -> ProjectShares:
+    """Return the shares of each pool that orders by them, for a decision on a part of the cloud."""
+    by_usage = {
+        policy.pool
+        for policy in {id(each): each for each in cloud.policies.values()}.values()
+        if any(each.key == "project_usage" for each in policy.terms.preference)
+    }
+    return {
+        pool or "": {str(project): float(n) for project, n in shares_in(cloud, pool).items()}
+        for pool in by_usage
+    }
 
 
 def _governing_pools(cloud: Cloud) -> dict[str | None, str | None]:

@@ -1,7 +1,7 @@
 """The cloud at one moment: everything that a decision reads."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from operator import attrgetter
 
@@ -71,6 +71,11 @@ class Host:
         return self.lately_up and self.enabled and not self.up
 
     @property
+    def counts(self) -> bool:
+        """Whether it takes servers now, or may well do so in a moment."""
+        return self.enabled and (self.up or self.lately_up)
+
+    @property
     def cpu_time(self) -> Fraction:
         """The CPU time that the host offers, in cores."""
         cpus = self.inventories.get("VCPU")
@@ -111,6 +116,11 @@ class Instance:
     def level(self) -> int:
         """Its priority level. One that its owner has deleted is below any that a flavor can set."""
         return SOFT_DELETED_LEVEL if self.status == SOFT_DELETED else self.flavor.terms.priority
+
+    @property
+    def is_going(self) -> bool:
+        """Whether it is being deleted or shelved, or another plan is due to take it."""
+        return bool(self.leaves_at) or (self.task_state or "").startswith(("deleting", "shelving"))
 
     def resources(self) -> dict[str, int]:
         """Return what it holds, by resource class, over all providers."""
@@ -183,6 +193,14 @@ class Cloud:
 
     def policy_on(self, host: str | None) -> HostPolicy:
         return self.policies.get(host, IN_NO_POOL)
+
+    def with_refused_moves(self, refused: Mapping[str, Collection[str]]) -> "Cloud":
+        """Return a cloud in which those servers cannot be moved to those hosts."""
+        mobility = dict(self.mobility)
+        for server_id, hosts in refused.items():
+            known = mobility.get(server_id, _UNLIMITED)
+            mobility[server_id] = replace(known, refused_by=known.refused_by.union(hosts))
+        return replace(self, mobility=mobility) if refused else self
 
     def mobility_of(self, instance: Instance) -> Mobility:
         return self.mobility.get(instance.id, _UNLIMITED)

@@ -2,9 +2,9 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.model.flavor import Flavor
@@ -114,6 +114,22 @@ class Demand:
         return totals
 
 
+class Footprint(NamedTuple):
+    """What sets a server apart from others with the same allocation."""
+
+    numa_nodes: tuple[int, ...] = ()
+    details: Hashable = None
+
+
+class FitTest(Protocol):
+    """What a request needs of a host besides room in Placement: Nova's filters, and NUMA."""
+
+    def accepts(self, host: str, gone: frozenset[str], most: int) -> int:
+        """Return how many of its servers a host would take without those, up to ``most``."""
+
+    def footprint(self, host: str, server_id: str) -> Footprint: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     demand: Demand
@@ -124,11 +140,12 @@ class Request:
     same_host: bool = False
     planned_hosts: frozenset[str] = frozenset()
     """Where room is being made for it already."""
+    fit_test: FitTest | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class AcceptedSet:
-    """Victims without whom Nova's filters accept ``count`` servers. They go together, or none."""
+    """Victims without whom Nova's filters accept ``count`` servers, as a snapshot has them."""
 
     victims: Mapping[str, str]
     """The host that each is to leave, by id."""

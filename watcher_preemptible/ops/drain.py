@@ -21,12 +21,11 @@ from watcher_preemptible.readers.live import EVERYTHING, LiveReader
 from watcher_preemptible.readers.obstacles import OUTAGES
 from watcher_preemptible.readers.servers import read_servers_on
 from watcher_preemptible.records.activity import HOUR, SHUNNED
-from watcher_preemptible.records.audit_client import AuditClient
 from watcher_preemptible.records.audits import DRAIN_PREFIX
 from watcher_preemptible.records.history import MOVED, PreemptionRow, displaced
 from watcher_preemptible.records.model import MIGRATE
 from watcher_preemptible.records.pause import PAUSED
-from watcher_preemptible.records.verdict import Kind
+from watcher_preemptible.records.runner import AuditRunner
 
 _ANSWER_SECONDS = 600
 # While it waits, owners may delete their servers, and an operator may change the terms.
@@ -124,7 +123,7 @@ class HostDrain:
 
     def run(self, show: Callable[[PreemptionRow], None]) -> Iterator[PreemptionRow]:
         """Run plans for as long as they take somebody, and yield their victims and moves."""
-        audits = AuditClient(self._reader.clients, self._initiator)
+        audits = AuditRunner(self._reader.clients, self._initiator)
         # Not for ever, on a host where new spot servers keep landing.
         left = sum(s.flavor.preemptible for s in read_servers_on(self._reader.clients, self._hosts))
         try:
@@ -144,20 +143,20 @@ class HostDrain:
             raise
 
     def _run_plan(
-        self, audits: AuditClient, show: Callable[[PreemptionRow], None]
+        self, audits: AuditRunner, show: Callable[[PreemptionRow], None]
     ) -> list[PreemptionRow]:
         audits.create(f"{DRAIN_PREFIX}{self._hosts[0][:40]}", self._values)
-        if not (verdict := self._clock.wait_until(audits.verdict, _ANSWER_SECONDS)):
+        if not (outcome := self._clock.wait_until(audits.outcome, _ANSWER_SECONDS)):
             raise PreemptibleError(f"audit {audits.audit_id} did not end in time")
-        if verdict.kind is Kind.FAULT:
-            raise PreemptibleError(verdict.message)
-        if verdict.kind is not Kind.PLANNED:
+        if outcome.failed:
+            raise PreemptibleError(outcome.message)
+        if not outcome.plan_id:
             return []
-        audits.start(verdict.plan_id)
+        audits.start(outcome.plan_id)
         rows: dict[str, PreemptionRow] = {}
 
         def ended() -> str | None:
-            state = audits.state_at_end(verdict.plan_id)  # First, so that the rows are final.
+            state = audits.state_at_end(outcome.plan_id)  # First, so that the rows are final.
             for row in displaced(audits.actions()):
                 if row.action_id not in rows or rows[row.action_id].outcome != row.outcome:
                     show(row)
@@ -165,7 +164,7 @@ class HostDrain:
             return state
 
         if self._clock.wait_until(ended) == "CANCELLED":
-            raise PreemptibleError(f"plan {verdict.plan_id} was cancelled")
+            raise PreemptibleError(f"plan {outcome.plan_id} was cancelled")
         return list(rows.values())
 
     def _staying(self, instance: Instance, why: Reason, cloud: Cloud) -> Remaining:

@@ -4,7 +4,6 @@ import functools
 from typing import Any, NoReturn
 
 from keystoneauth1 import loading, plugin
-from keystoneauth1.session import TCPKeepAliveAdapter
 from oslo_config import cfg
 
 from watcher_preemptible.clients import Clients
@@ -14,14 +13,12 @@ from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.plugin import compat, options
 from watcher_preemptible.plugin.database import DatabaseStore
 from watcher_preemptible.plugin.notifications import notify
-from watcher_preemptible.readers.live import LiveReader, ReadSettings
+from watcher_preemptible.readers.assembly import ReadSettings
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.workflow.context import Context
 
 CONF = cfg.CONF
 CONF.register_opts(options.OPTIONS, group=options.GROUP)
-
-# Actions run side by side, and each holds a connection while it polls.
-_CONNECTIONS = 100
 
 
 class _NoCredentials(plugin.BaseAuthPlugin):
@@ -41,7 +38,8 @@ class _NoCredentials(plugin.BaseAuthPlugin):
 def context() -> Context:
     own, store, clients = CONF[options.GROUP], DatabaseStore(), _clients()
     settings = ReadSettings(**{name: own[name] for name in ReadSettings.__dataclass_fields__})
-    return Context(LiveReader(clients, store, settings), clients, store, REAL_CLOCK, notify)
+    reader, workers = LiveReader(clients, store, settings), CONF.watcher_applier.workers
+    return Context(reader, clients, store, REAL_CLOCK, notify, workers)
 
 
 def reader() -> LiveReader:
@@ -57,14 +55,14 @@ def _clients() -> Clients:
         auth = _NoCredentials(f"{none}: {describe(error)}")
     session = loading.load_session_from_conf_options(CONF, group, auth=auth)
     session.timeout = own.api_timeout
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, TCPKeepAliveAdapter(pool_maxsize=_CONNECTIONS))
     nova = compat.endpoint(CONF, "nova")
     beside_nova = {name: nova[name] for name in ("interface", "region_name") if name in nova}
-    return Clients(
+    clients = Clients(
         session,
         retries=own.api_retries,
         endpoints={"compute": nova, "placement": compat.endpoint(CONF, "placement")},
         region_option=f"[{compat.region_group(CONF)}] region_name in watcher.conf",
         **beside_nova,
     )
+    clients.keep_connections()  # Actions run side by side, and each holds one while it polls.
+    return clients

@@ -4,7 +4,7 @@ from oslo_config import cfg
 
 from watcher_preemptible.clients import DEFAULT_RETRIES, DEFAULT_TIMEOUT
 from watcher_preemptible.model.cloud import DEFAULT_DELETE_TIMEOUT, DEFAULT_SHELVE_TIMEOUT
-from watcher_preemptible.readers.live import ReadSettings
+from watcher_preemptible.readers.assembly import ReadSettings
 
 GROUP = "preemptible"
 OPTIONS = [

@@ -16,8 +16,8 @@ from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.flavor_demand import unresolvable
-from watcher_preemptible.model.request import AcceptedSet, Demand, Request, Traits
-from watcher_preemptible.model.terms import PROTECTION, Initiator, ProjectShares, SortKey, Terms
+from watcher_preemptible.model.request import Demand, Request, Traits
+from watcher_preemptible.model.terms import PROTECTION, Initiator, SortKey, Terms
 from watcher_preemptible.policy import schema, validation
 
 
@@ -42,15 +42,9 @@ class Parameters(Terms):
     """Without one, it is whoever the cloud was read for."""
     stated_terms: frozenset[str] = frozenset()
     """The protective terms that were given, and are no mere defaults."""
-    request_nodes: Mapping[str, str] = field(default_factory=dict)
-    """For a scheduler's shortlist, the id of each host's provider."""
-    project_shares: ProjectShares = field(default_factory=dict)
     request_groups: Mapping[str, Any] = field(default_factory=dict)
     """The numbered groups among ``request_resources``."""
     may_move: bool = True
-    request_cells: Mapping[str, str] = field(default_factory=dict)
-    """For a scheduler's shortlist and the destinations beside it, each host's cell."""
-    accepted: tuple[AcceptedSet, ...] | None = None
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Parameters":

@@ -2,72 +2,41 @@
 
 import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.clock import REAL_CLOCK, Clock
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.model.cloud import (
-    DEFAULT_DELETE_TIMEOUT,
-    DEFAULT_SHELVE_TIMEOUT,
-    SOFT_DELETED,
     Cloud,
     Summary,
 )
 from watcher_preemptible.model.flavor import DELETE, MAX_NOTICE_SECONDS, Flavor
 from watcher_preemptible.model.request import Request
-from watcher_preemptible.model.terms import Initiator
-from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.policy.scope import Places, Scope
-from watcher_preemptible.readers import observation, relevance
+from watcher_preemptible.readers import relevance
+from watcher_preemptible.readers.assembly import CloudBuilder, ReadSettings
 from watcher_preemptible.readers.cache import CloudCache, Remembered
-from watcher_preemptible.readers.locks import locked_by_others
-from watcher_preemptible.readers.mobility import (
-    pinned_zones,
-    with_mobility,
-    with_moves_under_way,
-)
+from watcher_preemptible.readers.hosts import HostReader, of_victims
+from watcher_preemptible.readers.mirror.changes import by_changes
+from watcher_preemptible.readers.nominated import with_nominated
 from watcher_preemptible.readers.observation import Observation
-from watcher_preemptible.readers.obstacles import is_frozen, screened
 from watcher_preemptible.readers.placement import PlacementReader
 from watcher_preemptible.readers.policy import PolicyReader
 from watcher_preemptible.readers.queue import ahead_of, still_waiting, unserved
-from watcher_preemptible.readers.recorded import less_vanished, reaching_back, with_history
-from watcher_preemptible.readers.servers import InstanceBuilder
-from watcher_preemptible.readers.shortlisted import ShortlistReader
 from watcher_preemptible.readers.topology import Topology, TopologyReader, state_of_host
-from watcher_preemptible.records.activity import DEFAULT_MOVE_TIMEOUT, Activity
-from watcher_preemptible.records.model import Records
+from watcher_preemptible.records.activity import Activity
+from watcher_preemptible.records.boot_plan import BootPlan
+from watcher_preemptible.records.model import ActionRecord, Records
 from watcher_preemptible.records.requests import QueuedRequest, RequestQueue
 
 EVERYTHING = Scope()
 _REPORT = Parameters()
-
-
-@dataclass(frozen=True)
-class ReadSettings:
-    delete_timeout: int = DEFAULT_DELETE_TIMEOUT
-    shelve_timeout: int = DEFAULT_SHELVE_TIMEOUT
-    cpu_used_ratio: float = 1.0
-    host_grace_period: int = 300
-    move_timeout: int = DEFAULT_MOVE_TIMEOUT
-    max_moves_per_host: int = 2
-
-
-@dataclass(frozen=True)
-class _Question:
-    """What a read is for, and what is known before Nova's servers are read."""
-
-    scope: Scope
-    parameters: Parameters
-    pools: Sequence[Pool]
-    flavors: Mapping[str, Flavor]
-    requests: Sequence[Request]
-    """Its own, and those that are ahead of it."""
 
 
 class LiveReader:
@@ -97,7 +66,17 @@ class LiveReader:
     def policy(self, flavors: Mapping[str, Flavor] | None = None) -> Policy:
         """Read the whole cloud's policy. The flavors are read too, unless they are given."""
         flavors = self.clients.nova.flavors() if flavors is None else flavors
-        return self._policies.on(self._topology.places(), self._pools(), flavors)
+        return self._policies.on(self._topology.places(), self.pools(), flavors)
+
+    def policy_around(
+        self,
+        own: Places,
+        pools: Sequence[Pool],
+        flavors: Mapping[str, Flavor],
+        scope: Scope = EVERYTHING,
+    ) -> Policy:
+        """Return the policy of some hosts, without reading any other."""
+        return self._policies.around(own, pools, flavors, scope)
 
     def places(self) -> Places:
         return self._topology.places()
@@ -114,72 +93,57 @@ class LiveReader:
         With ``plan_id``, it is the cloud as that running plan must see it. With its ``victims``,
         it may lack the instances that are neither among those nor leaving.
         """
-        clients, now, parameters = self.clients, self._clock.now(), parameters or _REPORT
-        _, flavors = clients.together(clients.keystone.check, clients.nova.flavors)
-        ahead = ahead_of(parameters, self.queue.read(now)) if parameters.has_request else []
-        if parameters.request_nodes:
-            ahead, nodes = relevance.rivals(parameters, ahead)
-        waiting_ids = self.waiting([each for q in ahead for each in q.parameters.request_servers])
-        requests = _requests(parameters, ahead, flavors)
-        question = _Question(scope, parameters, self._pools(), flavors, requests)
-        activity = self.activity()
-        claims = activity.claims(plan_id)
-        if parameters.request_nodes:
-            seen, policy = self._see_shortlist(question, nodes)
-        else:
-            named = victims and {*victims, *(claim.server_id for claim in claims)}
-            topology = self._read_topology(scope)
-            policy = self._policies.on(topology.places, question.pools, flavors)
-            seen = self._see(question, topology, policy, named, rivalled=bool(waiting_ids))
+        now, parameters, flavors = self._clock.now(), parameters or _REPORT, self._flavors()
 
-        hosts = seen.topology.hosts
-        up = {name for name, host in hosts.items() if host.up}
-        # By the allocations that count as use, so that a request is either in those or waits.
+        # 1. Our records: the requests that are ahead of this one, and who is about to go.
+        ahead = ahead_of(parameters, self.queue.read(now)) if parameters.has_request else []
+        waiting_ids = self.waiting([each for q in ahead for each in q.parameters.request_servers])
+        activity = self.activity()
+        claims = self.claims(activity, plan_id)
+
+        # 2. Nova and Placement, as far as they can matter.
+        topology = self._read_topology(scope)
+        policy = self._policies.on(topology.places, self.pools(), flavors)
+        named = victims and {*victims, *(claim.server_id for claim in claims)}
+        requests = _requests(parameters, ahead, flavors)
+        seen = self._observe(topology, policy, parameters, requests, named, bool(waiting_ids))
+
+        # 3. A request that was served during the read counts as use, and so no longer as waiting.
+        up = {name for name, host in seen.topology.hosts.items() if host.up}
         waiting_ids = {each for each in waiting_ids if up.isdisjoint(seen.held.get(each, ()))}
         waiting, planned = unserved(ahead, waiting_ids, flavors)
-        claims += planned
-        servers = {
-            server.id: server
-            for server in seen.servers
-            if server.host in hosts and (server.status != SOFT_DELETED or server.id in seen.held)
-        }
-        summary = seen.topology.summary(
-            now, less_vanished(seen.summaries, seen.held, claims, seen.servers)
-        )
-        victim_hosts = activity.victim_hosts(claims)
-        cloud = Cloud(
-            taken_at=now,
-            hosts=summary.hosts,
-            providers=summary.providers,
-            flavors=flavors,
-            waiting=waiting,
-            preemptions_last_hour=scope.count_within(victim_hosts, policy.places),
-            delete_timeout=self.settings.delete_timeout,
-            shelve_timeout=self.settings.shelve_timeout,
-            policies=policy.by_host(hosts, victim_hosts),
-            initiator=parameters.initiator or Initiator.ONE_SHOT,
-            project_shares=parameters.project_shares,
-            accepted=parameters.accepted,
-        )
-        locked = locked_by_others(clients, servers.values(), self._memory.locks)
-        builder = InstanceBuilder(policy, scope, locked | activity.shunned())
-        instances = screened(
-            clients,
-            (builder.build(server, seen.held.get(key, {})) for key, server in servers.items()),
-            servers,
-            TermsInForce(cloud, parameters).on,
-            self.frozen(servers.values(), activity),
-            victims or None,
-        )
-        pooled = cloud.policies.values()
-        activity = reaching_back(activity, self.records, parameters, instances, pooled)
-        cloud = replace(cloud, instances=with_history(instances, activity, claims))
-        if any(claim.is_move for claim in claims):
-            cloud = with_moves_under_way(cloud, claims, seen.held)
-        if movers := [servers[i.id] for i in cloud.instances if i.flavor.terms.movable]:
-            pinned = pinned_zones(clients, cloud, movers, parameters.seeks_moves)
-            cloud = with_mobility(cloud, activity, pinned, parameters.request_cells)
-        return cloud
+
+        builder = self.builder(policy, scope, parameters, activity, claims + planned)
+        return replace(builder.build(seen, victims or None), waiting=waiting)
+
+    def read_hosts(
+        self,
+        provider_ids: Mapping[str, str],
+        parameters: Parameters,
+        rivals: Collection[BootPlan],
+        activity: Activity,
+        *,
+        policy: Policy | None = None,
+        scope: Scope = EVERYTHING,
+        plan_id: str | None = None,
+        victims: Collection[str] | None = None,
+    ) -> Cloud:
+        """Read those hosts afresh for a boot, as if the other boots' plans had been carried out.
+
+        ``rivals`` and ``activity`` must have been read before. The policy is read unless given.
+        """
+        clients, request = self.clients, parameters.request({})
+        assert request
+        reader = HostReader(clients, self._memory, request.demand, parameters.may_move)
+        observe = partial(reader.read, provider_ids, self.lately())
+        if policy:
+            seen = observe()
+        else:
+            seen, flavors = clients.together(observe, self._flavors)
+            policy = self.policy_around(seen.topology.places, self.pools(), flavors)
+        claims = activity.claims_beside(rivals, plan_id)
+        cloud = self.builder(policy, scope, parameters, activity, claims).build(seen, victims)
+        return with_nominated(cloud, rivals, seen.held)
 
     def report(self, scope: Scope, mode: str = DELETE) -> Cloud:
         """Return all that is in scope, as an audit with that ``preemption_mode`` would see it."""
@@ -197,12 +161,14 @@ class LiveReader:
         if just_read:
             hosts, flavors = just_read.hosts, just_read.flavors
         else:
-            host = state_of_host(self.clients, name, server, self._lately())
+            host = state_of_host(self.clients, name, server, self.lately())
             hosts, flavors = [host] if host else [], self.clients.nova.flavors()
         own = Places({name: str(server.zone)}, [], {name: server.node or name})
-        policy = self._policies.around(own, self._pools(), flavors)
+        policy = self.policy_around(own, self.pools(), flavors)
         held = self.clients.placement.allocations_of(server.id)
         activity = self.activity()
+        # Never from memory: Nova's times are whole seconds, so they can hide a second lock.
+        builder = replace(self.builder(policy, scope, parameters, activity), locks={})
         cloud = Cloud(
             taken_at=self._clock.now(),
             hosts=hosts,
@@ -210,24 +176,33 @@ class LiveReader:
             shelve_timeout=self.settings.shelve_timeout,
             policies=policy.by_host([name], activity.victim_hosts()),
         )
-        # Never from memory: Nova's times are whole seconds, so they can hide a second lock.
-        protected = locked_by_others(self.clients, [server], {}) | activity.shunned()
-        instances = screened(
-            self.clients,
-            [InstanceBuilder(policy, scope, protected).build(server, held)],
-            {server.id: server},
-            TermsInForce(cloud, parameters).on,
-            self.frozen([server], activity),
-            () if just_read else None,
+        servers, screened = {server.id: server}, () if just_read else None
+        return replace(
+            cloud, instances=builder.instances(cloud, servers, {server.id: held}, screened)
         )
-        pooled = cloud.policies.values()
-        activity = reaching_back(activity, self.records, parameters, instances, pooled)
-        return replace(cloud, instances=with_history(instances, activity))
 
-    def frozen(self, servers: Iterable[Server], activity: Activity) -> set[str]:
-        """Return those that seem to be leaving, though their shelve never reached their host."""
-        refused, now = activity.refused(), activity.now
-        return {s.id for s in servers if is_frozen(self.clients, s, now, s.id in refused)}
+    def builder(
+        self,
+        policy: Policy,
+        scope: Scope,
+        parameters: Parameters,
+        activity: Activity,
+        claims: Sequence[ActionRecord] = (),
+    ) -> CloudBuilder:
+        own = self.clients, self.records, self.settings, self._memory.locks
+        return CloudBuilder(*own, policy, scope, parameters, activity, claims)
+
+    def claims(self, activity: Activity, plan_id: str | None = None) -> list[ActionRecord]:
+        """Return the actions whose servers count as leaving. A lapsed boot's no longer do."""
+        claims = activity.claims(plan_id)
+        if not any(each.inputs.leased for each in claims):
+            return claims
+        live = self.queue.boot_plans(activity.now)
+        return [
+            each
+            for each in claims
+            if each.is_past_saving or not each.inputs.leased or each.inputs.audit_id in live
+        ]
 
     def waiting(self, server_ids: Collection[str]) -> set[str]:
         """Return those of these servers that still wait for room."""
@@ -242,46 +217,41 @@ class LiveReader:
         timeouts = settings.delete_timeout, settings.shelve_timeout, settings.move_timeout
         return Activity(records, now, *timeouts)
 
-    def _see_shortlist(
-        self, question: _Question, nodes: Mapping[str, str]
-    ) -> tuple[Observation, Policy]:
-        scope, demands = question.scope, [request.demand for request in question.requests]
-        reader = ShortlistReader(self.clients, self._memory, demands, question.parameters.may_move)
-        seen = reader.read(nodes, self._lately())
-        self._policies.check(scope)
-        policy = self._policies.around(
-            seen.topology.places, question.pools, question.flavors, scope
-        )
-        topology = replace(seen.topology, places=policy.places).of(scope.hosts(*policy.places))
-        return replace(seen, topology=topology), policy
+    def _flavors(self) -> dict[str, Flavor]:
+        """Read the flavors, and check that Keystone answers."""
+        return self.clients.together(self.clients.keystone.check, self.clients.nova.flavors)[1]
 
-    def _see(
+    def _observe(
         self,
-        question: _Question,
         whole: Topology,
         policy: Policy,
+        parameters: Parameters,
+        requests: Sequence[Request],
         named: Collection[str],
         rivalled: bool,
     ) -> Observation:
-        """``named`` are a running plan's victims, and those of the plans that it yields to."""
-        clients, memory, parameters = self.clients, self._memory, question.parameters
+        """Read the servers and allocations that can matter to the parameters and the requests.
+
+        ``named`` are a running plan's victims, and those of the plans that it yields to.
+        """
+        clients, memory = self.clients, self._memory
         topology, weighs_all = whole, relevance.weighs_every_instance(parameters, policy)
         if not (weighs_all or parameters.percentages or parameters.max_instance_age):
             hosts = set(parameters.drain_hosts)
-            if question.requests:
+            if requests:
                 summaries = PlacementReader(clients, memory).survey(topology.providers)
                 summary = topology.summary(self._clock.now(), summaries)
-                hosts |= relevance.serving(topology, summary, question.requests)
+                hosts |= relevance.serving(topology, summary, requests)
             topology = topology.of(hosts) if hosts else topology
         now, exact = self._clock.now(), relevance.needs_whole_inventories(parameters)
         if named and not (weighs_all or rivalled):  # Rivals need victims of their own.
             # One that began to leave before then is stuck, and counts as use like any other.
             since = now - max(self.settings.delete_timeout, self.settings.shelve_timeout)
-            seen = observation.of_victims(clients, memory, topology, named, since, exact)
+            seen = of_victims(clients, memory, topology, named, since, exact)
         else:
-            seen = observation.by_changes(clients, memory, topology, now, exact, named)
+            seen = by_changes(clients, memory, topology, now, exact, named)
         servers = [each for each in seen.servers if each.host in topology.hosts]
-        if parameters.seeks_moves and _any_movable(servers, question.flavors):
+        if parameters.seeks_moves and _any_movable(servers, policy.flavors):
             # Of a destination, Placement's summary is enough.
             summaries = PlacementReader(clients, memory).survey(whole.providers, exact=True)
             return Observation(whole, servers, seen.held, {**summaries, **seen.summaries})
@@ -299,15 +269,16 @@ class LiveReader:
     def _policies(self) -> PolicyReader:
         return PolicyReader(self.clients, self._cache, self._clock.now())
 
-    def _pools(self) -> list[Pool]:
+    def pools(self) -> list[Pool]:
         return self.records.pools(self._clock.now())
 
-    def _lately(self) -> float:
+    def lately(self) -> float:
+        """Return the time after which a host's last heartbeat must lie, for it to be waited for."""
         return self._clock.now() - self.settings.host_grace_period
 
     def _read_topology(self, scope: Scope) -> Topology:
         self._policies.check(scope)
-        return self._topology.read(scope, self.settings.cpu_used_ratio, self._lately())
+        return self._topology.read(scope, self.settings.cpu_used_ratio, self.lately())
 
 
 def _any_movable(servers: Iterable[Server], flavors: Mapping[str, Flavor]) -> bool:

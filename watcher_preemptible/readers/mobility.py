@@ -54,20 +54,14 @@ def with_moves_under_way(cloud: Cloud, claims: Sequence[ActionRecord], held: All
     return replace(cloud, hosts=hosts, instances=[i for i in instances.values() if i.host in known])
 
 
-def with_mobility(
-    cloud: Cloud,
-    activity: Activity,
-    pinned: Mapping[str, str | None],
-    cells: Mapping[str, str],
-) -> Cloud:
-    """Add where each server may go. ``pinned`` has servers' zones, and ``cells`` hosts' cells."""
+def with_mobility(cloud: Cloud, activity: Activity, pinned: Mapping[str, str | None]) -> Cloud:
+    """Add where each server may go. ``pinned`` has the zone that each must keep."""
     remembered, limits = activity.mobility(), {}
     for each in (each for each in cloud.instances if each.flavor.terms.movable):
         own = replace(remembered.get(each.id, Mobility()), zone=pinned.get(each.id))
         if own != Mobility():
             limits[each.id] = own
-    hosts = [replace(host, move_group=cells.get(host.name)) for host in cloud.hosts]
-    return replace(cloud, hosts=hosts, mobility=limits)
+    return replace(cloud, mobility=limits)
 
 
 def pinned_zones(

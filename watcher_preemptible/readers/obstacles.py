@@ -13,6 +13,7 @@ from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.model.cloud import SOFT_DELETED, Instance
 from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.model.terms import Terms
+from watcher_preemptible.records.activity import Activity
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS
 
 LOG = log.getLogger(__name__)
@@ -109,6 +110,12 @@ def hidden_obstacle(clients: Clients, server_id: str) -> Obstacle | None:
         return Obstacle.SHARE
     accelerated = _ACCELERATOR_PORTS & clients.neutron.vnic_types(server_id)
     return Obstacle.ACCELERATOR if accelerated else None
+
+
+def frozen_among(clients: Clients, servers: Iterable[Server], activity: Activity) -> set[str]:
+    """Return those that seem to be leaving, though their shelve never reached their host."""
+    refused = activity.refused()
+    return {s.id for s in servers if is_frozen(clients, s, activity.now, s.id in refused)}
 
 
 def is_frozen(clients: Clients, server: Server, now: float, refused: bool = False) -> bool:

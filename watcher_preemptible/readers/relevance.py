@@ -1,6 +1,6 @@
 """Which hosts, and which of the waiting requests, can matter to a decision."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from watcher_preemptible.engine.targets.providers import providers_for
 from watcher_preemptible.engine.targets.usage import Usage
@@ -10,7 +10,6 @@ from watcher_preemptible.model.request import Request
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.readers.topology import Topology
-from watcher_preemptible.records.requests import QueuedRequest
 
 
 def weighs_every_instance(parameters: Parameters, policy: Policy) -> bool:
@@ -42,27 +41,3 @@ def serving(topology: Topology, summary: Summary, requests: Iterable[Request]) -
     used = [each for each in topology.providers if not able.isdisjoint(each.hosts)]
     # With no host left, the decision would blame the scope.
     return {name for each in used for name in each.hosts} or set(list(usage.hosts)[:1])
-
-
-def rivals(
-    own: Parameters, ahead: Sequence[QueuedRequest]
-) -> tuple[list[QueuedRequest], dict[str, str]]:
-    """Return the requests that could use a shortlist's hosts, or those of another such request.
-
-    Also return all of their hosts, with the ids of their providers.
-    """
-    nodes = dict(own.request_nodes)
-    found: list[QueuedRequest] = []
-
-    def overlaps(queued: QueuedRequest) -> bool:
-        hosts = set(queued.parameters.request_hosts)
-        if queued.actions and not queued.parameters.request_nodes:
-            # Its other hosts cannot be read, so it would seem to need victims here as well.
-            hosts = {str(action.inputs.host) for action in queued.actions}
-        return not (hosts and hosts.isdisjoint(nodes))
-
-    while len(more := list(filter(overlaps, ahead))) > len(found):
-        found = more
-        for queued in found:
-            nodes |= queued.parameters.request_nodes
-    return found, nodes

@@ -1,16 +1,18 @@
 """What recent actions mean for the next decision."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from watcher_preemptible.model.cloud import Mobility
 from watcher_preemptible.model.flavor import DELETE
+from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.inputs import Phase
 from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
 
 HOUR = 3600
 DEFAULT_MOVE_TIMEOUT = 600
+OVERDUE_SECONDS = 60
 SHUNNED = _MISSING, _FAILED, _UNSETTLED = (
     "Nova could not find it in the last hour",
     "its preemption failed in the last hour",
@@ -60,6 +62,31 @@ class Activity:
             or (record.plan_id != plan_id and record.inputs.phase in _BEGUN)
             or (record.inputs.started_at, record.plan_id) < (own_start, plan_id)
         ]
+
+    def claims_beside(
+        self, rivals: Iterable[BootPlan], plan_id: str | None = None
+    ) -> list[ActionRecord]:
+        """Return the claims as a boot sees them, given the plans of the other boots that wait.
+
+        Those plans count from the moment of their decision. Any other boot's plan has lost its
+        lease, and only what it can no longer take back still counts.
+        """
+        claims = {r.id: r for r in self.claims(plan_id) if r.is_past_saving or not r.inputs.leased}
+        stored = {record.id: record for record in self.records}
+        for kind, inputs in (each for rival in rivals for each in rival.actions):
+            planned = ActionRecord(inputs.action_id, kind, "PENDING", inputs, self.now, self.now)
+            if (record := stored.get(planned.id, planned)).displaces and record.unfinished:
+                claims[record.id] = record
+        return list(claims.values())
+
+    def standing_notices(self) -> dict[str, ActionRecord]:
+        """Return, by server, the boots' actions whose notice another boot could take over."""
+        handed_on = {record.inputs.notice_from for record in self.records}
+        return {
+            record.server_id: record
+            for record in self._preemptions()
+            if record.has_standing_notice(self.now) and record.id not in handed_on
+        }
 
     def failed(self, action_type: str | None = None) -> dict[str, str | None]:
         """Return why each server's preemption, or action of that type, failed in the last hour.
@@ -133,6 +160,24 @@ class Activity:
         if record.is_move:  # Its last wait is for an allocation to go.
             return self.move_timeout + self.delete_timeout
         return self.delete_timeout if record.action == DELETE else self.shelve_timeout
+
+
+def overdue_notices(records: Sequence[ActionRecord], now: float) -> list[ActionRecord]:
+    """Return the actions whose notice ran out a while ago, with neither an order nor a reprieve."""
+    return [
+        record
+        for record in records
+        if record.action and (record.inputs.preempt_at or now) < now - OVERDUE_SECONDS
+        if not (record.done_at or record.inputs.tidied or record.inputs.stopped_at)
+        # Other victims of its plan may have been keeping the applier busy.
+        if not any(r.plan_id == record.plan_id and _is_at_work(r, now) for r in records)
+    ]
+
+
+def _is_at_work(record: ActionRecord, now: float) -> bool:
+    ordered = record.state == "ONGOING" and record.inputs.done_at
+    latest = max(record.updated, record.inputs.preempt_at or 0)
+    return bool(ordered) or latest >= now - OVERDUE_SECONDS
 
 
 def applier_fault(records: Iterable[ActionRecord]) -> str | None:

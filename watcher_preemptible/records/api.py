@@ -58,7 +58,8 @@ class ApiRecords:
     def _since(self, kind: str, stamp: Stamp, moment: float) -> list[Json]:
         # Ids grow with the time of creation, and have an index.
         order = "id" if stamp == "created_at" else stamp
-        newest = self._watcher.each(kind, 50, kind == "actions", sort_key=order, sort_dir="desc")
+        # Watcher takes milliseconds to show each row, and mostly few are wanted.
+        newest = self._watcher.each(kind, 4, kind == "actions", sort_key=order, sort_dir="desc")
         return _first(newest, lambda row: row[stamp] and to_seconds(row[stamp]) >= moment)
 
 

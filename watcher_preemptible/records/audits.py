@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.times import to_seconds
-from watcher_preemptible.model.request import AcceptedSet
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.pools import Pool, PoolState
+from watcher_preemptible.records.boot_plan import BootPlan
 
 GOAL = "workload_optimization"
 PREEMPTION_STRATEGY = "workload_preemption"
@@ -47,8 +48,8 @@ class AuditRecord:
     start: float | None = None
     end: float | None = None
     initiator: Initiator = Initiator.ONE_SHOT
-    shortlist: Mapping[str, Any] = field(default_factory=dict)
-    binding: Mapping[str, Any] = field(default_factory=dict)
+    request: Mapping[str, Any] = field(default_factory=dict)
+    """The whole of a ``workload_request``."""
 
     @classmethod
     def parse(cls, row: Mapping[str, Any]) -> "AuditRecord":
@@ -72,8 +73,7 @@ class AuditRecord:
                 parameters=own.get("parameters", {}),
                 scope=audit.scope or own.get("scope", []),
                 initiator=initiator,
-                shortlist=own.get("shortlist", {}),
-                binding=own.get("binding", {}),
+                request=own,
             )
         if audit.continuous and audit.auto_trigger:
             return replace(audit, initiator=Initiator.CYCLE)
@@ -86,20 +86,17 @@ class AuditRecord:
         """Return what it asks for. Raises :class:`InvalidParameters`."""
         if "request" in self.parameters:
             raise InvalidParameters(f"request: this release reads only versions 1 to {_VERSION}")
-        parameters, cells = Parameters.parse(self.parameters), self.shortlist.get("cells", {})
-        if (accepted := self.binding.get("accepted")) is not None:
-            accepted = tuple(AcceptedSet(s["victims"], s["count"]) for s in accepted)
-        return replace(
-            parameters,
-            initiator=self.initiator,
-            # A scheduler waits for a move only if it has named the destinations' cells.
-            may_move=bool(cells or not parameters.request_servers),
-            request_cells=cells,
-            request_nodes=self.shortlist.get("nodes", {}),
-            project_shares=self.shortlist.get("shares", {}),
-            request_groups=self.binding.get("numbered", {}),
-            accepted=accepted,
-        )
+        groups = self.request.get("binding", {}).get("numbered", {})
+        parameters = Parameters.parse(self.parameters)
+        return replace(parameters, initiator=self.initiator, request_groups=groups)
+
+    @cached_property
+    def boot_plan(self) -> BootPlan | None:
+        return BootPlan.parse(self.request["plan"]) if "plan" in self.request else None
+
+    def has_lapsed(self, now: float) -> bool:
+        """Return whether it is a boot's, and no scheduler holds its lease any more."""
+        return self.initiator is Initiator.BOOT and now >= self.request.get("lease_until", 0)
 
     @property
     def called_off(self) -> str | None:

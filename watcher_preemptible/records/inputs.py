@@ -38,13 +38,20 @@ class ActionInputs:
     reason: str | None = None
     request_flavor: str | None = None
     request_servers: Sequence[str] | None = None
+    leased: bool | None = None
+    """It belongs to a boot, and may run only while that boot's scheduler renews its lease."""
     audit_id: str = ""
     plan_id: str = ""
     action_id: str = ""
     notice_seconds: int | None = None
     started_at: float | None = None
+    applier_workers: int | None = None
     queued_at: float | None = None
     preempt_at: float | None = None
+    notice_from: str | None = None
+    """The action whose standing notice it has taken over."""
+    withdrawing: bool | None = None
+    """Its notice is about to be withdrawn, and can no longer be taken over."""
     stopped_at: float | None = None
     committed_at: float | None = None
     done_at: float | None = None
@@ -52,6 +59,9 @@ class ActionInputs:
     outcome: str | None = None
     message: str | None = None
     spared: str | None = None
+    spared_at: float | None = None
+    called_off: bool | None = None
+    """An operator has spared it: by the pause, or by cancelling its plan or its audit."""
     fault: str | None = None
     immovable: str | None = None
     unsettled: bool | None = None
@@ -78,7 +88,7 @@ class ActionInputs:
 
     @property
     def phase(self) -> Phase:
-        # An order outranks a sparing, which a sibling's recheck can note a moment too late.
+        # An order outranks a sparing, which a sibling's verification can note a moment too late.
         marks = (
             (self.done_at, Phase.ORDERED),
             (self.committed_at, Phase.COMMITTED),

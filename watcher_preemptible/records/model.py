@@ -24,6 +24,9 @@ RESUME = "resume"
 SAME_ORDER_SECONDS = 120
 """How far apart our record of an order and Nova's can be: a slow call, and two clocks."""
 
+# A guest that has outlived its deadline by this long no longer expects to go.
+_STALE_NOTICE_SECONDS = 60
+
 Stamp = Literal["created_at", "updated_at"]
 
 
@@ -81,6 +84,18 @@ class ActionRecord:
         return self.state == "ONGOING" or (
             self.state == "PENDING" and self.inputs.phase is not Phase.SPARED
         )
+
+    @property
+    def is_past_saving(self) -> bool:
+        """Whether Nova has its order, or is about to get it."""
+        return self.state == "ONGOING" or bool(self.inputs.committed_at or self.done_at)
+
+    def has_standing_notice(self, now: float) -> bool:
+        """Return whether it has warned a server for a boot, and that warning still holds."""
+        inputs = self.inputs
+        in_time = (inputs.preempt_at or 0) > now - _STALE_NOTICE_SECONDS
+        ended = self.is_past_saving or inputs.withdrawing or inputs.tidied
+        return bool(inputs.leased) and in_time and not ended
 
     @property
     def done_at(self) -> float | None:

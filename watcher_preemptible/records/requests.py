@@ -8,6 +8,7 @@ from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.times import OVERLAP_SECONDS
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.model import ActionRecord, Records
 
 LONGEST_WAIT = 3600
@@ -29,32 +30,31 @@ class RequestQueue:
         self._oldest = 0.0
 
     def read(self, now: float) -> list[QueuedRequest]:
-        """Return the requests that have not expired, oldest first. Some may have been served.
+        """Return the requests that have not expired, oldest first. Some may have been served."""
+        live = self._live(now)
+        planned: dict[str | None, list[ActionRecord]] = defaultdict(list)
+        if first := min((audit.created for audit in live), default=0):
+            for action in self._records.actions_since(first, "created_at"):
+                planned[action.inputs.audit_id] += [action] if action.displaces else []
+        return [QueuedRequest(audit.preemption(), planned[audit.id]) for audit in live]
 
-        A request that has asked again keeps its place, with its latest parameters. The scheduler
-        ends one by letting its latest audit expire.
-        """
-        live: dict[frozenset[str], list[tuple[AuditRecord, Parameters]]] = {}
+    def boot_plans(self, now: float) -> dict[str, BootPlan]:
+        """Return the plans of the boots that wait, by the ids of their audits."""
+        return {audit.id: audit.boot_plan for audit in self._live(now) if audit.boot_plan}
+
+    def _live(self, now: float) -> list[AuditRecord]:
+        """Return each request's latest audit, unless that has expired."""
+        latest: dict[frozenset[str], AuditRecord] = {}
         for audit in self._records.audits_since(max(now - LONGEST_WAIT, self._oldest)):
-            if (
-                "request_servers" not in audit.parameters
-                or audit.state == "FAILED"
-                or audit.called_off
-            ):
+            if "request_servers" not in audit.parameters or audit.has_lapsed(now):
                 continue
             with contextlib.suppress(InvalidParameters):
                 parameters = audit.preemption()
                 key = frozenset(parameters.request_servers)
-                if now < (parameters.request_expires_at or now + 1):
-                    live.setdefault(key, []).append((audit, parameters))
-                else:
-                    live.pop(key, None)
-        first = min((asked[0][0].created for asked in live.values()), default=now)
+                if now >= (parameters.request_expires_at or now + 1):
+                    latest.pop(key, None)
+                elif audit.state != "FAILED" and not audit.called_off:
+                    latest[key] = audit
+        first = min((audit.created for audit in latest.values()), default=now)
         self._oldest = min(first, now - OVERLAP_SECONDS)
-        planned: dict[str | None, list[ActionRecord]] = defaultdict(list)
-        for action in self._records.actions_since(first, "created_at") if live else ():
-            planned[action.inputs.audit_id] += [action] if action.displaces else []
-        return [
-            QueuedRequest(asked[-1][1], [each for audit, _ in asked for each in planned[audit.id]])
-            for asked in live.values()
-        ]
+        return list(latest.values())

@@ -7,6 +7,7 @@ import nova.conf
 from keystoneauth1 import loading
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.records.boot_plan import LEASE_SECONDS
 from watcher_preemptible.scheduler import options
 
 CONF = nova.conf.CONF
@@ -24,6 +25,15 @@ def new_clients() -> Clients:
         region_name=CONF.placement.region_name,
         region_option="[placement] region_name in nova.conf",
     )
+
+
+def shared_clients() -> Clients:
+    """Return clients for all the requests that wait in one process."""
+    clients = new_clients()
+    clients.keep_connections()
+    # A Watcher that hangs must leave a waiter the time to renew its nomination.
+    clients.watcher.timeout = LEASE_SECONDS / 2
+    return clients
 
 
 @functools.cache

@@ -9,7 +9,8 @@ from oslo_log import log
 
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.scheduler import connection, refusals
-from watcher_preemptible.scheduler.survey import Survey
+from watcher_preemptible.scheduler.mirrors import Mirrors
+from watcher_preemptible.scheduler.nova_filters import NovaFilters
 
 LOG = log.getLogger(__name__)
 
@@ -20,8 +21,8 @@ _MOST_REMEMBERED = 1024
 
 
 class Diagnosis:
-    def __init__(self, host_manager: Any) -> None:
-        self._host_manager = host_manager
+    def __init__(self, host_manager: Any, mirrors: Mirrors) -> None:
+        self._host_manager, self._mirrors = host_manager, mirrors
         self._could_fit = TTLCache[str, bool](_MOST_REMEMBERED, _REMEMBERED_SECONDS)
         self._lock = threading.Lock()
 
@@ -30,9 +31,9 @@ class Diagnosis:
         clients = connection.new_clients()
         clients.limit_calls(_CALL_SECONDS)
         try:
-            survey = Survey(self._host_manager, clients, context, spec)
+            filters = NovaFilters(self._host_manager, clients, context, spec)
             # To Nova, a Placement that fails looks like one without candidates.
-            if not survey.is_understood():
+            if not filters.is_understood():
                 return refusals.NEVER_FITS
         except exception.RequestFilterFailed as error:
             return str(error.message)
@@ -42,16 +43,16 @@ class Diagnosis:
             LOG.warning("No host for server %s: %s", spec.instance_uuid, error)
             return refusals.SERVICE_FAILED
         try:
-            return None if self._fits_an_empty_host(survey) else refusals.NEVER_FITS
+            return None if self._fits_an_empty_host(filters, spec) else refusals.NEVER_FITS
         except CloudUnreadable as error:
             LOG.warning("Taking server %s to lack only room: %s", spec.instance_uuid, error)
             return None
 
-    def _fits_an_empty_host(self, survey: Survey) -> bool:
+    def _fits_an_empty_host(self, filters: NovaFilters, spec: Any) -> bool:
         with self._lock:
-            if survey.likeness in self._could_fit:
+            if filters.likeness in self._could_fit:
                 return True
-        if fits := survey.fits_an_empty_host():
+        if fits := filters.fits_an_empty_host(self._mirrors.of(spec).read(max_age=0)):
             with self._lock:
-                self._could_fit[survey.likeness] = True
+                self._could_fit[filters.likeness] = True
         return fits

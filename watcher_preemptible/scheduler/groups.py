@@ -8,7 +8,7 @@ from nova import context as nova_context
 from nova import objects
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.scheduler.waiting.request import GroupRule
+from watcher_preemptible.scheduler.preemption.request import GroupRule
 
 _AFFINITY = "affinity"
 _ANTI_AFFINITY = "anti-affinity"
@@ -25,10 +25,6 @@ def partners(spec: Any) -> set[str]:
     named = [*hints.get("same_host", ()), *hints.get("different_host", ())]
     group = spec.instance_group
     return {*named, *((group and "members" in group and group.members) or ())}
-
-
-def must_share_a_host(spec: Any) -> bool:
-    return bool(spec.instance_group and spec.instance_group.policy == _AFFINITY)
 
 
 def group_rule(

@@ -12,46 +12,48 @@ from nova.scheduler import utils
 from oslo_config import cfg
 from oslo_log import log
 
-from watcher_preemptible.clients.calls import API_ERRORS, describe
+from watcher_preemptible.clients.calls import SERVICE_ERRORS, describe
 from watcher_preemptible.common.clock import REAL_CLOCK
-from watcher_preemptible.common.errors import CloudUnreadable, InvalidParameters
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.model.flavor import is_preemptible
 from watcher_preemptible.model.request import Operation
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.readers.cache import CloudCache
+from watcher_preemptible.readers.mirror.servers import REFRESH_SECONDS
 from watcher_preemptible.records.schedulers import longest_wait
 from watcher_preemptible.scheduler import connection, options, refusals
 from watcher_preemptible.scheduler.admission.headroom import HeadroomAdmission
 from watcher_preemptible.scheduler.admission.quota import QuotaAdmission
-from watcher_preemptible.scheduler.census import keep_census_fresh
 from watcher_preemptible.scheduler.connection import CONF, SECTION
 from watcher_preemptible.scheduler.diagnosis import Diagnosis
 from watcher_preemptible.scheduler.filters import PreemptibleHeadroomFilter, PreemptibleQuotaFilter
-from watcher_preemptible.scheduler.groups import must_share_a_host, strict_group_id
+from watcher_preemptible.scheduler.groups import strict_group_id
+from watcher_preemptible.scheduler.mirrors import Mirrors
 from watcher_preemptible.scheduler.needs import needs_of, shortage
-from watcher_preemptible.scheduler.nova_compat import hooks
+from watcher_preemptible.scheduler.nova_compat import database, hooks
+from watcher_preemptible.scheduler.nova_filters import NovaFilters
 from watcher_preemptible.scheduler.operation import MOVES, operation_of
-from watcher_preemptible.scheduler.peers import Peers, keep_renewing
+from watcher_preemptible.scheduler.peers import Peers
+from watcher_preemptible.scheduler.preemption.preempt import make_room
+from watcher_preemptible.scheduler.preemption.refusal import SERVICE_FAILED, NoRoom
+from watcher_preemptible.scheduler.preemption.request import IsOpen, PendingRequest, Selections
+from watcher_preemptible.scheduler.preemption.scheduler import Scheduler, WaitLimits
+from watcher_preemptible.scheduler.preemption.waiter import Waiter
 from watcher_preemptible.scheduler.publishing import keep_publishing
 from watcher_preemptible.scheduler.query import drawn, fits, free_by_root
 from watcher_preemptible.scheduler.spare_wait import wait_for_spare
-from watcher_preemptible.scheduler.survey import Survey
-from watcher_preemptible.scheduler.waiting.errors import NoRoom, Unanswered
-from watcher_preemptible.scheduler.waiting.preemption import make_room
-from watcher_preemptible.scheduler.waiting.request import PendingRequest, Selections, WaitLimits
-from watcher_preemptible.scheduler.waiting.reservations import QueuePosition
-from watcher_preemptible.scheduler.waiting.waiter import Waiter
 
 LOG = log.getLogger(__name__)
 
-_Schedule = Callable[[Sequence[str], QueuePosition | None], Selections | None]
+_Schedule = Callable[[Sequence[str], IsOpen | None], Selections | None]
 
 
 class _Try(threading.local):
     """What Nova's own methods cannot pass down, or back up, during one try."""
 
-    position: QueuePosition | None = None
-    count = 1
+    servers: Sequence[str] = ()
+    is_open: IsOpen | None = None
+    """Which hosts a request that has waited may use."""
     passed_over = False
     """Whether a host was left to a request that waits."""
     reason = ""
@@ -65,10 +67,10 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         super().__init__(*args, **kwargs)
         peers = Peers()
         self.additional_endpoints.append(peers)
-        self._reservations = peers.reservations
+        self._nominations = peers.nominations
         self._try = _Try()
-        self._cache = CloudCache()
-        self._diagnosis = Diagnosis(self.host_manager)
+        self._mirrors = Mirrors(self.host_manager, lambda: self._scheduler.clients)
+        self._diagnosis = Diagnosis(self.host_manager, self._mirrors)
         self._quota, self._headroom = QuotaAdmission(), HeadroomAdmission()
         # These two filters do the same for a stock scheduler, and may still be enabled.
         self.host_manager.enabled_filters = [
@@ -80,27 +82,38 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         if self._removed_options:
             LOG.error("%s Pools set these now.", refusals.removed_options(self._removed_options))
 
+    @functools.cached_property
+    def _scheduler(self) -> Scheduler:
+        """Made in each worker, since forked processes must not share connections."""
+        clients, states = connection.shared_clients(), database.server_states
+        return Scheduler(CONF.host, _limits(), self._nominations, clients, states, REAL_CLOCK)
+
     def post_start_hook(self) -> None:
         super().post_start_hook()
-        # A census makes enough objects for a full collection, which would walk all Nova's modules.
+        # A mirror makes enough objects for a full collection, which would walk all Nova's modules.
         gc.freeze()
-        keep_renewing(self._reservations)
         keep_publishing()
-        keep_census_fresh(self.host_manager)
+        if SECTION.enabled:
+            Fresh("mirror", self._catch_up, None, REFRESH_SECONDS).start()
+
+    def _catch_up(self) -> None:
+        """Read the changes now and then, so that they do not pile up for a boot."""
+        self._mirrors.of().read(max_age=0)
+        self._scheduler.reader().activity()
 
     @messaging.expected_exceptions(exception.NoValidHost)  # type: ignore[untyped-decorator]
     def select_destinations(
         self, context: Any, spec_obj: Any = None, instance_uuids: Any = None, **more: Any
     ) -> Any:
         if not (spec_obj and instance_uuids) or utils.request_is_rebuild(spec_obj):
-            self._try.position = None
+            self._try.servers, self._try.is_open = (), None
             more.update({"spec_obj": spec_obj} if spec_obj else {})
             return super().select_destinations(context, instance_uuids=instance_uuids, **more)
 
         # Before all else: no filter runs on a full cloud, and nobody may go for a refused server.
         self._quota.enforce(spec_obj, instance_uuids)
         schedule = functools.partial(self._schedule_once, context, spec_obj, more)
-        if selections := schedule(instance_uuids, QueuePosition()):
+        if selections := schedule(instance_uuids, None):
             return selections
         reason, passed_over = self._try.reason, self._try.passed_over
         operations = (operation_of(server, spec_obj) for server in instance_uuids)
@@ -113,9 +126,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             LOG.info("No host for spot server %s: %s", instance_uuids[0], reason)
             raise exception.NoValidHost(reason=reason)
         try:
-            selections = self._second_chance(
-                context, spec_obj, instance_uuids, operation, schedule, passed_over
-            )
+            selections = self._second_chance(context, spec_obj, instance_uuids, operation, schedule)
         except NoRoom as why:
             LOG.info("No room for server %s: %s", instance_uuids[0], why)
             reason = f"{reason} {why}".strip()
@@ -130,49 +141,41 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         servers: Sequence[str],
         operation: Operation,
         schedule: _Schedule,
-        passed_over: bool,
     ) -> Selections | None:
-        spot, moving = is_preemptible(spec.flavor.extra_specs), operation in MOVES
+        """Make room, or wait for a spare host, if the request may. Raises :class:`NoRoom`."""
+        spot = is_preemptible(spec.flavor.extra_specs)
         entitled = SECTION.enabled and not spot and operation is not Operation.MIGRATION
         preempts = entitled and not self._removed_options
-        if passed_over and not preempts and (selections := schedule(servers, None)):
-            return selections
-        takes_spare = moving and SECTION.wait_for_spare
+        takes_spare = operation in MOVES and SECTION.wait_for_spare
         if not (preempts or takes_spare):
             if entitled:
                 raise NoRoom(refusals.removed_options(self._removed_options))
             return None
 
-        clients = connection.new_clients()
-        survey = functools.partial(Survey, self.host_manager, clients, context, spec)
+        clients = self._scheduler.clients
+        filters = functools.partial(NovaFilters, self.host_manager, clients, context, spec, servers)
         request = PendingRequest(
-            servers,
-            spec.project_id,
-            dict(needs_of(context, spec, servers, operation)) if preempts else {},
-            strict_group_id(spec),
+            servers=servers,
+            resources=_resources_of(spec),
+            project_id=spec.project_id,
+            quota=dict(needs_of(context, spec, servers, operation)) if preempts else {},
+            group_id=strict_group_id(spec),
+            mirror=self._mirrors.of(spec),
             still_waits=lambda server: operation_of(server, spec) is operation,
-            survey=lambda: survey().situation(servers),
+            filters=filters,
             schedule=schedule,
             shortage=functools.partial(shortage, clients, context, spec),
         )
-        try:
-            with Waiter(
-                request, _limits(), self._reservations, clients, REAL_CLOCK, self._cache
-            ) as waiter:
-                spare = functools.partial(
-                    _or_no_room, lambda w: wait_for_spare(w, survey(), operation), waiter
-                )
-                try:
-                    return _or_no_room(make_room, waiter) if preempts else spare()
-                except NoRoom:
-                    if preempts and takes_spare and (selections := spare()):
-                        return selections
-                    raise
-        except Unanswered:
-            # It may be that there is room for it and for those who were here first.
-            if passed_over and (selections := schedule(servers, None)):
-                return selections
-            raise
+        with Waiter(request, self._scheduler) as waiter:
+            spare = functools.partial(
+                _or_no_room, lambda w: wait_for_spare(w, filters(), operation), waiter
+            )
+            try:
+                return _or_no_room(make_room, waiter) if preempts else spare()
+            except NoRoom:
+                if preempts and takes_spare and (selections := spare()):
+                    return selections
+                raise
 
     def _schedule_once(
         self,
@@ -180,9 +183,9 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         spec: Any,
         more: dict[str, Any],
         servers: Sequence[str],
-        position: QueuePosition | None,
+        is_open: IsOpen | None,
     ) -> Selections | None:
-        self._try.position, self._try.count, self._try.passed_over = position, len(servers), False
+        self._try.servers, self._try.is_open, self._try.passed_over = servers, is_open, False
         try:
             # Scheduling changes a spec, so each try takes a copy.
             return list(
@@ -195,11 +198,11 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             return None
 
     def has_waited(self) -> bool:
-        return bool(self._try.position and self._try.position.own)
+        return bool(self._try.is_open)
 
     def claimed(self, state: Any) -> None:
         """Nova would claim the same candidate for the next server, even on a GPU that is full."""
-        if self.has_waited() and self._try.count > 1:
+        if self.has_waited() and len(self._try.servers) > 1:
             summaries, candidates = self._try.summaries, state.allocation_candidates
             for inventory, amount in drawn(candidates[0], summaries):
                 inventory["used"] += amount
@@ -211,33 +214,23 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             offered = list(states)
             closed = self._headroom.closed_hosts(spec_obj, {s.host for s in offered}, summaries)
             states = iter([state for state in offered if state.host not in closed])
-        position, reservations = self._try.position, self._reservations.current()
-        if not (position and reservations):
+        servers, is_open = self._try.servers, self._try.is_open
+        if not (is_open or (servers and self._nominations.current())):
             return states
-        free = free_by_root(summaries)
-        each = utils.ResourceRequest.from_request_spec(spec_obj).merged_resources()
-        asked = {name: amount * self._try.count for name, amount in each.items()}
-        # A spot server has a reservation only while it waits for a spare.
-        yields = is_preemptible(spec_obj.flavor.extra_specs) and not position.own
-        # Nova would put the first of them on a host that has no room for the others.
-        together = position.own and must_share_a_host(spec_obj)
-
-        def is_open(state: Any) -> bool:
-            host, left = state.host, free[state.uuid]
-            if yields:
-                return not any(
-                    reservation.keeps_from_spot(host, left) for reservation in reservations
-                )
-            return not (
-                host in position.closed_hosts
-                or (together and any(left[name] < asked[name] for name in asked.keys() & left))
-                or position.must_leave(host, left, asked, reservations)
+        if not is_open:
+            is_spot = is_preemptible(spec_obj.flavor.extra_specs)
+            is_new_spot = is_spot and operation_of(servers[0], spec_obj) not in MOVES
+            is_open = self._nominations.open_to_newcomer(
+                servers, _resources_of(spec_obj), is_new_spot
             )
-
-        offered = list(states)
-        kept = list(filter(is_open, offered))
+        offered, free = list(states), free_by_root(summaries)
+        kept = [state for state in offered if is_open(state.host, free[state.uuid])]
         self._try.passed_over = len(kept) < len(offered)
         return iter(kept)
+
+
+def _resources_of(spec: Any) -> dict[str, int]:
+    return dict(utils.ResourceRequest.from_request_spec(spec).merged_resources())
 
 
 def _or_no_room(wait: Callable[[Waiter], Selections | None], waiter: Waiter) -> Selections | None:
@@ -248,11 +241,11 @@ def _or_no_room(wait: Callable[[Waiter], Selections | None], waiter: Waiter) -> 
         raise
     except (exception.NoValidHost, exception.RequestFilterFailed):
         return None  # Nova's first answer has said so already.
-    except (CloudUnreadable, *API_ERRORS) as error:
+    except SERVICE_ERRORS as error:
         LOG.warning("Cannot make room for %s: %s", waiter.request.servers[0], describe(error))
     except Exception:
         LOG.exception("Cannot make room for %s", waiter.request.servers[0])
-    raise Unanswered("A service that is needed to make room failed.")
+    raise NoRoom(SERVICE_FAILED)
 
 
 def _limits() -> WaitLimits:

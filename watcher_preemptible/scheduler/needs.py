@@ -12,7 +12,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.model.request import Operation
 from watcher_preemptible.scheduler.connection import CONF
 from watcher_preemptible.scheduler.nova_compat import limits
-from watcher_preemptible.scheduler.waiting.quota import ADDRESSES
+from watcher_preemptible.scheduler.preemption.quota import ADDRESSES
 
 _LEGACY = ("instances", "cores", "ram")
 _UNIFIED = "class:"

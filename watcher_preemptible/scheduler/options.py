@@ -36,14 +36,14 @@ OPTIONS = [
         "max_attempts",
         default=3,
         min=1,
-        help="Most plans that may preempt for one request, and most audits that may fail for it.",
+        help="Most plans that may preempt for one request.",
     ),
     cfg.IntOpt(
         "max_waiting",
         default=32,
         min=1,
-        help="Most requests that wait at once, on all schedulers together; one more fails at "
-        "once. Never more than half of [DEFAULT] executor_thread_pool_size may wait.",
+        help="Most requests that wait at once on this scheduler, with all its workers; one more "
+        "fails at once. Never more than half of [DEFAULT] executor_thread_pool_size may wait.",
     ),
     cfg.StrOpt(
         "victim_selection",

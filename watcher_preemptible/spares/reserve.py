@@ -20,7 +20,7 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.audit_client import AuditClient
+from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible.spares import hosts as compute
 from watcher_preemptible.spares.hosts import ComputeHost, SpareError
 
@@ -121,19 +121,19 @@ def _drain(clients: Clients, hosts: list[ComputeHost], eviction: Eviction) -> No
     def left() -> set[str]:
         return {server for host in hosts for server in compute.occupants(clients, host)}
 
-    audits = AuditClient(clients, Initiator.DRAIN)
+    audits = AuditRunner(clients, Initiator.DRAIN)
     names = [host.name for host in hosts]
     parameters = {**eviction.parameters, "drain_hosts": names}
     audits.create("reserve-spares", parameters, eviction.scope(clients))
     try:
-        if not (verdict := wait_until(audits.verdict, _AUDIT_SECONDS)):
+        if not (outcome := wait_until(audits.outcome, _AUDIT_SECONDS)):
             raise SpareError(f"audit {audits.audit_id} did not end in time; nothing changed")
         # Half a host is no spare, so nobody goes unless everybody can.
-        if left().difference(verdict.victims, verdict.moves):
+        if left().difference(outcome.displaced):
             raise SpareError(
-                f"not every server can be preempted; nothing changed. {verdict.message}"
+                f"not every server can be preempted; nothing changed. {outcome.message}"
             )
-        if plan_id := verdict.plan_id:
+        if plan_id := outcome.plan_id:
             audits.start(plan_id)
             wait_until(lambda: audits.state_at_end(plan_id), _PLAN_SECONDS)
             # Nova finishes a shelve just after it has freed the allocation.

@@ -12,6 +12,7 @@ from watcher.decision_engine.strategy.strategies import base
 from watcher_preemptible.plugin import collector, compat, connection, planner
 from watcher_preemptible.plugin.goal import INDICATORS
 from watcher_preemptible.policy.schema import Schema
+from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.records.audits import GOAL, RESUMPTION_STRATEGY, AuditRecord
 from watcher_preemptible.workflow.context import Context
 from watcher_preemptible.workflow.plan import Proposal, run_cycle
@@ -93,7 +94,7 @@ class Strategy(base.BaseStrategy):
             **dict.fromkeys(INDICATORS, 0) | dict(proposal.indicators)
         )
         self.summary = proposal.summary
-        if message := proposal.verdict.message:
-            LOG.warning("%s", message)
+        if proposal.message and not ReadSettings.parse(proposal.message):
+            LOG.warning("%s", proposal.message)
         elif proposal.actions:
             LOG.info("%s", proposal.summary)

@@ -1,6 +1,7 @@
 """Undoes what a preemption leaves: a notice, a stopped guest, a snapshot in our project."""
 
 import contextlib
+from dataclasses import replace
 
 from oslo_log import log
 
@@ -19,6 +20,7 @@ from watcher_preemptible.workflow.guest_notice import (
     is_time_to_withdraw,
     withdraw_notice,
 )
+from watcher_preemptible.workflow.handover import OFFER_SECONDS, is_handed_on
 
 LOG = log.getLogger(__name__)
 
@@ -33,7 +35,12 @@ def clean_up_after_others(context: Context) -> None:
         with contextlib.suppress(CloudUnreadable):
             away = context.clients.nova.offloaded_ids()
             untidy = [r for r in untidy if not (r.inputs.notice_left and r.server_id in away)]
-    alive = {claim.id for claim in context.reader.activity().claims()} if untidy else set()
+    if not untidy:
+        return
+    alive = {claim.id for claim in context.reader.claims(context.reader.activity())}
+    # A notice that a boot has only just let go of is on offer to the others.
+    offered_since = context.clock.now() - OFFER_SECONDS
+    alive |= {r.id for r in untidy if r.inputs.leased and (r.inputs.spared_at or 0) > offered_since}
     for record in untidy:
         # Read after the claims, since its action may have ended in between.
         for fresh in context.store.actions_of(record.plan_id) if record.id not in alive else ():
@@ -67,8 +74,13 @@ def _is_untidy(record: ActionRecord) -> bool:
 
 
 def _clean(context: Context, record: ActionRecord) -> bool:
+    """Do what can be done now, and return whether that was all."""
     clients, inputs = context.clients, record.inputs
     server = clients.nova.server(record.server_id)
+    if is_handed_on(context, record):  # The notice is now another plan's to keep or to withdraw.
+        record = replace(record, inputs=replace(inputs, preempt_at=None))
+
+    # 1. Wait for a snapshot, and then give it to its owner.
     if server and is_time_to_withdraw(server) and _has_our_notice(record, server):
         withdraw_notice(clients, server.id)
     # Glance saves whole records, so a change during the upload would be lost, or lose the snapshot.
@@ -76,24 +88,20 @@ def _clean(context: Context, record: ActionRecord) -> bool:
         return False
     if inputs.done_at and record.action == SHELVE and (not server or server.image_id):
         clients.glance.hand_over_snapshots(record.server_id, str(inputs.project_id))
+
+    # 2. Find out what became of an order whose action did not see it through.
     if server and inputs.done_at and record.state != "SUCCEEDED":
         at, ours = clients.nova.last_order(server.id, str(record.action))
-        if not (ours and at > inputs.done_at - SAME_ORDER_SECONDS):
-            # An order without an answer may still be on its way.
-            if context.clock.now() < inputs.done_at + SAME_ORDER_SECONDS:
-                _restore(context, record, server)
-                return False
+        if ours and at > inputs.done_at - SAME_ORDER_SECONDS:
+            if (done := _finish_order(context, record, server)) is not None:
+                return done
+        elif context.clock.now() < inputs.done_at + SAME_ORDER_SECONDS:
+            _restore(context, record, server)
+            return False  # An order without an answer may still be on its way.
+        else:
             record = context.note(record, done_at=None)
-        elif server.status == "SHELVED" and not server.task_state:
-            clients.nova.order("shelve_offload", server.id)  # It is off, and yet frees nothing.
-        elif record.action == DELETE and server.task_state == "deleting":
-            return False
-        elif record.action == DELETE and _delete_broke_off(context, server):
-            # It may hold its room without a guest. One more try, once that can work.
-            if Outages(clients).of_volumes(server):
-                return False
-            clients.nova.order("force_delete", server.id)
-            server = None
+
+    # 3. Give a server that stays its power back, and its peace.
     if server and not _restore(context, record, server):
         return False
     if server and server.is_shelved and _has_our_notice(record, server):
@@ -101,9 +109,28 @@ def _clean(context: Context, record: ActionRecord) -> bool:
             context.note(record, notice_left=True)
         return True
     record = context.note(record, tidied=True)
-    if inputs.preempt_at and not record.done_at and inputs.status != SOFT_DELETED:
+    if record.inputs.preempt_at and not record.done_at and inputs.status != SOFT_DELETED:
         context.notify(WITHDRAWN, record)
     return True
+
+
+def _finish_order(context: Context, record: ActionRecord, server: Server) -> bool | None:
+    """Help an order along that Nova has taken.
+
+    Return ``None`` if the server stays, and otherwise whether there is no more to do for it.
+    """
+    if server.status == "SHELVED" and not server.task_state:
+        context.clients.nova.order("shelve_offload", server.id)  # It is off, and frees nothing.
+    elif record.action == DELETE and server.task_state == "deleting":
+        return False
+    elif record.action == DELETE and _delete_broke_off(context, server):
+        # It may hold its room without a guest. One more try, once that can work.
+        if Outages(context.clients).of_volumes(server):
+            return False
+        context.clients.nova.order("force_delete", server.id)
+        context.note(record, tidied=True)
+        return True
+    return None
 
 
 def _delete_broke_off(context: Context, server: Server) -> bool:

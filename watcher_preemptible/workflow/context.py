@@ -21,7 +21,7 @@ PREEMPTED = "preemptible.preempted"
 MOVED = "preemptible.moved"
 RESUMED = "preemptible.resumed"
 
-# How long a plan's actions share one recheck.
+# How long a plan's actions share one verification.
 SHARED_SECONDS = 10
 # Nova refuses to change a server that is busy or shelved, so cleaning up is tried for this long.
 _CLEANUP_SECONDS = 24 * 3600
@@ -56,11 +56,16 @@ class Context:
     store: RecordStore
     clock: Clock
     notify: Callable[[str, ActionRecord], None]
+    applier_workers: int | None = None
+    """How many plans Watcher lets one applier run at once."""
 
     def __post_init__(self) -> None:
         self.recent = RecentActions(self.store, _CLEANUP_SECONDS)
-        self.rechecked = TTLCache[str, bool](1024, SHARED_SECONDS, self.clock.monotonic)
-        self.rechecked_lock = threading.Lock()
+        self.verified = TTLCache[str, bool](1024, SHARED_SECONDS, self.clock.monotonic)
+        self.verified_lock = threading.Lock()
+
+    def spare(self, record: ActionRecord, why: str, **notes: Any) -> ActionRecord:
+        return self.note(record, spared=why, spared_at=self.clock.now(), **notes)
 
     def note(self, record: ActionRecord, **notes: Any) -> ActionRecord:
         """Store notes, and return the record with them. One written by hand has no id."""

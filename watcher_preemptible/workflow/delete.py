@@ -12,7 +12,7 @@ from watcher_preemptible.records.model import ACTION_TYPES
 from watcher_preemptible.workflow.evict import LOOK_SECONDS, Evict
 from watcher_preemptible.workflow.guest_notice import withdraw_notice
 from watcher_preemptible.workflow.orders import give_order
-from watcher_preemptible.workflow.request import Spared, check_allowed
+from watcher_preemptible.workflow.request import CalledOff, Spared, check_allowed
 
 # Each repeat follows an answer from Neutron, so more would only wait for a broken host.
 _REPEATS = 2
@@ -54,7 +54,7 @@ class Delete(Evict):
     def _shut_down(self) -> bool:
         clock = self.context.clock
         seconds: float = self._terms.shutdown_seconds
-        if expiry := self._mandate.parameters.request_expires_at:
+        if expiry := self._intent.parameters.request_expires_at:
             served = self.record.inputs.notice_seconds or 0
             seconds = min(seconds, (expiry - served - clock.now()) / 2)
         if seconds <= 0 or self._server.status != "ACTIVE" or self._server.task_state:
@@ -78,7 +78,7 @@ class Delete(Evict):
                 if self.record.inputs.preempt_at:
                     with contextlib.suppress(*API_ERRORS):
                         withdraw_notice(self.context.clients, self.server_id)
-                self._note(spared=str(why))
+                self._note(spared=str(why), called_off=isinstance(why, CalledOff) or None)
         server = self.context.clients.nova.server(self.server_id)
         return not (server and server.task_state)
 

@@ -8,23 +8,21 @@ from watcher_preemptible.model.flavor import DELETE
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.records.model import NOTICE_TYPE
-from watcher_preemptible.workflow.recheck import GONE, Mandate, recheck
 from watcher_preemptible.workflow.request import Spared, check_allowed
 from watcher_preemptible.workflow.step import Step
+from watcher_preemptible.workflow.verify import GONE, Intent, verify_plan
 
 
 class Displace(Step):
-    _mandate: Mandate
+    _intent: Intent
     _server: Server
 
-    def _check_mandate(self) -> None:
+    def _check_intent(self) -> None:
         context, plan_id = self.context, self.record.plan_id
         if not self.record.id:
-            self._mandate = Mandate(
-                Parameters(preemption_mode=self.record.action or DELETE), Scope()
-            )
+            self._intent = Intent(Parameters(preemption_mode=self.record.action or DELETE), Scope())
             return
-        just_read = recheck(context, plan_id)
+        just_read = verify_plan(context, plan_id)
         self.record = context.store.action(self.record.id)
         if reason := self.record.inputs.spared:
             raise Spared(reason)
@@ -34,16 +32,16 @@ class Displace(Step):
             for each in context.store.actions_of(plan_id)
         ):
             raise Spared("its notice was not served")
-        self._mandate = just_read or Mandate.of(context, self.record).still_wanted(
+        self._intent = just_read or Intent.of(context, self.record).still_wanted(
             context, self.record
         )
-        # A cancel can race with the plan's start. The recheck leaves such an action out.
+        # A cancel can race with the plan's start. The verification leaves such an action out.
         if not self.record.inputs.started_at:
             raise Spared("it was cancelled before its plan began")
 
     def _read_server(self) -> tuple[Server, Cloud]:
         """Read the server again, as a cloud of its own."""
-        mandate = self._mandate
+        intent = self._intent
         if (server := self.context.clients.nova.server(self.server_id)) is None:
             self._note(missing=True)
             raise Spared(GONE)
@@ -54,7 +52,7 @@ class Displace(Step):
         )
         self.record = replace(self.record, inputs=inputs)
         reader = self.context.reader
-        return server, reader.read_server(server, mandate.scope, mandate.parameters, mandate.cloud)
+        return server, reader.read_server(server, intent.scope, intent.parameters, intent.cloud)
 
     def _commit(self) -> None:
         self._note(committed_at=self.context.clock.now())

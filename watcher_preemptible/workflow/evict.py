@@ -50,17 +50,17 @@ class Evict(Displace):
 
     def _check_victim(self) -> None:
         """Apply the candidate filter to the server as it is now."""
-        self._check_mandate()
-        mandate, (server, cloud) = self._mandate, self._read_server()
+        self._check_intent()
+        intent, (server, cloud) = self._intent, self._read_server()
         (instance,) = cloud.instances
-        for reason in filter_candidates(cloud.instances, cloud, mandate.parameters).dropped:
+        for reason in filter_candidates(cloud.instances, cloud, intent.parameters).dropped:
             raise Spared(reason.about(instance))
-        if change := mandate.change(self.record, instance, cloud):
+        if change := intent.change(self.record, instance, cloud):
             raise Spared(change)
-        # An action that is written by hand has no recheck, which holds the others to the limits.
-        if not self.record.id and not VictimLimits(cloud, mandate.parameters).allow([instance]):
+        # An action that is written by hand has no plan, whose verification checks the limits.
+        if not self.record.id and not VictimLimits(cloud, intent.parameters).allow([instance]):
             raise Spared(Reason.OVER_THE_CAP.value)
-        self._server, self._terms = server, TermsInForce(cloud, mandate.parameters).on(server.host)
+        self._server, self._terms = server, TermsInForce(cloud, intent.parameters).on(server.host)
 
     def _work(self) -> None:
         self._evict()

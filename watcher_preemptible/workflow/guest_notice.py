@@ -12,6 +12,10 @@ def post_notice(clients: Clients, server_id: str, action: str, at: float) -> Non
     clients.nova.set_metadata(server_id, {ACTION_KEY: action, TIME_KEY: to_text(at)})
 
 
+def shows_notice(server: Server | None, at: float | None) -> bool:
+    return bool(server and at and server.metadata.get(TIME_KEY) == to_text(at))
+
+
 def is_time_to_withdraw(server: Server) -> bool:
     """During a shelve: sooner, the guest would take it for a reprieve; later, Nova refuses it."""
     return (server.task_state or "").startswith("shelving_image") and TIME_KEY in server.metadata

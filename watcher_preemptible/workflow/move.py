@@ -14,9 +14,9 @@ from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.records.model import MOVE_TYPE, ActionRecord
 from watcher_preemptible.workflow.context import MOVED
 from watcher_preemptible.workflow.displace import Displace
-from watcher_preemptible.workflow.recheck import forget_recheck
 from watcher_preemptible.workflow.request import Spared, check_allowed
 from watcher_preemptible.workflow.step import OrderRefused
+from watcher_preemptible.workflow.verify import forget_verification
 
 LOG = log.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Migrate(Displace):
 
     def _note_end(self, outcome: str, message: str | None = None) -> None:
         # However it has ended, the plan's other actions counted on it, and must look again.
-        forget_recheck(self.context, self.record.plan_id)
+        forget_verification(self.context, self.record.plan_id)
         super()._note_end(outcome, message)
 
     def _check(self) -> None:
@@ -42,9 +42,9 @@ class Migrate(Displace):
         self._commit()
 
     def _check_mover(self) -> None:
-        self._check_mandate()
+        self._check_intent()
         server, cloud = self._read_server()
-        (instance,), parameters = cloud.instances, self._mandate.parameters
+        (instance,), parameters = cloud.instances, self._intent.parameters
         if self.record.inputs.host not in (None, server.host) or server.host == self._destination:
             raise Spared(f"it has moved to {server.host}")
         candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
@@ -106,7 +106,7 @@ class Migrate(Displace):
 
     def _seconds_left(self) -> float:
         """Half of a request's time stays for another way, and so does a victim's notice."""
-        if not (expiry := self._mandate.parameters.request_expires_at):
+        if not (expiry := self._intent.parameters.request_expires_at):
             return math.inf
         left = expiry - self.context.clock.now()
         return min(left / 2, max((left - self._notice) / 2, _SHORTEST_SECONDS))

@@ -12,44 +12,65 @@ from watcher_preemptible.records.model import NOTICE_TYPE, ActionRecord
 from watcher_preemptible.workflow.cleanup import clean_up
 from watcher_preemptible.workflow.context import NOTICE
 from watcher_preemptible.workflow.guest_notice import post_notice
-from watcher_preemptible.workflow.recheck import Mandate, forget_recheck, recheck, waiting_actions
-from watcher_preemptible.workflow.request import Spared
+from watcher_preemptible.workflow.handover import offer_notice, take_over_notice
+from watcher_preemptible.workflow.request import CalledOff, Spared
 from watcher_preemptible.workflow.step import Step
+from watcher_preemptible.workflow.verify import (
+    Intent,
+    forget_verification,
+    verify_plan,
+    waiting_actions,
+)
 
 LOG = log.getLogger(__name__)
 
+_NO_VICTIM = "the plan has no victim left"
 # Added to the wait for each victim, so that the last one to be told still has its whole notice.
 _SECONDS_TO_TELL = 0.1
+# How long a notice that has run out waits for Watcher's database to come back.
+_OUTAGE_SECONDS = 600
 
 
 class Notice(Step):
     TYPE = NOTICE_TYPE
 
     def _check(self) -> None:
-        recheck(self.context, self.record.plan_id)
+        verify_plan(self.context, self.record.plan_id)
         self._victims = [r for r in waiting_actions(self.context, self.record.plan_id) if r.action]
         if not self._victims:
-            raise Spared("the plan has no victim left")
+            raise Spared(_NO_VICTIM)
 
     def _work(self) -> None:
-        context, clock = self.context, self.context.clock
-        seconds = (self.record.inputs.notice_seconds or 0) + _SECONDS_TO_TELL * len(self._victims)
-        due = math.ceil(clock.now() + seconds)
-        # Noted first, so that a notice is withdrawn even if the applier dies.
-        victims = [context.note(victim, preempt_at=due) for victim in self._victims]
         try:
-            self._given = self._what_binds(Mandate.of(context, victims[0]))
+            self._wait(self._warn())
         except Spared as why:
-            for victim in victims:
-                context.note(victim, spared=str(why), preempt_at=None)
-            return
-        context.clients.concurrently(self._tell, victims)
-        self._victims, called_off = victims, None
-        while not called_off and clock.now() < due:  # The wait is timed by another clock.
-            called_off = clock.wait_until(self._why_called_off, due - clock.now())
-        forget_recheck(context, self.record.plan_id)
-        if called_off:  # All are spared first, since withdrawing many notices takes a while.
-            self._withdraw([context.note(victim, spared=called_off) for victim in self._victims])
+            # All are spared first, since withdrawing many notices takes a while.
+            notes = {"called_off": isinstance(why, CalledOff) or None}
+            self._withdraw([self.context.spare(each, str(why), **notes) for each in self._victims])
+        finally:
+            forget_verification(self.context, self.record.plan_id)
+
+    def _warn(self) -> float:
+        """Warn those that have no standing notice, and return when the last notice ends."""
+        context, leased = self.context, self._victims[0].inputs.leased
+        standing = context.reader.activity().standing_notices() if leased else {}
+        heirs = [take_over_notice(context, r, standing.get(r.server_id)) for r in self._victims]
+        unwarned = [each for each, heir in zip(self._victims, heirs, strict=True) if not heir]
+        self._victims = [*filter(None, heirs), *unwarned]
+
+        seconds = (self.record.inputs.notice_seconds or 0) + _SECONDS_TO_TELL * len(unwarned)
+        due = math.ceil(context.clock.now() + seconds)
+        # Noted first, so that a notice is withdrawn even if the applier dies.
+        told = [context.note(victim, preempt_at=due) for victim in unwarned]
+        try:
+            self._given = self._what_binds(Intent.of(context, self._victims[0]))
+        except Spared:
+            for victim in told:
+                context.note(victim, preempt_at=None)
+            raise
+        self._victims = [*filter(None, heirs), *told]
+        context.clients.concurrently(self._tell, told)
+        return max(each.inputs.preempt_at or 0 for each in self._victims)
 
     def _tell(self, victim: ActionRecord) -> None:
         if victim.inputs.status == SOFT_DELETED:  # It only waits with the others.
@@ -61,34 +82,60 @@ class Notice(Step):
             LOG.warning("Cannot put the notice on server %s: %s", victim.server_id, describe(error))
         self.context.notify(NOTICE, victim)
 
-    def _withdraw(self, victims: list[ActionRecord]) -> None:
-        self.context.clients.concurrently(lambda victim: clean_up(self.context, victim), victims)
+    def _wait(self, due: float) -> None:
+        """Wait until then. Raises :class:`Spared` as soon as the victims can be let go."""
+        clock = self.context.clock
 
-    def _why_called_off(self) -> str | None:
-        context, victim = self.context, self._victims[0]
-        try:
-            mandate = Mandate.of(context, victim)
-            if (given := self._what_binds(mandate)) != self._given:
-                self._given = given
-                return self._recheck_now()
-            mandate.still_wanted(context, victim)
-        except CloudUnreadable:
-            return None  # The recheck after the wait decides.
-        except PreemptibleError as error:
-            return str(error)
-        return None
+        def has_run_out() -> bool:
+            was_due = clock.now() >= due
+            try:
+                self._look()
+            except CloudUnreadable:
+                pass  # The verification after the wait decides.
+            except PreemptibleError as error:
+                raise error if isinstance(error, Spared) else Spared(str(error)) from None
+            except Exception as error:
+                # If an action ends while Watcher cannot reach its database, the plan stays ONGOING
+                # until its applier restarts. So outlast the outage.
+                LOG.warning("Cannot read Watcher's records during a notice: %r", error)
+                return False
+            return was_due
 
-    def _what_binds(self, mandate: Mandate) -> object:
-        return mandate, self.context.store.pools(self.context.clock.now())
+        def pause(elapsed: float) -> float:
+            usual, left = min(0.5 + elapsed / 5, 3), due - clock.now()
+            return min(usual, left) if left > 0 else usual
 
-    def _recheck_now(self) -> str | None:
-        """The audit or a pool has changed, so some victims need not wait to hear that they stay."""
+        if not clock.wait_until(has_run_out, due - clock.now() + _OUTAGE_SECONDS, pause):
+            raise PreemptibleError("Watcher's database does not answer")
+
+    def _look(self) -> None:
+        intent = Intent.of(self.context, self._victims[0])
+        if (given := self._what_binds(intent)) != self._given:
+            self._given = given
+            self._verify_now()
+        elif not intent.boot:  # A boot's scheduler ends the lease once its server stops waiting.
+            intent.still_wanted(self.context, self._victims[0])
+
+    def _what_binds(self, intent: Intent) -> object:
+        # A boot's audit changes with each renewal of its lease, but never in its terms.
+        return intent.boot or intent, self.context.store.pools(self.context.clock.now())
+
+    def _verify_now(self) -> None:
+        """Verify the plan after its audit or a pool has changed, and let the spared know."""
         context, plan_id = self.context, self.record.plan_id
-        forget_recheck(context, plan_id)
+        forget_verification(context, plan_id)
         with contextlib.suppress(PreemptibleError):  # It has then spared them all.
-            recheck(context, plan_id)
+            verify_plan(context, plan_id)
         told = {victim.id for victim in self._victims}
         records = [each for each in context.store.actions_of(plan_id) if each.id in told]
         self._withdraw([each for each in records if not each.unfinished])
         self._victims = [each for each in records if each.unfinished]
-        return None if self._victims else "the plan has no victim left"
+        if not self._victims:
+            raise Spared(_NO_VICTIM)
+
+    def _withdraw(self, victims: list[ActionRecord]) -> None:
+        def withdraw(victim: ActionRecord) -> None:
+            offer_notice(self.context, victim)
+            clean_up(self.context, victim)
+
+        self.context.clients.concurrently(withdraw, victims)

@@ -7,12 +7,11 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS, describe, status_of
 from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.common.errors import PreemptibleError
-from watcher_preemptible.common.times import to_text
 from watcher_preemptible.readers.live import LiveReader
-from watcher_preemptible.records.audit_client import cancel_plan
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.pause import PAUSED, Pause, remove_marker, set_marker
-from watcher_preemptible.workflow.guest_notice import TIME_KEY, withdraw_notice
+from watcher_preemptible.records.runner import cancel_plan
+from watcher_preemptible.workflow.guest_notice import shows_notice, withdraw_notice
 
 # A notice looks for the marker every three seconds, and then has its victims to tidy.
 _PATIENCE_SECONDS = 20
@@ -93,7 +92,8 @@ def _settled_victims(reader: LiveReader, clock: Clock, marker: Pause) -> list[Ac
         and each.updated >= int(marker.since)
         and (each.done_at or PAUSED in (each.inputs.spared, each.inputs.message))
     ]
-    victims = {each.id: each for each in (*activity.claims(), *met_it)}
+    on_offer = activity.standing_notices().values()
+    victims = {each.id: each for each in (*activity.claims(), *met_it, *on_offer)}
 
     def settled() -> bool:
         for plan_id in {r.plan_id for r in victims.values() if r.plan_id and not _has_settled(r)}:
@@ -122,5 +122,5 @@ def _withdraw(clients: Clients, record: ActionRecord) -> None:
     if due := record.inputs.preempt_at:
         with contextlib.suppress(*SERVICE_ERRORS):  # An audit's next cycle tries again.
             server = clients.nova.server(record.server_id)
-            if server and server.metadata.get(TIME_KEY) == to_text(due):
+            if server and shows_notice(server, due):
                 withdraw_notice(clients, server.id)

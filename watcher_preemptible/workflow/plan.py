@@ -3,7 +3,7 @@
 import contextlib
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,20 +13,23 @@ from watcher_preemptible.common.aside import computed_aside
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.engine.candidates import Reason, longest_notice
+from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide, decide_if_idle
-from watcher_preemptible.engine.decision import REQUEST, Decision, Move, Victim
+from watcher_preemptible.engine.decision import Decision
 from watcher_preemptible.engine.resumption import ResumptionParameters
 from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.obstacles import Obstacle
 from watcher_preemptible.readers.shelved import plan_resumption
+from watcher_preemptible.records import status
 from watcher_preemptible.records.activity import applier_fault
 from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.records.boot_plan import PlannedAction
 from watcher_preemptible.records.inputs import ActionInputs
-from watcher_preemptible.records.model import ACTION_TYPES, MOVE_TYPE, NOTICE_TYPE, RESUME_TYPE
-from watcher_preemptible.records.verdict import Kind, Verdict
+from watcher_preemptible.records.model import MOVE_TYPE, NOTICE_TYPE, RESUME_TYPE
+from watcher_preemptible.records.planned import actions_for
 from watcher_preemptible.workflow.cleanup import clean_up_after_others
 from watcher_preemptible.workflow.context import Context
 from watcher_preemptible.workflow.request import Spared, check_expiry, still_wanted
@@ -37,9 +40,9 @@ LOG = log.getLogger(__name__)
 @dataclass(frozen=True)
 class Proposal:
     summary: str
-    verdict: Verdict = field(default=Verdict(Kind.FITS))
-    actions: Sequence[tuple[str, ActionInputs]] = ()
-    """Each action's type and inputs."""
+    message: str | None = None
+    """For the audit's status."""
+    actions: Sequence[PlannedAction] = ()
     indicators: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -49,24 +52,26 @@ def run_cycle(
     propose: Callable[[Context, AuditRecord], Proposal],
     resuming: bool = False,
 ) -> Proposal:
-    """Clean up, decide, and put the verdict on the audit."""
-    with carrying_on("clean up after earlier plans"):
-        clean_up_after_others(context)
+    """Clean up, decide, and put the status message on the audit."""
     try:
         # Watcher hands a continuous audit the parameters and the scope that it had when it began.
-        proposal = propose(context, context.store.audit(audit.id) if audit.id else audit)
+        audit = context.store.audit(audit.id) if audit.id else audit
+        if audit.initiator is not Initiator.BOOT:  # A boot waits for this.
+            with carrying_on("clean up after earlier plans"):
+                clean_up_after_others(context)
+        proposal = propose(context, audit)
         if proposal.actions and audit.continuous:
             # The plan stands: only running it shows whether the applier has recovered.
             recent = context.reader.activity().records
             if why := applier_fault(r for r in recent if r.inputs.audit_id == audit.id):
-                proposal = replace(proposal, verdict=Verdict.fault(why, resuming))
+                proposal = replace(proposal, message=status.of_fault(why, resuming))
     except Exception as error:
-        verdict = Verdict.fault(explained(error), resuming)
-        proposal = Proposal(verdict.message, verdict)
+        message = status.of_fault(explained(error), resuming)
+        proposal = Proposal(message, message)
     if audit.id:
         # A one-shot audit had better fail, since no message and no plan mean that there is room.
         with carrying_on("save the audit's status", audit.continuous):
-            context.store.set_audit_message(audit.id, proposal.verdict.encode())
+            context.store.set_audit_message(audit.id, proposal.message)
     return proposal
 
 
@@ -74,34 +79,32 @@ def propose_preemption(
     context: Context, audit: AuditRecord, read: Callable[[Parameters], Cloud] | None = None
 ) -> Proposal:
     """``read`` stands in for the context's reader, once instances are needed."""
+    if audit.initiator is Initiator.BOOT:
+        return _copy_boot_plan(context, audit)
     if pause := context.store.pause():
-        verdict = Verdict.paused(pause)
-        return Proposal(verdict.message, verdict)
+        return Proposal(status.of_pause(pause), status.of_pause(pause))
     parameters, scope = audit.preemption(), Scope.parse(audit.scope)
     try:
         check_expiry(context, parameters)
         if parameters.by_summary and (
             idle := decide_if_idle(context.reader.summary(scope)[0], parameters)
         ):
-            return Proposal(idle.summary(), Verdict.of(idle))
+            return Proposal(idle.summary(), status.of_decision(idle))
         cloud = read(parameters) if read else context.reader.read(scope, parameters)
-        # A scheduler that sends a shortlist looks for itself whether its one server still waits.
-        if not parameters.request_nodes or parameters.request_count > 1:
-            parameters = still_wanted(context, parameters)
+        parameters = still_wanted(context, parameters)
     except Spared as over:
         return Proposal(f"Nothing to preempt: {over}.")
     decision = _naming_obstacles(computed_aside(lambda: decide(cloud, parameters)))
-    notice = longest_notice((each.instance for each in decision.victims), cloud, parameters)
-    zones = {host.name: host.zone for host in cloud.hosts}
-    actions = [(MOVE_TYPE, _move_inputs(move, parameters, zones)) for move in decision.moves]
-    actions += [(NOTICE_TYPE, ActionInputs(notice_seconds=notice))] if notice else []
-    for victim in decision.victims:
-        inputs = _inputs(victim, parameters, zones[str(victim.instance.host)], notice)
-        actions.append((ACTION_TYPES[victim.action], inputs))
-    verdict = Verdict.of(decision)
-    if actions and parameters.request_nodes and _has_victims_elsewhere(context, zones):
-        verdict = verdict.with_victims_elsewhere()
-    return Proposal(decision.summary(), verdict, actions, decision.indicators)
+    actions = actions_for(decision, cloud, parameters)
+    return Proposal(decision.summary(), status.of_decision(decision), actions, decision.indicators)
+
+
+def _copy_boot_plan(context: Context, audit: AuditRecord) -> Proposal:
+    """Return what a scheduler has decided. The applier will verify it."""
+    if not (plan := audit.boot_plan):
+        return Proposal("Nothing to preempt: an earlier release's scheduler made this audit.")
+    # The answer tells the scheduler how Watcher reads the cloud, so that both read it alike.
+    return Proposal(plan.summary, str(context.reader.settings), plan.actions, plan.indicators)
 
 
 def propose_resumption(context: Context, audit: AuditRecord) -> Proposal:
@@ -134,7 +137,8 @@ def linked(
     parents: list[str] = []
     moves: list[str] = []
     for action in actions:
-        ids = {"action_id": str(uuid.uuid4()), "plan_id": plan_id, "audit_id": audit_id}
+        action_id = action["input_parameters"].get("action_id") or str(uuid.uuid4())
+        ids = {"action_id": action_id, "plan_id": plan_id, "audit_id": audit_id}
         inputs = {**action["input_parameters"], **ids}
         after = [] if action["action_type"] == MOVE_TYPE else parents or [*moves]
         yield {**action, "uuid": ids["action_id"], "input_parameters": inputs, "parents": after}
@@ -173,43 +177,3 @@ def _naming_obstacles(decision: Decision) -> Decision:
         if counts[each.value]
     ]
     return replace(decision, shortfalls=[*decision.shortfalls, *named])
-
-
-def _has_victims_elsewhere(context: Context, hosts: Collection[str]) -> bool:
-    """The scheduler knows of other requests and of Nova's tasks, but not of an audit's notices."""
-    return any(
-        not (claim.inputs.request_servers or claim.done_at or claim.inputs.host in hosts)
-        for claim in context.reader.activity().claims()
-    )
-
-
-def _move_inputs(
-    move: Move, parameters: Parameters, zones: Mapping[str, str | None]
-) -> ActionInputs:
-    host = str(move.instance.host)
-    inputs = _inputs(move, parameters, zones[host], None)
-    # Only what it takes along: a reader finds the migration on the source by these amounts.
-    resources = move.instance.allocations().get(host)
-    return replace(inputs, destination=move.destination, resources=resources)
-
-
-def _inputs(
-    victim: Victim | Move, parameters: Parameters, zone: str | None, notice: int | None
-) -> ActionInputs:
-    instance, requested = victim.instance, victim.cause == REQUEST
-    return ActionInputs(
-        resource_id=instance.id,
-        resource_name=plain(instance.name),
-        project_id=instance.project_id,
-        host=instance.host,
-        zone=zone,
-        flavor=instance.flavor.name,
-        resources=instance.resources(),
-        instance_created_at=instance.created,
-        status=instance.status,
-        cause=victim.cause,
-        reason=victim.reason,
-        request_flavor=parameters.request_flavor if requested else None,
-        request_servers=(requested and list(parameters.request_servers)) or None,
-        notice_seconds=notice,
-    )

@@ -9,24 +9,32 @@ from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.pause import PAUSED
 from watcher_preemptible.workflow.context import Context
 
+LAPSED = "the requesting server no longer waits for this plan"
+
 
 class Spared(PreemptibleError):
     """The action is no longer right. That is no fault."""
 
 
+class CalledOff(Spared):
+    """An operator has spared it."""
+
+
 def check_allowed(context: Context, record: ActionRecord) -> AuditRecord | None:
-    """Raise :class:`Spared` if an operator has called an action off. Return its audit, if any.
+    """Raise :class:`Spared` if an action is called off, or its lease has ended. Return its audit.
 
     Note the intent to warn, stop or evict first. ``pause`` reads the intents after it has set its
-    marker, so it sees each action that did not see the marker here.
+    marker, and a scheduler after it has ended a lease. So they see each action that got past here.
     """
     if context.store.pause():
-        raise Spared(PAUSED)
+        raise CalledOff(PAUSED)
     if record.plan_id and not context.store.is_running(record.plan_id):
-        raise Spared("the plan was cancelled")
+        raise CalledOff("the plan was cancelled")
     audit = context.store.audit(record.inputs.audit_id) if record.inputs.audit_id else None
     if audit and audit.called_off:
-        raise Spared(f"its audit was {audit.called_off}")
+        raise CalledOff(f"its audit was {audit.called_off}")
+    if audit and audit.has_lapsed(context.clock.now()):
+        raise Spared(LAPSED)
     return audit
 
 

@@ -5,22 +5,23 @@ from typing import Any
 
 from watcher_preemptible.clients.calls import API_ERRORS, describe, status_of
 from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.records import status
 from watcher_preemptible.records.inputs import ActionInputs
 from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
-from watcher_preemptible.records.verdict import Verdict
 from watcher_preemptible.workflow.cleanup import clean_up
 from watcher_preemptible.workflow.context import Context
+from watcher_preemptible.workflow.handover import offer_notice
 from watcher_preemptible.workflow.orders import give_order, was_refused
 from watcher_preemptible.workflow.plan import carrying_on, explained
-from watcher_preemptible.workflow.request import Spared
+from watcher_preemptible.workflow.request import CalledOff, Spared
 
 
 class OrderRefused(PreemptibleError):
     """Nova's API has answered an order with that HTTP status, and has done with it."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, http_status: int) -> None:
         super().__init__(message)
-        self.status = status
+        self.status = http_status
 
 
 class Step(abc.ABC):
@@ -36,7 +37,7 @@ class Step(abc.ABC):
         try:
             self._check()
         except Spared as spared:
-            self._give_up("SKIPPED", str(spared))
+            self._give_up("SKIPPED", str(spared), isinstance(spared, CalledOff))
             raise
         except Exception as error:
             # In doubt, skip: a failure would be held against the server for an hour.
@@ -83,8 +84,8 @@ class Step(abc.ABC):
         with carrying_on("report that an action was skipped"):
             self._note(fault=(fault := f"the applier skips its actions: {why}"))
             if audit_id := self.record.inputs.audit_id:
-                verdict = Verdict.fault(fault, resuming=self.TYPE == RESUME_TYPE)
-                self.context.store.set_audit_message(audit_id, verdict.encode())
+                message = status.of_fault(fault, resuming=self.TYPE == RESUME_TYPE)
+                self.context.store.set_audit_message(audit_id, message)
 
     def _note_end(self, outcome: str, message: str | None = None) -> None:
         """Archiving a plan erases the states of its actions."""
@@ -92,9 +93,13 @@ class Step(abc.ABC):
             now = self.context.clock.now()
             self._note(outcome=outcome, message=message, ended_at=now, committed_at=None)
 
-    def _give_up(self, outcome: str, message: str) -> None:
+    def _give_up(self, outcome: str, message: str, called_off: bool = False) -> None:
+        with carrying_on("note that an action was called off"):
+            if called_off:
+                self._note(called_off=True)
         self._note_end(outcome, message)
         with carrying_on("clean up after an action"):
-            # The plan's notice, or a sibling's recheck, may have added to the record.
+            # The plan's notice, or a sibling's verification, may have added to the record.
             record = self.context.store.action(self.record.id) if self.record.id else self.record
+            offer_notice(self.context, record)
             clean_up(self.context, record, patiently=bool(record.inputs.stopped_at))

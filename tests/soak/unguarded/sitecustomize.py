@@ -6,9 +6,11 @@ import wrapt
 
 
 def _no_second_look(module):
+    from watcher_preemptible.workflow.verify import Intent
+
     def check(step):
-        step._mandate = module.Mandate.of(step.context, step.record)
-        step._terms = step._mandate.parameters
+        step._intent = Intent.of(step.context, step.record)
+        step._terms = step._intent.parameters
         step._server = step.context.clients.nova.server(step.server_id)
 
     module.Evict._check = check

@@ -6,7 +6,6 @@ from tests.unit.engine.clouds import ago, decided, host, snapshot, spot, victims
 from watcher_preemptible.readers.anonymize import anonymized
 from watcher_preemptible.readers.snapshot import parse_snapshot
 from watcher_preemptible.readers.snapshot_writer import snapshot_of
-from watcher_preemptible.records.verdict import Kind, Verdict
 
 FOUR = {"request_resources": {"VCPU": 4}}
 
@@ -18,8 +17,8 @@ def cloud(*sets, total=8, count=1, **changes):
 
 
 class AcceptedTest(testtools.TestCase):
-    def assertRefused(self, decision, kind=Kind.OUT_OF_REACH):
-        self.assertEqual(([], kind), (victims(decision), Verdict.of(decision).kind))
+    def assertRefused(self, decision):
+        self.assertEqual(([], False), (victims(decision), decision.satisfied))
 
     def test_it_goes_whole_however_much_room_placement_has(self):
         for total in (8, 10, 12):
@@ -35,7 +34,7 @@ class AcceptedTest(testtools.TestCase):
             self.assertRefused(decided(cloud("bd", total=10, d=change), **FOUR))
             self.assertEqual(["a", "c"], victims(decided(cloud("bd", "ac", d=change), **FOUR)))
 
-    def test_a_recheck_keeps_or_spares_it_whole(self):
+    def test_a_verification_keeps_or_spares_it_whole(self):
         self.assertEqual(["b", "d"], victims(decided(cloud("bd", total=10), "bd", **FOUR)))
         self.assertRefused(decided(cloud("bd", total=10), "b", **FOUR))
 
@@ -47,7 +46,7 @@ class AcceptedTest(testtools.TestCase):
     def test_it_is_spared_if_its_room_is_lost_or_fewer_servers_wait_or_a_cap_is_lower(self):
         self.assertRefused(decided(cloud("bd", total=7), **FOUR))
         self.assertRefused(decided(cloud("abcd", count=2), **FOUR))
-        self.assertRefused(decided(cloud("bd"), max_preemptions=1, **FOUR), Kind.CAPPED)
+        self.assertRefused(decided(cloud("bd"), max_preemptions=1, **FOUR))
 
     def test_it_replays_from_a_snapshot_and_from_an_anonymous_one(self):
         written = snapshot_of(parse_snapshot(cloud("bd")))

@@ -44,12 +44,12 @@ class MoveSearch:
         self._candidates, self._movers = by_host(candidates), by_host(movers)
         self._levels = sorted({each.level for each in candidates})
         for name, host in self._fit.hosts.items():
-            self._keep_for_request(name, _units(host))
+            self._keep_for_request(name, host.units)
 
     def run(self, most_victims: int) -> Option:
         """Return the moves, and the victims that go with them. More victims may be needed."""
         plan, fit = Option([], []), self._fit
-        missing = fit.need - sum(map(_units, fit.hosts.values()))
+        missing = fit.need - sum(host.units for host in fit.hosts.values())
         while missing > 0 and (option := self._best(most_victims - len(plan.victims))):
             if not option.routes:  # From here on, the search for the fewest does better.
                 break
@@ -60,7 +60,7 @@ class MoveSearch:
 
     def _best(self, most_victims: int) -> Option | None:
         """No victim is best, then the lowest level, then the fewest."""
-        hosts = [name for name, host in self._fit.hosts.items() if _units(host) < self._fit.limit]
+        hosts = [name for name, host in self._fit.hosts.items() if host.units < self._fit.limit]
         if not self._budget.spend(len(hosts)):
             return None
         hosts.sort(key=lambda name: self._lack(self._fit.hosts[name]))
@@ -78,7 +78,7 @@ class MoveSearch:
         return None
 
     def _options_on(self, name: str, level: int, size: int) -> Iterator[Option]:
-        host, allowed = self._fit.hosts[name], self._candidates.get(name, ())
+        allowed = self._candidates.get(name, ())
         movers = self._movers.get(name, [])
         if not (movers or size):
             return
@@ -95,23 +95,22 @@ class MoveSearch:
         ):
             if not self._spend(_STEP_WORK * (size + len(movers))):
                 return
-            free, others = host.layout.freed(host.free, victims), without(movers, victims)
-            if (routes := self._fewest_moves(host, free, others)) is not None:
+            if (routes := self._fewest_moves(name, victims, without(movers, victims))) is not None:
                 yield Option(victims, routes)
 
     def _fewest_moves(
-        self, host: HostFit, free: tuple[int, ...], movers: list[Instance]
+        self, host: str, victims: list[Instance], movers: list[Instance]
     ) -> list[Route] | None:
         """Branch and bound over how many of each kind move. Each goes to its tightest fit."""
-        if not _gains(host, host.layout.freed(free, movers)):
+        if not self._gains(host, victims + movers):
             return None
         kinds, places = self._kinds(movers, self._destinations.kind), self._destinations
         best: Option | None = None
         looks = 0
 
-        def extend(left: list[list[Instance]], free: tuple[int, ...], routes: list[Route]) -> None:
+        def extend(left: list[list[Instance]], going: list[Instance], routes: list[Route]) -> None:
             nonlocal best, looks
-            if _gains(host, free):
+            if self._gains(host, going):
                 best = min(filter(None, (best, Option([], routes))), key=self._cost)
                 return
             for index, (mover, *alike) in enumerate(left):
@@ -119,17 +118,20 @@ class MoveSearch:
                 everyone = [mover, *(each for kind in rest for each in kind)]
                 if (best and len(routes) >= len(best.routes)) or looks >= _MOST_LOOKS:
                     return
-                if not _gains(host, host.layout.freed(free, everyone)):
+                if not self._gains(host, going + everyone):
                     return
                 looks += 1
                 if destination := places.find(mover):
                     places.take(mover, destination)
-                    extend(rest, host.layout.freed(free, [mover]), [*routes, (mover, destination)])
+                    extend(rest, [*going, mover], [*routes, (mover, destination)])
                     places.take(mover, destination, -1)
 
-        extend(kinds, free, [])
+        extend(kinds, victims, [])
         self._spend(looks * (places.work + _STEP_WORK * len(movers)))
         return best and best.routes
+
+    def _gains(self, host: str, going: list[Instance]) -> bool:
+        return self._fit.units_without(host, going) > self._fit.hosts[host].units
 
     def _apply(self, option: Option) -> int:
         """Return how many units it gains."""
@@ -143,7 +145,7 @@ class MoveSearch:
             self._destinations.keep(name, {key: -n for key, n in each.resources().items()})
         for listed in (self._candidates, self._movers):
             listed[name] = without(listed[name], going)
-        gained = _units(fit.hosts[name]) - _units(before)
+        gained = fit.hosts[name].units - before.units
         self._keep_for_request(name, gained)
         return gained
 
@@ -158,7 +160,7 @@ class MoveSearch:
         """Group them, the largest first."""
         alike = defaultdict(list)
         for each in instances:
-            alike[kind(each)].append(each)
+            alike[kind(each), self._fit.footprint(each)].append(each)
         return sorted(alike.values(), key=lambda some: -self._fit.size(some[0]))
 
     def _cost(self, option: Option) -> tuple[object, ...]:
@@ -169,16 +171,8 @@ class MoveSearch:
     def _lack(self, host: HostFit) -> float:
         """Return the largest share of one more unit that it lacks."""
         free = zip(host.layout.totals(host.free), self._fit.amounts, strict=True)
-        return max(_units(host) + 1 - amount / needed for amount, needed in free)
+        return max(host.units + 1 - amount / needed for amount, needed in free)
 
     def _spend(self, work: int) -> bool:
         self._budget.left = max(0, self._budget.left - work)
         return self._budget.left > 0
-
-
-def _units(host: HostFit) -> int:
-    return host.alone + host.pooled
-
-
-def _gains(host: HostFit, free: tuple[int, ...]) -> bool:
-    return sum(host.layout.fits(free)) > _units(host)

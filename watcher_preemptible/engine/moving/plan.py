@@ -1,8 +1,9 @@
 """Improves a choice of victims by moving servers instead."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from operator import le
 
 from watcher_preemptible.engine.candidates import Reason, without
@@ -24,76 +25,113 @@ MOVING_SHARE = 3
 def with_moves(
     problem: Problem, unmoved: Choice, budget: Budget, routes: Mapping[str, str] | None
 ) -> Choice:
-    """Return a choice with moves if it is better. A recheck has only its plan's ``routes``."""
-    cloud, parameters, taken = problem.cloud, problem.parameters, unmoved.selection.victims
-    movers = movers_among(problem.candidates, problem.dropped, cloud, parameters)
-    causes = due_among(problem.candidates, cloud.taken_at, parameters)
-    movers = [each for each in movers if causes.get(each.id, [DRAIN])[0] == DRAIN]
-    if routes is not None:
-        movers = [each for each in movers if each.id in routes]
-    if problem.request and cloud.accepted is not None:
-        return _of_accepted(problem, unmoved, movers, routes)
-    fits = unmoved.targets.fit is None or unmoved.targets.fit.met
-    if not movers or (fits and not parameters.drain_hosts):
+    """Return a choice with moves, if that is better than the one without.
+
+    With ``routes``, a plan is being verified: only its own moves are possible.
+    """
+    request_fits = unmoved.targets.fit is None or unmoved.targets.fit.met
+    if request_fits and not problem.parameters.drain_hosts:
         return unmoved
-
-    # 1. Drain. Those that would otherwise be preempted have the first pick.
-    places = Destinations(cloud, problem.usage, movers, parameters.drain_hosts, routes)
-    if not places.any_room():
+    planner = _MovePlanner(problem, unmoved, routes)
+    if not (planner.movers and planner.destinations.any_room()):
         return unmoved
-    draining = [each for each in movers if each.host in parameters.drain_hosts]
-    doomed = [each for each in draining if each.id in causes]
-    rescued = rescue(doomed, places) + rescue(without(draining, doomed), places)
-    resting = [each for each, _host in rescued if moved_lately(each, cloud)]
-    moves = [
-        Move(each, host, DRAIN, f"is on {each.host}, which is being drained")
-        for each, host in rescued
-        if not moved_lately(each, cloud)
-    ]
-
-    # 2. The request, with no more victims than without moves, and of no higher level.
-    first: list[Instance] = []
-    if problem.request:
-        due = without([i for i in taken if i.id in causes], [each for each, _host in rescued])
-        usage = after_moves(problem.usage, moves)
-        fit = RequestFit(usage.after(usage.counted_parts(due)), problem.request)
-        allowed = [each for each in unmoved.candidates if each.id not in causes]
-        if routes is None:
-            allowed = [each for each in allowed if each.level <= _top(taken)]
-        others = [each for each in without(movers, draining) if not moved_lately(each, cloud)]
-        search = MoveSearch(fit, allowed, others, places, budget)
-        first, found = search.run(len(taken if routes is None else allowed))
-        moves += _for_request(found)
-
-    # 3. Victims for the rest, and then no move that those make needless.
-    while moves or resting:
-        choice = _choice(problem, unmoved, moves, resting, first, routes or ())
-        if (fit_after := choice.fit_after) is None or moves == (kept := _needed(moves, fit_after)):
-            return choice if routes is not None or _is_better(choice, unmoved) else unmoved
-        moves, first = kept, [each for each in choice.selection.victims if each.id not in causes]
-    return unmoved
+    planner.move_off_drained_hosts()
+    planner.move_for_request(budget)
+    choice = planner.add_victims()
+    return choice if choice and (routes is not None or _is_better(choice, unmoved)) else unmoved
 
 
-def _choice(
-    problem: Problem,
-    unmoved: Choice,
-    moves: list[Move],
-    resting: list[Instance],
-    first: list[Instance],
-    spared: Collection[str],
-) -> Choice:
-    settled = [*resting, *(each.instance for each in moves)]
-    dropped = {why: without(list(some), settled) for why, some in problem.dropped.items()}
-    rest = replace(
-        problem,
-        usage=after_moves(problem.usage, moves),
-        candidates=without(problem.candidates, settled),
-        dropped={**dropped, Reason.MOVED_LATELY: resting},
-    )
-    return rest.solve(spared, first)._replace(moves=moves, unmoved=unmoved.targets.fit)
+class _MovePlanner:
+    """Gathers a plan's moves step by step. Each step takes room out of ``destinations``."""
+
+    def __init__(self, problem: Problem, unmoved: Choice, routes: Mapping[str, str] | None) -> None:
+        self._problem, self._unmoved, self._routes = problem, unmoved, routes
+        cloud, parameters = problem.cloud, problem.parameters
+        self._due = due_among(problem.candidates, cloud.taken_at, parameters)
+        # A move would not end a server that is past its maximum age.
+        too_old = {key for key, (cause, _reason) in self._due.items() if cause != DRAIN}
+        self.movers = [
+            each
+            for each in movers_among(problem.candidates, problem.dropped, cloud, parameters)
+            if each.id not in too_old and (routes is None or each.id in routes)
+        ]
+        self._moves: list[Move] = []
+        #: Those that have a destination, but were moved too lately. They stay for now.
+        self._resting: list[Instance] = []
+        #: The victims that go with the request's moves.
+        self._victims: list[Instance] = []
+
+    @cached_property
+    def destinations(self) -> Destinations:
+        problem, closed = self._problem, self._problem.parameters.drain_hosts
+        return Destinations(problem.cloud, problem.usage, self.movers, closed, self._routes)
+
+    def move_off_drained_hosts(self) -> None:
+        """Find room for their servers. Those that would otherwise be preempted choose first."""
+        draining = [i for i in self.movers if i.host in self._problem.parameters.drain_hosts]
+        doomed = [each for each in draining if each.id in self._due]
+        for group in (doomed, without(draining, doomed)):
+            for mover, destination in rescue(group, self.destinations):
+                if moved_lately(mover, self._problem.cloud):
+                    self._resting.append(mover)
+                else:
+                    reason = f"is on {mover.host}, which is being drained"
+                    self._moves.append(Move(mover, destination, DRAIN, reason))
+        self.movers = without(self.movers, draining)
+
+    def move_for_request(self, budget: Budget) -> None:
+        """Make its room with no more victims than without moves, and none of a higher level."""
+        problem, taken = self._problem, self._unmoved.selection.victims
+        if not problem.request:
+            return
+        going_anyway = without([each for each in taken if each.id in self._due], self._saved)
+        usage = after_moves(problem.usage, self._moves)
+        fit = RequestFit(usage.after(usage.counted_parts(going_anyway)), problem.request)
+        allowed = [each for each in self._unmoved.candidates if each.id not in self._due]
+        most_victims = len(allowed)
+        if self._routes is None:
+            top_level, most_victims = _top(taken), len(taken)
+            allowed = [each for each in allowed if each.level <= top_level]
+        rested = [each for each in self.movers if not moved_lately(each, problem.cloud)]
+        found = MoveSearch(fit, allowed, rested, self.destinations, budget).run(most_victims)
+        self._victims = found.victims
+        for mover, destination in found.routes:
+            self._moves.append(Move(mover, destination, REQUEST, "makes room for the request"))
+
+    def add_victims(self) -> Choice | None:
+        """Choose victims for what the moves leave undone, and drop the moves that become needless.
+
+        Return ``None`` if no move is left.
+        """
+        while self._saved:
+            choice = self._choose_victims()
+            fit = choice.fit_after
+            if fit is None or (needed := _needed(self._moves, fit)) == self._moves:
+                return choice
+            self._moves = needed
+            self._victims = [each for each in choice.selection.victims if each.id not in self._due]
+        return None
+
+    @property
+    def _saved(self) -> list[Instance]:
+        return [*self._resting, *(each.instance for each in self._moves)]
+
+    def _choose_victims(self) -> Choice:
+        problem, saved = self._problem, self._saved
+        dropped = {why: without(list(some), saved) for why, some in problem.dropped.items()}
+        rest = replace(
+            problem,
+            usage=after_moves(problem.usage, self._moves),
+            candidates=without(problem.candidates, saved),
+            dropped={**dropped, Reason.MOVED_LATELY: self._resting},
+        )
+        choice = rest.solve(spared=self._routes or (), first=self._victims)
+        return choice._replace(moves=self._moves, unmoved=self._unmoved.targets.fit)
 
 
 def _is_better(choice: Choice, unmoved: Choice) -> bool:
+    """Return whether a choice with moves is worse in nothing, and gains something."""
+
     def standing(each: Choice) -> tuple[bool, float, int]:
         fit, victims = each.fit_after, each.selection.victims
         return bool(fit and not fit.met), _top(victims), len(victims)
@@ -112,37 +150,8 @@ def _shortfalls(choice: Choice) -> list[Amount]:
     return [share.shortfall for share in headroom.shares(going)]
 
 
-def _of_accepted(
-    problem: Problem, unmoved: Choice, movers: list[Instance], routes: Mapping[str, str] | None
-) -> Choice:
-    """Move those of the set that can be. To Nova's filters, they are gone either way."""
-    cloud, request = problem.cloud, problem.request
-    assert request
-    whole = problem.solve() if routes else unmoved
-    members = {each.id for each in whole.selection.victims}
-    movers = [each for each in movers if each.id in members and not moved_lately(each, cloud)]
-    # Only Nova knows on which of them the other servers of a multi-create are to land.
-    closed = (request.hosts or ()) if request.count > 1 else ()
-    moves = _for_request(rescue(movers, Destinations(cloud, problem.usage, movers, closed, routes)))
-    moved = [each.instance for each in moves]
-    victims = without(whole.selection.victims, moved)
-    if not moves or any(each.id in (routes or ()) for each in victims):
-        return unmoved
-    return whole._replace(
-        targets=whole.targets.after(moved),
-        selection=whole.selection._replace(victims=victims),
-        candidates=without(whole.candidates, moved),
-        moves=moves,
-        unmoved=whole.targets.fit,
-    )
-
-
 def _top(victims: Sequence[Instance]) -> float:
     return max((each.level for each in victims), default=-math.inf)
-
-
-def _for_request(routes: Sequence[Route]) -> list[Move]:
-    return [Move(each, host, REQUEST, "makes room for the request") for each, host in routes]
 
 
 def rescue(movers: Sequence[Instance], places: Destinations) -> list[Route]:

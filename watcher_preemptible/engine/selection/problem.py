@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from watcher_preemptible.engine.candidates import Reason, without
-from watcher_preemptible.engine.decision import REQUEST, Move
+from watcher_preemptible.engine.decision import Move
 from watcher_preemptible.engine.due import due_among
-from watcher_preemptible.engine.selection.accepted import first_accepted
 from watcher_preemptible.engine.selection.cap import VictimLimits, within_limits
 from watcher_preemptible.engine.selection.preference import needed_among
 from watcher_preemptible.engine.selection.select import Method, Selection, select
@@ -48,10 +46,7 @@ class Problem:
     candidates: list[Instance]
     dropped: Dropped
     method: Method
-
-    @cached_property
-    def request(self) -> Request | None:
-        return self.parameters.request(self.cloud.flavors)
+    request: Request | None
 
     def solve(self, spared: Collection[str] = (), first: Sequence[Instance] = ()) -> Choice:
         """Take those that are due, ``first`` if needed, and what the targets still need."""
@@ -59,14 +54,6 @@ class Problem:
         candidates, limits = self.candidates, VictimLimits(cloud, parameters)
         if spared:
             candidates = [each for each in candidates if each.id not in spared]
-        if self.request and cloud.accepted is not None:  # Nova has made the choice.
-            leaving = self.dropped.get(Reason.LEAVING, ())
-            targets, chosen = first_accepted(
-                cloud, self.request, usage, candidates, leaving, limits
-            )
-            causes = {each.id: (REQUEST, "makes room for the request") for each in chosen.victims}
-            return Choice(targets, chosen, causes, candidates, self.dropped)
-
         fit = RequestFit(usage, self.request) if self.request else None
         targets = Targets(Headroom(usage, parameters.percentages), fit)
         causes = due_among(candidates, cloud.taken_at, parameters)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from watcher_preemptible.engine.candidates import without
 from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.fewest.search import fewest
+from watcher_preemptible.engine.selection.fewest.set_search import SetSearch
 from watcher_preemptible.engine.selection.preference import by_preference, needed_among
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.request_fit import RequestFit
@@ -44,6 +45,12 @@ def select(
         targets = targets.after(targets.headroom.usage.counted_parts(due))
     if targets.met:
         return Selection([*due], proven=True)
+    tested = targets.fit if targets.fit and targets.fit.test else None
+    if tested:
+        # The best set for Placement is the best of all, if it passes. Mostly it does.
+        untested = select(candidates, Targets(targets.headroom, tested.untested()), method)
+        if tested.after(untested.victims).met:
+            return Selection([*due, *untested.victims], untested.proven)
     victims, reach, fit = by_preference(candidates, targets)
     if method.name == "fewest" and victims:
         allowed = candidates[: bisect_right(candidates, victims[-1].level, key=_level)]
@@ -54,6 +61,10 @@ def select(
                 [*due, *needed_among(rest.victims, reach.after(rest.victims))], rest.proven
             )
         if len(allowed) > len(victims):
-            victims, proven = fewest(allowed, reach, victims, method.budget)
+            victims, proven = (
+                SetSearch(allowed, reach).improve(victims)
+                if tested and reach.fit
+                else fewest(allowed, reach, victims, method.budget)
+            )
             return Selection([*due, *victims], proven)
     return Selection([*due, *victims], proven=True, fit=fit)

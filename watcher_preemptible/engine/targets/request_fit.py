@@ -1,7 +1,7 @@
 """A request as a target: how many of its servers fit, as victims are taken and spared."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import repeat
@@ -11,7 +11,7 @@ from watcher_preemptible.engine.targets.layout import Arrangement, Layout, Slot
 from watcher_preemptible.engine.targets.providers import large_enough
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import OWN_HOST, Allocation, Host, Instance, amount_of
-from watcher_preemptible.model.request import Demand, Request
+from watcher_preemptible.model.request import Demand, Footprint, Request
 
 
 # Copies of a fit share these, so none is ever changed. A frozen one is much slower to build.
@@ -24,6 +24,10 @@ class HostFit:
     pooled: int
     """The units that would also fit, if the pools had room for them."""
 
+    @property
+    def units(self) -> int:
+        return self.alone + self.pooled
+
 
 class RequestFit:
     """Counts in units: one server, or all of them when they must share a host.
@@ -33,6 +37,9 @@ class RequestFit:
 
     def __init__(self, usage: Usage, request: Request) -> None:
         self._needs = request.demand.needs
+        self.test = request.fit_test
+        # The ids that the test is to take as gone. Copies share it, so it is replaced whole.
+        self._gone = frozenset(each.id for each in usage.departed) if self.test else frozenset()
         self.unit = request.count if request.same_host else 1
         self.need = request.count // self.unit
         self.amounts = tuple(amount * self.unit for amount in request.demand.resources.values())
@@ -83,6 +90,27 @@ class RequestFit:
         held = zip(self.totals(instance.allocation), self.amounts, strict=True)
         return sum(amount / needed for amount, needed in held)
 
+    def footprint(self, instance: Instance) -> Footprint | None:
+        return self.test.footprint(str(instance.host), instance.id) if self.test else None
+
+    def room_without(self, name: str, going: Iterable[Instance]) -> int:
+        """Return for how many units Placement has room on a host, once those have left it."""
+        host = self.hosts[name]
+        return sum(host.layout.fits(host.layout.freed(host.free, going)))
+
+    def units_without(self, name: str, going: Sequence[Instance]) -> int:
+        """Return how many of those units also pass the test of fit."""
+        room = self.room_without(name, going)
+        return self._passing(name, room, going) if self.test else room
+
+    def untested(self) -> "RequestFit":
+        """Return a copy for which room in Placement is enough."""
+        other = self.after(())
+        other.test = None
+        for name, host in self.hosts.items():
+            other._set_free(name, host.layout, host.free)
+        return other
+
     def after(self, victims: Iterable[Instance]) -> "RequestFit":
         """Return a copy in which the victims are gone."""
         other = copy(self)
@@ -91,14 +119,20 @@ class RequestFit:
         return other
 
     def take(self, instances: Iterable[Instance]) -> None:
+        if self.test:
+            instances = list(instances)
+            self._gone |= {each.id for each in instances}
         self._change(instances, add)
 
     def spare(self, instances: Iterable[Instance]) -> None:
+        if self.test:
+            instances = list(instances)
+            self._gone -= {each.id for each in instances}
         self._change(instances, sub)
 
     def needs(self, taken: Instance) -> bool:
         """Say whether the request would no longer fit without this instance."""
-        if self.pools:
+        if self.pools or self.test:
             self.spare((taken,))
             met = self.met
             self.take((taken,))
@@ -161,11 +195,19 @@ class RequestFit:
 
     def _set_free(self, name: str, layout: Layout, free: tuple[int, ...]) -> None:
         alone, pooled = layout.fits(free)
+        if self.test:
+            passing = self._passing(name, alone + pooled)
+            alone, pooled = min(alone, passing), max(0, passing - alone)
         was = self.hosts.get(name)
         self.hosts[name] = HostFit(layout, free, alone, pooled)
         self._alone += alone - (was.alone if was else 0)
         if self.pools:
             self._pooled[layout] = self._pooled.get(layout, 0) + pooled - (was.pooled if was else 0)
+
+    def _passing(self, name: str, units: int, going: Sequence[Instance] = ()) -> int:
+        assert self.test
+        gone = self._gone.union(each.id for each in going)
+        return units and self.test.accepts(name, gone, units * self.unit) // self.unit
 
     def _change(self, instances: Iterable[Instance], operator: Callable[[int, int], int]) -> None:
         free: dict[str, tuple[int, ...]] = {}

@@ -35,6 +35,8 @@ class Usage:
         self._instances = cloud.instances if isinstance(cloud, Cloud) else None
         self._freed: dict[tuple[str | None, str], int] = defaultdict(int)
         self._released_flavors: dict[Flavor, int] = defaultdict(int)
+        #: The instances that were released or moved.
+        self.departed: tuple[Instance, ...] = ()
 
     def counts(self, provider: str | None) -> bool:
         return provider in self.hosts or provider in self.providers
@@ -61,6 +63,7 @@ class Usage:
         return other
 
     def release(self, instances: Iterable[Instance]) -> None:
+        self.departed += (instances := tuple(instances))
         for instance in instances:
             for provider, resource_class, amount in instance.allocation:
                 self._freed[provider or instance.host, resource_class] += amount
@@ -68,6 +71,7 @@ class Usage:
                 self._released_flavors[instance.flavor] += 1
 
     def move(self, instance: Instance, destination: str) -> None:
+        self.departed += (instance,)
         for provider, resource_class, amount in instance.allocation:
             if provider == OWN_HOST:
                 self._freed[instance.host, resource_class] += amount

@@ -11,7 +11,7 @@ from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.selection.cap import without_caps
 from watcher_preemptible.ops.doctor.installation import Fault, Installation
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, RETIRED_PREFIX, AuditRecord
-from watcher_preemptible.records.verdict import Kind, Verdict
+from watcher_preemptible.records.status import is_fault
 
 _OVERDUE_SECONDS = 900
 
@@ -35,7 +35,7 @@ def not_working(installation: Installation) -> Iterator[Fault]:
                 f"audit {name} was due at {to_text(due)}, and has not run",
                 f"Restart watcher-decision-engine on {audit['hostname'] or 'any host'}.",
             )
-        elif Verdict.decode(audit["status_message"]).kind is Kind.FAULT:
+        elif is_fault(audit["status_message"]):
             yield Fault(
                 f"audit {name} says: {audit['status_message']}",
                 "Remove that cause. The audit then carries on by itself.",

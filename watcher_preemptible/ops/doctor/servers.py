@@ -10,7 +10,7 @@ from watcher_preemptible.model.cloud import Instance
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.ops.doctor.installation import Fault, Installation, listing
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.readers.obstacles import Obstacle
+from watcher_preemptible.readers.obstacles import Obstacle, frozen_among
 
 _LONG_SECONDS = 3600
 _FIXES = {
@@ -65,7 +65,7 @@ def unshelvable(installation: Installation) -> Iterator[Fault]:
         if ids := [instance.id for instance in instances if instance.protected == obstacle]:
             yield Fault(f"{listing('spot server', ids)} cannot be shelved: {obstacle.value}", fix)
     reader, shelving = installation.reader, installation.clients.nova.servers(task_state="shelving")
-    if frozen := reader.frozen(shelving, reader.activity()):
+    if frozen := frozen_among(reader.clients, shelving, reader.activity()):
         yield Fault(
             f"Nova never passed the shelve of {listing('server', [*frozen])} to the host",
             "Repair Glance, then run: openstack server set --state active ID",

@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: The applier skips every preemption. The doctor says why.
 
+      - alert: PreemptionNoticeOverdue
+        expr: watcher_preemptible_overdue_notices > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A notice has run out, and its plan does not go on. The doctor names it.
+
       - alert: PreemptionPaused
         expr: watcher_preemptible_pause_timestamp_seconds
         labels: {severity: warning}

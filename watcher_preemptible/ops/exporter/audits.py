@@ -8,7 +8,7 @@ from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.ops.exporter.families import gauge
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import GOAL
-from watcher_preemptible.records.verdict import Kind, Verdict
+from watcher_preemptible.records.status import is_fault
 
 
 def continuous_audits(clients: Clients) -> list[Json]:
@@ -43,10 +43,7 @@ def audit_metrics(clients: Clients) -> list[Metric]:
             "audit_fault",
             "1 while the audit cannot decide or act. Its status message says why.",
             ("audit",),
-            [
-                (a["name"], Verdict.decode(a.get("status_message")).kind is Kind.FAULT)
-                for a in running
-            ],
+            [(a["name"], is_fault(a.get("status_message"))) for a in running],
         ),
         gauge(
             "audit_last_cycle_timestamp_seconds",

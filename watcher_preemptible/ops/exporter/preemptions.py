@@ -9,9 +9,9 @@ from itertools import product
 from prometheus_client.core import Metric
 
 from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST
-from watcher_preemptible.model.flavor import DELETE, SHELVE
+from watcher_preemptible.model.flavor import DELETE, MAX_NOTICE_SECONDS, SHELVE
 from watcher_preemptible.ops.exporter.families import counter, gauge
-from watcher_preemptible.records.activity import HOUR, applier_fault
+from watcher_preemptible.records.activity import HOUR, applier_fault, overdue_notices
 from watcher_preemptible.records.history import (
     MOVED,
     PREEMPTED,
@@ -39,7 +39,7 @@ class PreemptionCounter:
     """Counts each action once, from its own start on, and keeps ``seconds`` of history."""
 
     def __init__(self, records: Records, seconds: float) -> None:
-        self._recent = RecentActions(records, max(seconds, HOUR))
+        self._recent = RecentActions(records, max(seconds, HOUR + MAX_NOTICE_SECONDS))
         self._start = int(time.time())  # Watcher's own times are in whole seconds.
         self._done_ids: set[str] = set()
         self._failed_ids: set[str] = set()
@@ -111,6 +111,12 @@ class PreemptionCounter:
                 "1 if the applier could not check its latest plan, within the last hour.",
                 (),
                 [[bool(applier_fault(each for each in records if each.updated >= now - HOUR))]],
+            ),
+            gauge(
+                "overdue_notices",
+                "Notices that ran out over a minute ago, with neither an order nor a withdrawal.",
+                (),
+                [[len(overdue_notices(records, now))]],
             ),
         ]
         return Tally(preempted(records), metrics)

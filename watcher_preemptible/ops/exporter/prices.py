@@ -7,9 +7,9 @@ from typing import Any
 
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.ops.exporter.preemptions import Tally
-from watcher_preemptible.ops.exporter.source import Source
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.tenants.pricing.catalog import read_catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates, read_rates
@@ -25,7 +25,7 @@ class PriceBook:
     """Each part has a source of its own, so that one service's outage ages only its part."""
 
     def __init__(
-        self, file: PriceFile, reader: LiveReader, actions: Source[Tally], interval: float
+        self, file: PriceFile, reader: LiveReader, actions: Fresh[Tally], interval: float
     ) -> None:
         self._file, clients = file, reader.clients
         self._actions = actions
@@ -37,10 +37,10 @@ class PriceBook:
         rates = partial(read_rates, clients, file.cloudkitty)
         hours = partial(read_server_hours, clients, file.interruption.history_seconds)
         flavors = partial(read_catalog, clients, reader)
-        self._catalog = Source("flavors", flavors, catalog, actions.interval)
-        self._rates = Source("prices", rates, LiveRates(), interval)
-        self._hours = Source[dict[str, float]]("usage", hours, {}, interval)
-        self.sources: list[Source[Any]] = [self._catalog, self._rates, self._hours]
+        self._catalog = Fresh("flavors", flavors, catalog, actions.interval)
+        self._rates = Fresh("prices", rates, LiveRates(), interval)
+        self._hours = Fresh[dict[str, float]]("usage", hours, {}, interval)
+        self.sources: list[Fresh[Any]] = [self._catalog, self._rates, self._hours]
 
     def document(self) -> Json | None:
         """Return the table from what is in memory, or ``None`` until Nova has answered once."""

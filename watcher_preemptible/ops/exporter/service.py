@@ -11,12 +11,13 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.ops.exporter.audits import audit_metrics
 from watcher_preemptible.ops.exporter.capacity import capacity_metrics
+from watcher_preemptible.ops.exporter.freshness import freshness
 from watcher_preemptible.ops.exporter.port import json_app, serve
 from watcher_preemptible.ops.exporter.preemptions import PreemptionCounter, Tally
 from watcher_preemptible.ops.exporter.prices import PriceBook
-from watcher_preemptible.ops.exporter.source import Source, freshness
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
@@ -31,13 +32,13 @@ class Exporter(Collector):
         records = ApiRecords(clients)
         reader = LiveReader(clients, records)
         counter = PreemptionCounter(records, file.interruption.reach_seconds if file else 0)
-        self._actions = Source("actions", counter.read, Tally(), options.refresh)
+        self._actions = Fresh("actions", counter.read, Tally(), options.refresh)
         capacity = partial(capacity_metrics, reader, options.min_instance_age)
-        self._gauges: list[Source[list[Metric]]] = [
-            Source("audits", partial(audit_metrics, clients), [], options.refresh),
-            Source("capacity", capacity, [], options.capacity_refresh),
+        self._gauges: list[Fresh[list[Metric]]] = [
+            Fresh("audits", partial(audit_metrics, clients), [], options.refresh),
+            Fresh("capacity", capacity, [], options.capacity_refresh),
         ]
-        self._sources: list[Source[Any]] = [self._actions, *self._gauges]
+        self._sources: list[Fresh[Any]] = [self._actions, *self._gauges]
         self._public_pages = {}
         if file:
             book = PriceBook(file, reader, self._actions, options.price_refresh)

@@ -2,3 +2,6 @@
 
 Our scheduler always asks. A stock one asks through the filters.
 """
+
+FRESH_SECONDS = 5
+"""A read may take as long again, so a change takes hold within ten seconds."""

@@ -14,6 +14,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.clock import wait_until
 from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.engine.targets.admission import KeptRoom, keeps_room, kept_room
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.flavor import is_preemptible
@@ -22,11 +23,11 @@ from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.cache import CloudCache
+from watcher_preemptible.readers.mirror.use import UseMirror
 from watcher_preemptible.readers.policy import PolicyReader
-from watcher_preemptible.readers.use_mirror import UseMirror
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.scheduler import connection, refusals
-from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS, LastKnown
+from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible.scheduler.nova_compat import arrivals, database, hooks
 from watcher_preemptible.scheduler.operation import operation_of
 
@@ -45,7 +46,7 @@ class HeadroomAdmission:
         hooks.check_hooks(hooks.DATABASE_HOOKS)
         hooks.check_hooks(arrivals.HOOKS)
         self._cache = CloudCache()
-        self._policy = LastKnown[Policy | None]("pools", self._read_policy, None)
+        self._policy = Fresh("pools", self._read_policy, None, FRESH_SECONDS)
 
     def closed_hosts(
         self, spec: Any, offered: Collection[str], summaries: Mapping[str, Json] | None = None

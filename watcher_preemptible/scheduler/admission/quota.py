@@ -8,12 +8,13 @@ from nova import exception
 from oslo_log import log
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.model.request import Operation
 from watcher_preemptible.policy.quota import Limits
 from watcher_preemptible.readers.limits import read_limits
 from watcher_preemptible.scheduler import connection, refusals
+from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible.scheduler.admission.excess import excess
-from watcher_preemptible.scheduler.admission.last_known import FRESH_SECONDS, LastKnown
 from watcher_preemptible.scheduler.nova_compat import hooks, project_usage
 from watcher_preemptible.scheduler.operation import operation_of
 
@@ -29,7 +30,7 @@ class QuotaAdmission:
     def __init__(self) -> None:
         hooks.check_hooks(hooks.DATABASE_HOOKS)
         hooks.check_hooks(project_usage.HOOKS)
-        self._limits = LastKnown("limits", lambda: read_limits(self._clients), Limits())
+        self._limits = Fresh("limits", lambda: read_limits(self._clients), Limits(), FRESH_SECONDS)
 
     def enforce(self, spec: Any, servers: Collection[str]) -> None:
         """Raise ``NoValidHost``, which alone can carry a reason to the server's owner."""

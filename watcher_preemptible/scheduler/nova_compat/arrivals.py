@@ -11,7 +11,7 @@ from nova.db.main import models
 from oslo_utils import timeutils
 
 from watcher_preemptible.model.request import flavor_resources
-from watcher_preemptible.readers.use_mirror import NodeState
+from watcher_preemptible.readers.mirror.use import NodeState
 from watcher_preemptible.scheduler.nova_compat import database
 
 _MARK = "vcpus memory_mb local_gb vcpus_used memory_mb_used local_gb_used running_vms"

@@ -12,11 +12,12 @@ from nova.db.api import api as top_api
 from nova.db.api import models as top_models
 from nova.db.main import api as cell_api
 from nova.db.main import models
-from sqlalchemy import literal
+from sqlalchemy import case, exists, literal
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.scheduler.preemption.watch import ServerState
 
 DATA = "nova_object.data"
 _STATUSES = {
@@ -68,7 +69,7 @@ def current_flavors() -> dict[str, Flavor]:
 
 def servers_in(cells: list[Any]) -> list[Server]:
     """Return the servers that are on a host, with what can be known of them cheaply."""
-    return list(map(_server, _rows_of(cells, lambda query: _census(query).filter(_on_a_host()))))
+    return list(map(_server, _rows_of(cells, lambda query: _listed(query).filter(_on_a_host()))))
 
 
 def server_changes_in(cells: list[Any], since: float) -> tuple[list[Server], int]:
@@ -78,7 +79,7 @@ def server_changes_in(cells: list[Any], since: float) -> tuple[list[Server], int
     # One transaction, so that the count agrees with the changes.
     def read(context: Any) -> list[Any]:
         query = context.session.query
-        changed = _census(query).filter(server.updated_at >= moment.replace(tzinfo=None))
+        changed = _listed(query).filter(server.updated_at >= moment.replace(tzinfo=None))
         return [changed.all(), query(server.id).filter(_on_a_host()).count()]
 
     found = in_each(cells, cell_api.pick_context_manager_reader(read)).values()
@@ -90,11 +91,18 @@ def _on_a_host() -> Any:
     return (server.deleted == 0) & (server.vm_state != "deleted") & server.host.isnot(None)
 
 
-def _census(query: Any) -> Any:
+def _listed(query: Any) -> Any:
     server, extra = models.Instance, models.InstanceExtra
+    disk = models.BlockDeviceMapping
+    # One that boots from a volume may have an image too, and yet holds no disk on its host.
+    on_volume = exists().where(
+        *(disk.instance_uuid == server.uuid, disk.deleted == 0),
+        *(disk.boot_index == 0, disk.destination_type == "volume"),
+    )
+    image = case((on_volume, None), else_=server.image_ref)
     return query(
         *(server.uuid, server.project_id, server.host, extra.flavor, server.vm_state),
-        *(server.task_state, server.created_at, server.locked, server.image_ref, server.deleted),
+        *(server.task_state, server.created_at, server.locked, image, server.deleted),
     ).join(extra, extra.instance_uuid == server.uuid)
 
 
@@ -108,10 +116,24 @@ def _server(row: Any) -> Server:
     )
 
 
-def device_holders(cells: list[Any]) -> set[str]:
+def server_states(server_ids: Collection[str]) -> dict[str, ServerState]:
+    server = models.Instance
+    columns = server.uuid, server.host, server.deleted, server.task_state, server.vm_state
+    rows = in_cells(lambda query: query(*columns).filter(server.uuid.in_(server_ids)))
+    # Nova frees a server's allocation after it has marked it as deleted, and then drops the row.
+    return {
+        key: ServerState(
+            None if dropped else host,
+            state == "deleted" or (task or "").startswith(("deleting", "shelving")),
+        )
+        for key, host, dropped, task, state in rows
+    }
+
+
+def device_holders() -> set[str]:
     """Return the servers that have a PCI device."""
     holder, there = models.PciDevice.instance_uuid, models.PciDevice.deleted == 0
-    return {row[0] for row in _rows_of(cells, lambda query: query(holder).filter(there).distinct())}
+    return {row[0] for row in in_cells(lambda query: query(holder).filter(there).distinct())}
 
 
 def flavors_on(hosts: Collection[str]) -> dict[str, dict[str, Flavor]]:

@@ -33,10 +33,10 @@ DATABASE_HOOKS: Mapping[Any, str] = {
     top_api: "context_manager.reader",
     nova_context: "scatter_gather_skip_cell0 scatter_gather_cells CELL_TIMEOUT",
 }
-_CENSUS_COLUMNS = (
+_MIRROR_COLUMNS = (
     "Instance.project_id Instance.locked Instance.image_ref ComputeNode.uuid ComputeNode.vcpus "
     "ComputeNode.hypervisor_type Service.disabled Service.forced_down Service.last_seen_up "
-    "Instance.updated_at PciDevice.instance_uuid"
+    "Instance.updated_at PciDevice.instance_uuid BlockDeviceMapping.boot_index"
 )
 
 
@@ -56,7 +56,7 @@ def check_scheduler_hooks() -> None:
         rpc: "LEGACY_NOTIFIER",
         stock: "_schedule _get_all_host_states _consume_selected_host",
         host_manager.HostManager: "_get_host_states",
-        models: f"{DATABASE_HOOKS[models]} {_CENSUS_COLUMNS}",
+        models: f"{DATABASE_HOOKS[models]} {_MIRROR_COLUMNS}",
         state: "allocation_candidates num_instances numa_topology pci_stats instances cell_uuid",
         pci_stats.PciDeviceStats: "pool_keys",
     })  # fmt: skip

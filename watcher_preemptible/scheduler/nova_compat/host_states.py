@@ -1,4 +1,4 @@
-"""Loads Nova's host states, and changes copies of them for a trial."""
+"""Loads Nova's host states, and changes copies of them for a test of fit."""
 
 import contextlib
 import copy
@@ -20,7 +20,7 @@ _FEW_SERVICES = 64
 
 def cells_for(hosts: Any, spec: Any) -> list[Any]:
     """Return the cells in which Nova would look for a host."""
-    wanted = spec.requested_destination if "requested_destination" in spec else None
+    wanted = spec.requested_destination if spec and "requested_destination" in spec else None
     if wanted and "cell" in wanted and wanted.cell and not wanted.allow_cross_cell_move:
         return [wanted.cell]
     return list(hosts.enabled_cells)
@@ -42,9 +42,13 @@ def load(hosts: Any, context: Any, spec: Any, provider_ids: list[str]) -> list[A
 
 
 def without_filters(hosts: Any, names: Collection[str]) -> Any:
-    """Return a copy of the host manager that does not run those filters."""
+    """Return a copy of the host manager that runs neither those filters nor their subclasses."""
     other = copy.copy(hosts)
-    other.enabled_filters = [f for f in hosts.enabled_filters if type(f).__name__ not in names]
+    other.enabled_filters = [
+        each
+        for each in hosts.enabled_filters
+        if not any(kind.__name__ in names for kind in type(each).__mro__)
+    ]
     return other
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.quota import usage_of
@@ -13,7 +14,6 @@ from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
 from watcher_preemptible.tenants.pricing.price import Tariff
 from watcher_preemptible.tenants.pricing.risk import Risks
 from watcher_preemptible.tenants.pricing.table import quotes, tidy
-from watcher_preemptible.tenants.service.cached import Cached
 from watcher_preemptible.tenants.service.outlook import ZoneOffer
 from watcher_preemptible.tenants.service.reading import Reads
 
@@ -127,7 +127,7 @@ class Answers:
         return (history.victims, self._reads.hours.get() or {}) if history else ((), {})
 
 
-def _needed(cached: Cached[_T]) -> _T:
+def _needed(cached: Fresh[_T | None]) -> _T:
     if (value := cached.get()) is None:
         raise NotReadYet
     return value

@@ -1,10 +1,10 @@
 """What the API reads of the cloud. Each part is cached apart, so an outage ages only its own."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
@@ -13,6 +13,7 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.nova import SHOWS_PINNED_ZONE
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.cloud import Instance
 from watcher_preemptible.model.flavor import SHELVE
@@ -27,7 +28,6 @@ from watcher_preemptible.tenants.pricing.catalog import Catalog, read_catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates, read_rates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 from watcher_preemptible.tenants.pricing.risk import read_server_hours
-from watcher_preemptible.tenants.service.cached import Cached
 from watcher_preemptible.tenants.service.events import events_by_project
 from watcher_preemptible.tenants.service.outlook import CloudOutlook
 from watcher_preemptible.tenants.service.terms import Guarantees
@@ -35,6 +35,8 @@ from watcher_preemptible.tenants.service.terms import Guarantees
 _DAY = 86400
 _CATALOG_READS = 6
 """Flavors and who may use them are read once for that many reads of the servers."""
+_Value = TypeVar("_Value")
+
 _BILLING_SECONDS = 2700
 
 
@@ -90,12 +92,12 @@ class Reads:
         self._shelvers = LRUCache[tuple[str, float], Json | None](100_000)
         rates = partial(read_rates, clients, self.price_file.cloudkitty)
         hours = partial(read_server_hours, clients, risk.history_seconds)
-        self.history = Cached("history", self._read_history, seconds)
-        self.outlook = Cached("servers", self._read_outlook, seconds)
-        self.limits = Cached("limits", partial(read_limits, clients), seconds)
-        self.offered = Cached("flavors", self._read_offered, _CATALOG_READS * seconds)
-        self.rates = Cached("rates", rates if self.has_prices else LiveRates, _BILLING_SECONDS, 5)
-        self.hours = Cached("usage", hours, _BILLING_SECONDS, 5)
+        self.history = _unread("history", self._read_history, seconds)
+        self.outlook = _unread("servers", self._read_outlook, seconds)
+        self.limits = _unread("limits", partial(read_limits, clients), seconds)
+        self.offered = _unread("flavors", self._read_offered, _CATALOG_READS * seconds)
+        self.rates = _unread("rates", rates if self.has_prices else LiveRates, _BILLING_SECONDS, 5)
+        self.hours = _unread("usage", hours, _BILLING_SECONDS, 5)
 
     def _read_history(self) -> RecentHistory:
         now = time.time()
@@ -149,3 +151,10 @@ class Reads:
                     if abs(apart) <= SAME_ORDER_SECONDS:
                         found[server.id] = record
         return found
+
+
+def _unread(
+    name: str, read: Callable[[], _Value], seconds: float, patience: float = 15
+) -> Fresh[_Value | None]:
+    """Return a value that is ``None`` at first. An API that nobody asks reads nothing."""
+    return Fresh(name, read, None, seconds, patience)

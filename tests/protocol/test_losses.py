@@ -1,0 +1,142 @@
+"""Boots that meet the loss of a service, or each other."""
+
+import dataclasses
+
+from tests.protocol.loop import START
+from tests.protocol.test_faults import BEFORE, BOOT, FULL, ProtocolTestCase
+from tests.protocol.world import Timing
+from watcher_preemptible.records.activity import overdue_notices
+
+ONE_TAKEN = ["delete", ""]
+
+
+class LossesTestCase(ProtocolTestCase):
+    def play(self, *hosts, boots=BOOT, **fields):
+        return super().play(*hosts, boots=boots, time_limit=120, **fields)
+
+    def told(self):
+        """Return each notification's kind and server's number."""
+        sent = self.played.watcher.notifications
+        return [f"{event.partition('.')[2]} {int(server, 16)}" for event, server, _at in sent]
+
+    def deleted_after(self):
+        return self.played.servers[0].orders[-1][1] - START
+
+
+class LostServiceTest(LossesTestCase):
+    def test_a_victim_under_notice_is_spared_once_its_boots_scheduler_has_died(self):
+        orders = self.play(FULL, notice=30, moves=((2, ("restart", "scheduler-0")),))
+        self.assertEqual((["", ""], ["notice 1", "notice_withdrawn 1"]), (orders, self.told()))
+
+    def test_a_boot_asks_again_within_15_seconds_of_losing_its_engine(self):
+        orders = self.play(FULL, disturbances=(("store.audit", 1, ("restart", "engine")),))
+        self.assertEqual((ONE_TAKEN, [None]), (orders, self.answers))
+        self.assertLess(self.deleted_after(), 15)
+
+    def test_a_notice_keeps_its_deadline_through_the_loss_of_an_applier_or_a_database(self):
+        for move in ("restart", "applier"), ("kill", "applier"), ("cut", "database"):
+            orders = self.play(FULL, notice=30, moves=((3, move),))
+            self.assertEqual((ONE_TAKEN, [None]), (orders, self.answers), move)
+            self.assertEqual(["notice 1", "preempted 1"], self.told(), move)
+            self.assertLess(self.deleted_after(), 30 + 15, move)
+
+    def test_a_notice_that_ends_while_the_database_is_away_leaves_no_plan_standing(self):
+        orders = self.play(FULL, notice=8, moves=((3, ("cut", "database")),))
+        self.assertEqual((ONE_TAKEN, [None]), (orders, self.answers))
+        self.assertEqual({"SUCCEEDED"}, {p["state"] for p in self.played.watcher.plans.values()})
+
+    def test_a_boot_outlasts_a_database_that_is_away_before_its_plan(self):
+        orders = self.play(FULL, boots=((1, "ondemand.4"),), moves=((0, ("cut", "database")),))
+        self.assertEqual((ONE_TAKEN, [None]), (orders, self.answers))
+
+    def test_an_audit_whose_answer_was_lost_takes_no_second_victim(self):
+        for fault in BEFORE, ("fail", "after"):
+            orders = self.play(FULL, FULL, notice=8, disturbances=(("watcher.post", 1, fault),))
+            self.assertEqual((1, [None]), (orders.count("delete"), self.answers))
+
+    def test_an_operators_cancel_fails_the_boot_whenever_it_comes(self):
+        for at in 1, 9:
+            fields = {"notice": 8, "timing": Timing(applier=6), "moves": ((at, ("cancel", 0)),)}
+            self.assertEqual(["", ""], self.play(FULL, **fields))
+            self.assertIn("was cancelled", self.answers[0])
+
+    def test_the_fault_names_the_option_if_no_applier_has_a_worker_free(self):
+        self.assertEqual(["", ""], self.play(FULL, timing=Timing(applier=200)))
+        self.assertIn("[watcher_applier] workers", self.answers[0])
+
+    def test_a_notice_is_overdue_until_it_is_withdrawn(self):
+        overdue = []
+
+        def arrange(world, *_servers):
+            def look():
+                records = [row.record for row in self.played.watcher.actions.values()]
+                overdue.append([r.server_id for r in overdue_notices(records, world.loop.time)])
+
+            for after in 30, 70:
+                world.loop.spawn(look, after=after)
+            self.look = look
+
+        moves = (2, ("kill", "applier")), (2, ("restart", "scheduler-0"))
+        self.play(FULL, notice=4, moves=moves, arrange=arrange)
+        self.played.loop.sleep(100)
+        self.look()
+        self.assertEqual([[], [self.played.servers[0].id], []], overdue)
+
+
+class RivalsTest(LossesTestCase):
+    def test_waiters_claim_new_room_in_turn(self):
+        boots, hosts = [(at, "ondemand.4") for at in range(4)], (("ondemand.8",), FULL, FULL)
+        for order in (0,), (1,), (1, 2, 0):
+            fields = {"notice": 30, "moves": ((9, ("delete", 0)),), "order": order}
+            orders = self.play(*hosts, boots=boots, **fields)
+            self.assertEqual((2, 4 * [None]), (orders.count("delete"), self.answers))
+            self.assertEqual(2 * ["host-0"], [each.host for each in self.played.boots[:2]])
+
+    def test_a_boot_whose_victim_is_spared_does_not_get_an_earlier_ones_room(self):
+        def arrange(world, _first, second):
+            world.loop.spawn(lambda: world.lock(second, "admin"), after=4)
+
+        boots = (0, "ondemand.4"), (1, "ondemand.4")
+        self.play(FULL, boots=boots, notice=8, timing=Timing(delete=5), arrange=arrange)
+        self.assertEqual(["ACTIVE", "ERROR"], [each.status for each in self.played.boots])
+
+    def test_a_short_notice_is_not_held_up_by_an_earlier_boots_long_one(self):
+        def arrange(world, first, _second):
+            specs = {**first.flavor.extra_specs, "lifecycle:preempt_notice": "100"}
+            first.flavor = dataclasses.replace(first.flavor, name="spot.warned", extra_specs=specs)
+
+        self.play(FULL, boots=((0, "ondemand.4"), (1, "ondemand.4")), arrange=arrange)
+        first, second = (each.updated - START for each in self.played.boots)
+        self.assertEqual((True, True), (first >= 100, second < 10))
+
+    def test_a_standing_notice_passes_to_the_next_boot_with_its_deadline(self):
+        boots, moves = ((0, "ondemand.4"), (11, "ondemand.4")), ((3, ("delete", 2)),)
+        self.assertEqual(ONE_TAKEN, self.play(FULL, boots=boots, notice=30, moves=moves))
+        self.assertEqual(
+            (["notice 1", "preempted 1"], 31), (self.told(), self.deleted_after() // 1)
+        )
+
+    def test_it_passes_to_a_later_waiter_whose_own_notice_would_end_later(self):
+        boots, moves = ((0, "ondemand.4"), (10, "ondemand.4")), ((15, ("delete", 2)),)
+        self.play(FULL, ("ondemand.4", "ondemand.4"), boots=boots, notice=30, moves=moves)
+        self.assertEqual(["notice 1", "notice 2", "notice_withdrawn 2", "preempted 1"], self.told())
+
+    def test_an_audits_plan_on_other_hosts_has_no_effect_on_a_boots(self):
+        hosts = ("filtered", "spot.4", "spot.4"), FULL
+        self.play(*hosts, percentage=25, notice=8, timing=Timing(applier=1))
+        self.assertEqual(([["host-1"]], [None]), (self.nominated, self.answers))
+
+
+class OnePathTest(LossesTestCase):
+    def test_a_numa_boot_moves_a_server_rather_than_preempt_one(self):
+        hosts = ("spot.2", "move.2"), ("ondemand.2", "ondemand.4")
+        orders = self.play(*hosts, boots=((0, "numa.4"),))
+        self.assertEqual((["", "live_migrate", "", ""], [None]), (orders, self.answers))
+
+    def test_no_server_is_moved_to_a_host_that_the_filters_refuse(self):
+        source, gap = ("move.4", "ondemand.4"), ("ondemand.4", "filtered")
+        self.assertEqual("delete", self.play(source, gap)[0])
+        self.play(
+            ("move.2", "ondemand.4"), ("filtered", "ondemand.4", "ondemand.2"), 3 * ("ondemand.2",)
+        )
+        self.assertEqual("host-2", self.played.servers[0].host)

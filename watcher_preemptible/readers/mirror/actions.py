@@ -1,0 +1,45 @@
+"""Watcher's recent actions, for a process that asks its API often."""
+
+import math
+from dataclasses import dataclass, field
+
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.common.clock import Clock
+from watcher_preemptible.common.times import OVERLAP_SECONDS
+from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.model import ActionRecord, Stamp
+
+# Stamps are whole seconds, and a row is saved a moment after its stamp.
+_SHORT_OVERLAP_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class _Known:
+    since: float = math.inf
+    by_id: dict[str, ActionRecord] = field(default_factory=dict)
+
+
+class FollowedRecords(ApiRecords):
+    """Asks only for the actions that have changed. It may be a moment behind, so it proposes."""
+
+    def __init__(self, clients: Clients, clock: Clock) -> None:
+        super().__init__(clients)
+        self._clock, self._longest = clock, 0.0
+        # Threads share it without a lock. Whichever writes last, it is whole as of its own read.
+        self._known = _Known()
+        self._long_overlap_due = clock.every(OVERLAP_SECONDS / 2)
+
+    def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
+        if stamp != "updated_at":
+            return super().actions_since(moment, stamp)
+        now, known, start = self._clock.now(), self._known, moment
+        if moment >= known.since:
+            # The appliers' clocks may differ, but looking far back each time would be too slow.
+            overlap = OVERLAP_SECONDS if self._long_overlap_due() else _SHORT_OVERLAP_SECONDS
+            newest = max((each.updated for each in known.by_id.values()), default=known.since)
+            start = min(newest, now) - overlap
+        found = known.by_id | {each.id: each for each in super().actions_since(start)}
+        self._longest = max(self._longest, now - moment + OVERLAP_SECONDS)
+        since = max(min(moment, known.since), now - self._longest)
+        self._known = _Known(since, {key: r for key, r in found.items() if r.updated >= since})
+        return [each for each in found.values() if each.updated >= moment]

@@ -1,0 +1,135 @@
+"""A cloud worked out from servers' flavors, without reading a single allocation.
+
+It errs only towards more room and more candidates, so its victims are a lower bound.
+"""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cache
+
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.cloud import (
+    OWN_HOST,
+    Allocation,
+    Cloud,
+    Host,
+    Inventory,
+    Summary,
+    allocation_of,
+)
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.request import Request, flavor_resources
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.readers.assembly import CloudBuilder
+from watcher_preemptible.readers.mobility import with_moves_under_way
+from watcher_preemptible.readers.nominated import with_nominated
+from watcher_preemptible.readers.placement import USUAL_CLASSES
+from watcher_preemptible.readers.recorded import with_history
+from watcher_preemptible.readers.servers import InstanceBuilder
+from watcher_preemptible.records.boot_plan import BootPlan
+
+
+def estimate(
+    hosts: Sequence[Host],
+    servers: Collection[Server],
+    builder: CloudBuilder,
+    rivals: Collection[BootPlan],
+) -> Cloud:
+    """The hosts come empty. Only spot servers and leaving ones become instances."""
+
+    offered = {name for host in hosts for name in host.inventories}
+
+    @cache
+    def holds(flavor: Flavor, on_volume: bool) -> Allocation:
+        resources = flavor_resources(replace(flavor, disk=0) if on_volume else flavor)
+        known = {name: amount for name, amount in resources.items() if name in offered}
+        return allocation_of({OWN_HOST: known}, OWN_HOST)
+
+    used: dict[str | None, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    alike = Counter((server.host, server.flavor, not server.image_id) for server in servers)
+    for (host, flavor, on_volume), count in alike.items():
+        for _provider, name, amount in holds(flavor, on_volume):
+            used[host][name] += count * amount
+
+    def in_use(host: Host) -> Host:
+        inventories = {
+            name: Inventory(each.capacity, each.max_unit, used=used[host.name][name])
+            for name, each in host.inventories.items()
+        }
+        return replace(host, inventories=inventories)
+
+    activity, claims, names = builder.activity, builder.claims, {host.name for host in hosts}
+    instance_builder = InstanceBuilder(builder.policy, builder.scope, activity.shunned())
+    instances = [
+        instance_builder.holding(server, holds(server.flavor, not server.image_id))
+        for server in servers
+        if (server.flavor.preemptible or server.is_leaving) and server.host in names
+    ]
+    cloud = replace(
+        builder.without_instances(Summary(activity.now, list(map(in_use, hosts)), ())),
+        instances=with_history(instances, activity, claims),
+        mobility=activity.mobility(),
+        # Only a fresh read shows since when a server has been leaving, and so whether it is stuck.
+        delete_timeout=sys.maxsize,
+        shelve_timeout=sys.maxsize,
+    )
+    if moving := {claim.server_id for claim in claims if claim.is_move}:
+        held = {each.id: each.allocations() for each in instances if each.id in moving}
+        cloud = with_moves_under_way(cloud, claims, held)
+    waiting = {server for rival in rivals for server in rival.servers}
+    placed = {s.id: [str(s.host)] for s in (servers if waiting else ()) if s.id in waiting}
+    return with_nominated(cloud, rivals, placed)
+
+
+def with_misjudged_hosts(
+    cloud: Cloud, parameters: Parameters, with_room: Callable[[], Collection[str]]
+) -> tuple[Cloud, set[str]]:
+    """Compare an estimate with the hosts that really have room for one server, if that matters.
+
+    Return it without the room that is not there, and the hosts whose room it does not show.
+    """
+    request = parameters.request({})
+    assert request
+    seem_free = RequestFit(Usage(cloud), Request(request.demand)).by_host().keys()
+    if request.count == 1 and not seem_free:
+        return cloud, set()
+    free = set(with_room())
+    if request.count > 1:  # Nobody knows for how many servers one victim would make room.
+        return cloud, free - seem_free
+    # Something holds these hosts' room that no flavor shows. Any one victim may be enough.
+    fuller = seem_free - free - {each.host for each in cloud.instances if each.is_going}
+    resources = request.demand.resources
+    name = "MEMORY_MB" if "MEMORY_MB" in resources else min(resources)
+
+    def just_too_full(host: Host) -> Host:
+        inventory = host.inventories[name]
+        inventory = replace(inventory, used=inventory.capacity - resources[name] + 1)
+        return replace(host, inventories={**host.inventories, name: inventory})
+
+    hosts = [just_too_full(host) if host.name in fuller else host for host in cloud.hosts]
+    return replace(cloud, hosts=hosts), free - seem_free
+
+
+def corrected(cloud: Cloud, fresh: Cloud) -> Cloud:
+    """Return an estimate with what a fresh read of some of its hosts has shown."""
+    read = {host.name: host for host in fresh.hosts}
+    protected = {each.id: each.protected for each in fresh.instances if each.protected}
+
+    def as_read(host: Host) -> Host:
+        inventories = read[host.name].inventories
+        real = {name: inventories[name] for name in USUAL_CLASSES if name in inventories}
+        return replace(host, inventories={**host.inventories, **real})
+
+    return replace(
+        cloud,
+        hosts=[as_read(host) if host.name in read else host for host in cloud.hosts],
+        instances=[
+            replace(each, protected=protected[each.id]) if each.id in protected else each
+            for each in cloud.instances
+        ],
+        mobility={**cloud.mobility, **fresh.mobility},
+    )

@@ -1,0 +1,1 @@
+"""Makes room for a request that found no host. Nothing here imports Nova."""

@@ -1,0 +1,175 @@
+"""Decides for a request: the mirror ranks the hosts, and a fresh read of the best has the say."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import islice
+
+from watcher_preemptible.engine.candidates import Reason
+from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.decision import Decision
+from watcher_preemptible.engine.hindrances import hindrances
+from watcher_preemptible.engine.ranking import Ranking
+from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.request import FitTest
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.schema import MAX_REQUEST_HOSTS
+from watcher_preemptible.readers.mirror.estimate import corrected, with_misjudged_hosts
+from watcher_preemptible.scheduler.preemption import refusal
+from watcher_preemptible.scheduler.preemption.choice import Choice, hosts_of
+from watcher_preemptible.scheduler.preemption.snapshot import Snapshot
+
+# So few hosts can all be put through the filters, or read, at no cost to speak of.
+_FEW_HOSTS = 16
+# After this many servers whose moves the filters refuse, the request does without moves.
+_MOST_REFUSED_MOVES = 8
+
+
+class DryRun:
+    """Its methods raise ``CloudUnreadable``. It remembers what Nova's filters have said."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self._filters = snapshot, snapshot.filters
+        self._parameters, self._summed = snapshot.parameters, snapshot.summed_parameters
+        self._estimate, self._underrated = with_misjudged_hosts(
+            snapshot.estimate, self._summed, self._filters.with_room
+        )
+        self._ranking = Ranking(self._estimate, self._summed)
+        closed = self._filters.constraints.group.closed_hosts
+        #: Less those that Nova's filters have refused.
+        self._usable = {host.name for host in self._estimate.hosts if host.counts} - closed
+        self._passed: set[str] = set()
+        self._refused_moves: dict[str, set[str]] = {}
+        self._destinations: set[str] = set()
+        self._is_capped = False
+
+    def choose(
+        self, only: Collection[str] | None = None, avoid: Collection[str] = ()
+    ) -> Choice | None:
+        """Return the best way to make room: with victims among ``only``, on no host to ``avoid``.
+
+        More and more hosts are read afresh, until the estimate shows that no other could do better.
+        """
+        cost, read, best = self._ranking.cost, set[str](), None
+        while len(read) < MAX_REQUEST_HOSTS:
+            # A host that was read can still be part of something better, beside one that was not.
+            bound = self._lower_bound(only, {*avoid, *(() if self._spans_hosts else read)})
+            if best and (not bound or cost(bound) >= cost(best.decision)):
+                return best if best.decision.satisfied else None
+            proposed = [*(hosts_of(bound, self._estimate) if bound else ()), *self._underrated]
+            doubling = islice(self._in_order({*read, *avoid}), len(read))
+            more = self._passing({*proposed, *doubling} - {*read, *avoid})
+            if not (more or _destinations_of(bound) - self._destinations):
+                break
+            read |= more
+            self._destinations |= _destinations_of(bound)
+            best = self._decide_afresh(read, only)
+            if bound and best.decision.satisfied and best.decision.is_like(bound):
+                return best
+        return replace(best, proven=False) if best and best.decision.satisfied else None
+
+    def is_still_accepted(self, choice: Choice) -> bool:
+        """Ask Nova once more about a set, if it matters where on their hosts the victims are."""
+        if not (self._filters.constraints.needs_fitting or choice.plan.filters_need_all):
+            return True
+        test = self._filters.fit_test(choice.cloud, choice.hosts)
+        gone = frozenset(choice.decision.displaced_ids).union(each.id for each in choice.awaited)
+        return all(test.accepts(host, gone, n) == n for host, n in choice.hosts.items())
+
+    def usable_hosts(self) -> list[str]:
+        """Return hosts on which the request could use any room that appears."""
+        if len(self._usable) <= _FEW_HOSTS:
+            self._passing(self._usable)
+        return sorted(islice(self._passed, MAX_REQUEST_HOSTS))
+
+    def why_not(self) -> str:
+        """Return, for the server's owner, why ``choose`` has found nothing."""
+        if not self._usable:
+            return refusal.NO_HOST
+        if self._is_capped:
+            return refusal.OVER_THE_LIMIT
+        # The estimate knows no locks and no metadata, so it only proposes the hosts to read.
+        in_the_way = hindrances(self._estimate, _on(self._usable, self._summed)).values()
+        proposed = sorted({str(each.host) for some in in_the_way for each in some})[:_FEW_HOSTS]
+        if not (hosts := sorted(self._passing(proposed) | self._passed)[: 2 * _FEW_HOSTS]):
+            return refusal.cannot_make_room(self._estimate, {})
+        cloud = self.snapshot.read(hosts)
+        return refusal.cannot_make_room(cloud, hindrances(cloud, _on(hosts, self._parameters)))
+
+    @property
+    def _spans_hosts(self) -> bool:
+        spreads = self._parameters.request_count > 1 and not self._parameters.request_same_host
+        return spreads or self._ranking.has_movers
+
+    def _lower_bound(self, only: Collection[str] | None, avoid: set[str]) -> Decision | None:
+        """Return the best that the estimate promises, on hosts that pass Nova's filters."""
+        batch = 0
+        while hosts := self._usable - avoid:
+            decision = self._decide(self._estimate, _on(hosts, self._summed), only)
+            if not decision.satisfied:
+                break
+            proposed = set(hosts_of(decision, self._estimate))
+            if self._passing(proposed) == proposed:
+                return decision
+            # Filters that refuse one host may refuse most, so ask about ever more at once.
+            batch = 4 * batch or _FEW_HOSTS
+            self._passing(list(islice(self._in_order(avoid | self._passed), batch)))
+        return None
+
+    def _decide_afresh(self, hosts: set[str], only: Collection[str] | None) -> Choice:
+        cloud = self.snapshot.read(hosts | self._destinations, for_moves=bool(self._destinations))
+        if self._spans_hosts:
+            self._estimate = corrected(self._estimate, cloud)
+        # After the cloud, so that Nova counts every server that the cloud has on a host.
+        fit_test, parameters = self._filters.fit_test(cloud, hosts), _on(hosts, self._parameters)
+        decision = self._decide(cloud, parameters, only, fit_test)
+        return Choice(decision, cloud, parameters, self.snapshot.provider_ids, decision.proven)
+
+    def _decide(
+        self,
+        cloud: Cloud,
+        parameters: Parameters,
+        only: Collection[str] | None,
+        fit_test: FitTest | None = None,
+    ) -> Decision:
+        """Call ``decide``, again and again while the filters refuse a destination of its moves."""
+        while True:
+            may_move = parameters.may_move and len(self._refused_moves) < _MOST_REFUSED_MOVES
+            decision = decide(
+                cloud.with_refused_moves(self._refused_moves),
+                replace(parameters, may_move=may_move),
+                only=only,
+                fit_test=fit_test,
+            )
+            self._is_capped |= only is None and Reason.OVER_THE_CAP in decision.passed_over
+            unchecked = [m for m in decision.moves if m.instance.id not in self._refused_moves]
+            refused = [
+                move.instance.id
+                for move in unchecked
+                if self._filters.refusing_move(move.instance.id, [move.destination])
+            ]
+            if not refused:
+                return decision
+            for server_id in refused:
+                everywhere = [host.name for host in self._estimate.hosts]
+                self._refused_moves[server_id] = self._filters.refusing_move(server_id, everywhere)
+
+    def _in_order(self, besides: Collection[str]) -> Iterable[str]:
+        """Yield the usable hosts, the most promising first."""
+        for host in self._ranking.hosts:
+            if host in self._usable and host not in besides:
+                yield host
+
+    def _passing(self, hosts: Collection[str]) -> set[str]:
+        """Return those that Nova's filters might accept. It is asked once about each."""
+        if unknown := self._usable.intersection(hosts) - self._passed:
+            self._passed.update(self._filters.might_pass(unknown))
+            self._usable -= unknown - self._passed
+        return self._passed.intersection(hosts)
+
+
+def _on(hosts: Iterable[str], parameters: Parameters) -> Parameters:
+    return replace(parameters, request_hosts=tuple(hosts))
+
+
+def _destinations_of(decision: Decision | None) -> set[str]:
+    return {move.destination for move in (decision.moves if decision else ())}

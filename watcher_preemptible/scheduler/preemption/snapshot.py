@@ -1,0 +1,95 @@
+"""One look at the cloud for one request: our records, the policy, and the mirror's estimate."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from watcher_preemptible.engine.order import shares_by_pool
+from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.readers.mirror.estimate import estimate
+from watcher_preemptible.readers.topology import check_mostly_up
+from watcher_preemptible.records.boot_plan import BootPlan
+from watcher_preemptible.scheduler.preemption.request import PendingRequest
+
+
+class Snapshot:
+    """``asked`` has the request's servers. ``rivals`` are the plans of the others that wait."""
+
+    def __init__(
+        self,
+        request: PendingRequest,
+        asked: Parameters,
+        reader: LiveReader,
+        rivals: Collection[BootPlan],
+    ) -> None:
+        self._reader, self._rivals, mirror = reader, rivals, request.mirror
+        # The mirror may be read beside our records: only the fresh read must come after them.
+        records, mirrored = reader.clients.together(
+            lambda: reader.clients.together(reader.activity, reader.records.pause),
+            mirror.read,
+        )
+        self._activity, self.pause = records
+        self._nodes, self.filters = mirrored.nodes, request.filters(mirrored)
+        self.provider_ids = {host: node.provider_id for host, node in mirrored.nodes.items()}
+        self._policy = reader.policy_around(
+            mirrored.places, reader.pools(), mirror.database.flavors()
+        )
+
+        constraints = self.filters.constraints
+        demand, partners = constraints.demand, constraints.partners
+        self._scope = Scope(excluded={"instances": [{"uuid": each} for each in partners]})
+        self.parameters = replace(
+            asked,
+            request_resources=demand.resources,
+            request_traits=tuple(demand.traits.names()),
+            request_groups=demand.numbered(),
+            request_max_per_host=constraints.group.max_per_host,
+            request_same_host=constraints.group.same_host,
+        )
+        # The estimate has one provider for a host's whole tree, with the traits of them all.
+        traits = (*self.parameters.request_traits, *demand.required_anywhere)
+        self.summed_parameters = replace(self.parameters, request_traits=traits, request_groups={})
+
+        hosts = mirrored.hosts(demand.required_anywhere, reader.lately())
+        check_mostly_up(hosts)
+        claims = self._activity.claims_beside(rivals)
+        builder = reader.builder(self._policy, self._scope, self.parameters, self._activity, claims)
+        self.estimate = estimate(hosts, mirrored.servers, builder, rivals)
+
+    def read(self, hosts: Iterable[str], for_moves: bool = False) -> Cloud:
+        """Read those hosts afresh."""
+        cloud = self._reader.read_hosts(
+            {host: self.provider_ids[host] for host in sorted(hosts)},
+            replace(self.parameters, may_move=for_moves),
+            self._rivals,
+            self._activity,
+            policy=self._policy,
+            scope=self._scope,
+        )
+        # Only the mirror knows the cells, and the projects' shares of a whole pool.
+        in_cells = [replace(host, move_group=self._nodes[host.name].cell) for host in cloud.hosts]
+        return replace(cloud, hosts=in_cells, project_shares=shares_by_pool(self.estimate))
+
+    def warned(self) -> dict[str, float]:
+        """Return when each notice ends that stands, though no other waiting request needs it."""
+        theirs = {each.resource_id for rival in self._rivals for each in rival.displaced}
+        standing = self._activity.standing_notices().items()
+        return {key: r.inputs.preempt_at or 0 for key, r in standing if key not in theirs}
+
+    def notice_ends_at(self, plan: BootPlan) -> float:
+        """Return when a plan's victims can go, if it starts now."""
+        warned, now = self.warned(), self._activity.now
+        ends = (warned.get(i.resource_id, now + (i.notice_seconds or 0)) for i in plan.displaced)
+        return max([now, *ends])
+
+    def all_stay(self, servers: Collection[str]) -> bool:
+        """Return whether those spot servers are all still there, and none is leaving."""
+        staying = (each for each in self.estimate.instances if not each.is_going)
+        return sum(each.id in servers for each in staying) == len(servers)
+
+    def hosts_still_holding(self, servers: Collection[str]) -> set[str]:
+        return {
+            str(i.host) for i in (self.estimate.instances if servers else ()) if i.id in servers
+        }

@@ -1,1 +1,0 @@
-"""A request that waits for room. Nothing here imports Nova."""

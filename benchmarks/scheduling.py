@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from benchmarks.figures import Figure
 from benchmarks.live import running_sandbox
 from watcher_preemptible_sandbox import reset, seeding
+from watcher_preemptible_sandbox.audits import Audits
 from watcher_preemptible_sandbox.control import Sandbox
 from watcher_preemptible_sandbox.driver import SandboxDriver
 
@@ -24,6 +25,7 @@ def measure(_options: argparse.Namespace) -> Iterator[Figure]:
             ours.use_scheduler("preemptible")
             for each in (ours, stock):
                 seeding.seed_full(each, 600)
+            Audits(SandboxDriver(ours.settings).admin.watcher).create_pool(cpu_free_percentage=1)
             yield _plain_boots(SandboxDriver(ours.settings), SandboxDriver(stock.settings))
         reset.reset(SandboxDriver(stock.settings))
         yield from _filter(stock)
@@ -37,7 +39,7 @@ def _plain_boots(ours: SandboxDriver, stock: SandboxDriver) -> Figure:
         _delete(cloud, server)
         return seconds
 
-    name = "boot that needs no preemption / nova-scheduler, 600 hosts"
+    name = "boot that needs no preemption / nova-scheduler, with a pool"
     return _ratio(name, lambda: timed(ours), lambda: timed(stock), BOOTS, at_most=1.05)
 
 

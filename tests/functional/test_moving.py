@@ -67,9 +67,7 @@ class MovingTest(MovingTestCase):
         self.cloud.boot("ondemand.large", user="bob")
 
         self.assertDeleted(mover)
-        (row,) = self.command("history", "--moves")
-        self.assertEqual("failed", row["Outcome"])
-        self.assertIn("No valid host", row["Message"])
+        self.assertEqual([], self.command("history", "--moves"))
 
     def test_the_destination_is_kept_from_spot_boots_while_it_moves(self):
         mover = self.gaps("compute-1", "compute-2")

@@ -41,7 +41,7 @@ class BusyApplierTest(scheduling.SchedulingTestCase):
         self.cloud.set_faults(slow, destroy_delay=math.inf)
         self.watcher.start_plan(self.plan_for(scope=(), drain_hosts=["compute-2"]))
         waiting = self.cloud.boot("ondemand.large", "compute-1", wait=False)
-        self.wait_for(lambda: [p["state"] for p in self.all_plans()] == ["ONGOING", "PENDING"])
+        self.wait_for(lambda: [p["state"] for p in self.all_plans()] == ["ONGOING", "RECOMMENDED"])
 
         self.cloud.admin.nova.delete(f"/flavors/{flavor}/os-extra_specs/lifecycle:preemptable")
         self.cloud.set_faults(slow, destroy_delay=0)

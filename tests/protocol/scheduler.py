@@ -31,7 +31,13 @@ class FakeDatabase:
         silent = self.world.silent
         return [
             Node(
-                name, name, name, HOST_VCPUS, up=name not in silent, last_heartbeat=silent.get(name)
+                name,
+                name,
+                name,
+                HOST_VCPUS,
+                up=name not in silent,
+                zone="nova",
+                last_heartbeat=silent.get(name),
             )
             for name in self.world.generations
         ]
@@ -42,6 +48,10 @@ class FakeDatabase:
     @remote("nova.database")
     def servers(self):
         return [shown(self.world, each) for each in self.world.guests.values() if each.host]
+
+    @remote("nova.servers_on")
+    def servers_on(self, hosts):
+        return [shown(self.world, g) for g in self.world.guests.values() if g.host in hosts]
 
     @remote("nova.states")
     def states(self, server_ids):

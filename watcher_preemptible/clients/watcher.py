@@ -55,4 +55,4 @@ class WatcherApi:
             if not (page[kind] and page.get("next")):
                 return
             query["marker"] = page[kind][-1]["uuid"]
-            page_size = min(5 * page_size, max(page_size, 100))
+            page_size = min(2 * page_size, max(page_size, 100))

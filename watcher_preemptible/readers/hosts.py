@@ -1,6 +1,6 @@
 """Reads named hosts afresh, at a cost that follows only them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from watcher_preemptible.clients import Clients
@@ -16,6 +16,8 @@ from watcher_preemptible.readers.placement import PlacementReader, by_consumer, 
 from watcher_preemptible.readers.servers import read_servers_on
 from watcher_preemptible.readers.topology import SHARES, ProviderRef, Topology, state_of_host
 
+ServersOn = Callable[[Collection[str]], list[Server]]
+
 
 class HostReader:
     """Reads what bears on a request's ``demand``, and on ``moves`` if there may be any."""
@@ -26,11 +28,17 @@ class HostReader:
         traits = (demand.traits, *(need.traits for need in demand.needs))
         self._with_traits = moves or any(each.names() for each in traits)
 
-    def read(self, nodes: Mapping[str, str], lately: float) -> Observation:
-        """``nodes`` has the id of each host's own provider. The places are only those hosts'."""
+    def read(
+        self, nodes: Mapping[str, str], lately: float, servers_on: ServersOn | None = None
+    ) -> Observation:
+        """``nodes`` has the id of each host's own provider. The places are only those hosts'.
+
+        ``servers_on`` takes the place of Nova's API, for one who has its database.
+        """
         clients = self._clients
         servers, inventories = clients.together(
-            lambda: read_servers_on(clients, nodes), lambda: self._inventories(nodes)
+            lambda: servers_on(nodes) if servers_on else read_servers_on(clients, nodes),
+            lambda: self._inventories(nodes),
         )
         own, shared, summaries, node_names = inventories
         # After Nova's lists, as for any observation.

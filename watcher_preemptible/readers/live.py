@@ -22,7 +22,7 @@ from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers import relevance
 from watcher_preemptible.readers.assembly import CloudBuilder, ReadSettings
 from watcher_preemptible.readers.cache import CloudCache, Remembered
-from watcher_preemptible.readers.hosts import HostReader, of_victims
+from watcher_preemptible.readers.hosts import HostReader, ServersOn, of_victims
 from watcher_preemptible.readers.mirror.changes import by_changes
 from watcher_preemptible.readers.nominated import with_nominated
 from watcher_preemptible.readers.observation import Observation
@@ -125,6 +125,7 @@ class LiveReader:
         *,
         policy: Policy | None = None,
         scope: Scope = EVERYTHING,
+        servers_on: ServersOn | None = None,
         plan_id: str | None = None,
         victims: Collection[str] | None = None,
     ) -> Cloud:
@@ -135,7 +136,7 @@ class LiveReader:
         clients, request = self.clients, parameters.request({})
         assert request
         reader = HostReader(clients, self._memory, request.demand, parameters.may_move)
-        observe = partial(reader.read, provider_ids, self.lately())
+        observe = partial(reader.read, provider_ids, self.lately(), servers_on)
         if policy:
             seen = observe()
         else:
@@ -165,7 +166,8 @@ class LiveReader:
             hosts, flavors = [host] if host else [], self.clients.nova.flavors()
         own = Places({name: str(server.zone)}, [], {name: server.node or name})
         policy = self.policy_around(own, self.pools(), flavors)
-        held = self.clients.placement.allocations_of(server.id)
+        known = [i for i in just_read.instances if i.id == server.id] if just_read else []
+        held = known[0].allocations() if known else self.clients.placement.allocations_of(server.id)
         activity = self.activity()
         # Never from memory: Nova's times are whole seconds, so they can hide a second lock.
         builder = replace(self.builder(policy, scope, parameters, activity), locks={})

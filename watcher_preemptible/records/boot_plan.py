@@ -28,7 +28,7 @@ class BootPlan:
     actions: Sequence[PlannedAction] = ()
     """There are none if the room is there, or on its way."""
     filters_need_all: bool = False
-    """Whether Nova's filters need victims that Placement could do without."""
+    """Whether only Nova's filters can tell if its victims are needed, as with NUMA."""
     summary: str = ""
     indicators: Mapping[str, int] = field(default_factory=dict)
 

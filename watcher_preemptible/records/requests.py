@@ -44,14 +44,16 @@ class RequestQueue:
 
     def _live(self, now: float) -> list[AuditRecord]:
         """Return each request's latest audit, unless that has expired."""
-        latest: dict[frozenset[str], AuditRecord] = {}
+        latest: dict[str, AuditRecord] = {}
         for audit in self._records.audits_since(max(now - LONGEST_WAIT, self._oldest)):
-            if "request_servers" not in audit.parameters or audit.has_lapsed(now):
+            if not (key := str(audit.parameters.get("request_servers", ""))) or audit.has_lapsed(
+                now
+            ):
                 continue
             with contextlib.suppress(InvalidParameters):
-                parameters = audit.preemption()
-                key = frozenset(parameters.request_servers)
-                if now >= (parameters.request_expires_at or now + 1):
+                # A boot's lease ends with its wait, and checking its parameters takes a while.
+                expiry = None if audit.boot_plan else audit.preemption().request_expires_at
+                if expiry and now >= expiry:
                     latest.pop(key, None)
                 elif audit.state != "FAILED" and not audit.called_off:
                     latest[key] = audit

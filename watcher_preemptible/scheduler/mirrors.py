@@ -1,6 +1,6 @@
 """The scheduler's mirrors, and their way into the cells' databases."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timezone
 from typing import Any
 
@@ -10,6 +10,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.readers.mirror.servers import Mirror, Node
+from watcher_preemptible.scheduler.connection import CONF
 from watcher_preemptible.scheduler.nova_compat import database, host_states
 
 
@@ -47,7 +48,7 @@ class _Cells:
                 enabled=not row.disabled,
                 up=up,
                 last_heartbeat=heard and heard.replace(tzinfo=timezone.utc).timestamp(),
-                zone=zones.get(row.host),
+                zone=zones.get(row.host, CONF.default_availability_zone),
                 cell=row.cell,
             )
 
@@ -56,6 +57,9 @@ class _Cells:
 
     def servers(self) -> list[Server]:
         return database.servers_in(self._cells)
+
+    def servers_on(self, hosts: Collection[str]) -> list[Server]:
+        return database.servers_on(self._cells, hosts)
 
     def changed_servers(self, since: float) -> tuple[list[Server], int]:
         return database.server_changes_in(self._cells, since)

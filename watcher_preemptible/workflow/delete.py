@@ -16,6 +16,8 @@ from watcher_preemptible.workflow.request import CalledOff, Spared, check_allowe
 
 # Each repeat follows an answer from Neutron, so more would only wait for a broken host.
 _REPEATS = 2
+# No server leaves sooner, so an earlier look would only slow it down.
+_HEAD_START = 0.3
 
 
 class Delete(Evict):
@@ -23,6 +25,7 @@ class Delete(Evict):
 
     def _evict(self) -> None:
         self._order("force_delete")
+        self.context.clock.sleep(_HEAD_START)
         self._look_due, self._repeats = self.context.clock.every(LOOK_SECONDS), 0
         self._wait_for_release(self.context.reader.settings.delete_timeout, self._look_into_delay)
 

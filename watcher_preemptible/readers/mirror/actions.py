@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.clock import Clock
-from watcher_preemptible.common.times import OVERLAP_SECONDS
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.model import ActionRecord, Stamp
 
-# Stamps are whole seconds, and a row is saved a moment after its stamp.
-_SHORT_OVERLAP_SECONDS = 2
+# Stamps are whole seconds, a row is saved a moment after its stamp, and clocks differ.
+_USUAL_OVERLAP, _LONG_OVERLAP = 1, 15
+_LONG_OVERLAP_EVERY = 60
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,19 @@ class FollowedRecords(ApiRecords):
         self._clock, self._longest = clock, 0.0
         # Threads share it without a lock. Whichever writes last, it is whole as of its own read.
         self._known = _Known()
-        self._long_overlap_due = clock.every(OVERLAP_SECONDS / 2)
+        self._long_overlap_due = clock.every(_LONG_OVERLAP_EVERY)
 
     def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
         if stamp != "updated_at":
             return super().actions_since(moment, stamp)
         now, known, start = self._clock.now(), self._known, moment
         if moment >= known.since:
-            # The appliers' clocks may differ, but looking far back each time would be too slow.
-            overlap = OVERLAP_SECONDS if self._long_overlap_due() else _SHORT_OVERLAP_SECONDS
+            overlap = _LONG_OVERLAP if self._long_overlap_due() else _USUAL_OVERLAP
             newest = max((each.updated for each in known.by_id.values()), default=known.since)
             start = min(newest, now) - overlap
         found = known.by_id | {each.id: each for each in super().actions_since(start)}
-        self._longest = max(self._longest, now - moment + OVERLAP_SECONDS)
+        # It forgets what is older than anybody has asked for.
+        self._longest = max(self._longest, now - moment + _LONG_OVERLAP)
         since = max(min(moment, known.since), now - self._longest)
         self._known = _Known(since, {key: r for key, r in found.items() if r.updated >= since})
         return [each for each in found.values() if each.updated >= moment]

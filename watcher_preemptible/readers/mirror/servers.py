@@ -45,7 +45,10 @@ class NovaDatabase(Protocol):
         """Return every flavor as it is now, by name."""
 
     def servers(self) -> list[Server]:
-        """Return those that are on a host."""
+        """Return those that are on a host, with what can be known of them cheaply."""
+
+    def servers_on(self, hosts: Collection[str]) -> list[Server]:
+        """Return those on some hosts, with all that bears on a decision."""
 
     def changed_servers(self, since: float) -> tuple[list[Server], int]:
         """Return those that have changed, and how many are on a host. One that went has none."""

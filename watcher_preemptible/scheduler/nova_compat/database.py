@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ from sqlalchemy import case, exists, literal
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.scheduler.preemption.watch import ServerState
 
@@ -70,6 +72,30 @@ def current_flavors() -> dict[str, Flavor]:
 def servers_in(cells: list[Any]) -> list[Server]:
     """Return the servers that are on a host, with what can be known of them cheaply."""
     return list(map(_server, _rows_of(cells, lambda query: _listed(query).filter(_on_a_host()))))
+
+
+def servers_on(cells: list[Any], hosts: Collection[str]) -> list[Server]:
+    """Return the servers on those hosts with their details, in a tenth of the API's time."""
+    server, item, disk = models.Instance, models.InstanceMetadata, models.BlockDeviceMapping
+
+    def read(context: Any) -> list[Server]:
+        query = context.session.query
+        listed = _listed(query).add_columns(server.display_name, server.updated_at)
+        found = {}
+        for *row, name, updated in listed.filter(_on_a_host(), server.host.in_(hosts)):
+            each = _server(row)
+            changed_at = to_seconds(updated) if updated else each.created
+            found[each.id] = replace(each, name=name or "", updated=changed_at)
+        items = query(item.instance_uuid, item.key, item.value).filter(item.deleted == 0)
+        for key, name, value in items.filter(item.instance_uuid.in_(found)) if found else ():
+            found[key].metadata = {**found[key].metadata, name: value}
+        disks = query(disk.instance_uuid, disk.volume_id).filter(disk.deleted == 0)
+        for key, volume in disks.filter(disk.instance_uuid.in_(found)) if found else ():
+            found[key].volumes += (volume,) if volume else ()
+        return list(found.values())
+
+    by_cell = in_each(cells, cell_api.pick_context_manager_reader(read))
+    return [each for servers in by_cell.values() for each in servers]
 
 
 def server_changes_in(cells: list[Any], since: float) -> tuple[list[Server], int]:

@@ -36,7 +36,8 @@ DATABASE_HOOKS: Mapping[Any, str] = {
 _MIRROR_COLUMNS = (
     "Instance.project_id Instance.locked Instance.image_ref ComputeNode.uuid ComputeNode.vcpus "
     "ComputeNode.hypervisor_type Service.disabled Service.forced_down Service.last_seen_up "
-    "Instance.updated_at PciDevice.instance_uuid BlockDeviceMapping.boot_index"
+    "Instance.updated_at PciDevice.instance_uuid BlockDeviceMapping.boot_index "
+    "InstanceMetadata.key"
 )
 
 

@@ -24,6 +24,7 @@ class Choice:
     parameters: Parameters
     provider_ids: Mapping[str, str]
     proven: bool
+    needs_fitting: bool = False
 
     @cached_property
     def hosts(self) -> dict[str, int]:
@@ -57,14 +58,15 @@ class Choice:
         victims = [each.instance.id for each in decision.victims]
         routes = {each.instance.id: each.destination for each in decision.moves}
         on_hosts = replace(parameters, request_hosts=tuple(self.hosts))
+        # The applier has no filters, and goes by Placement alone.
+        seem_needless = bool(verify_whole(self.cloud, on_hosts, victims, routes))
         return BootPlan(
             servers=parameters.request_servers,
             resources=parameters.request_resources,
             hosts=self.hosts,
             provider_ids={host: self.provider_ids[host] for host in sorted(touched)},
             actions=actions,
-            # The applier has no filters, and would find such victims needless.
-            filters_need_all=bool(verify_whole(self.cloud, on_hosts, victims, routes)),
+            filters_need_all=self.needs_fitting or seem_needless,
             summary=decision.summary(),
             indicators=decision.indicators,
         )

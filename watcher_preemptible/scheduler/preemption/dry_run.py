@@ -67,13 +67,19 @@ class DryRun:
                 return best
         return replace(best, proven=False) if best and best.decision.satisfied else None
 
-    def is_still_accepted(self, choice: Choice) -> bool:
-        """Ask Nova once more about a set, if it matters where on their hosts the victims are."""
-        if not (self._filters.constraints.needs_fitting or choice.plan.filters_need_all):
-            return True
-        test = self._filters.fit_test(choice.cloud, choice.hosts)
-        gone = frozenset(choice.decision.displaced_ids).union(each.id for each in choice.awaited)
-        return all(test.accepts(host, gone, n) == n for host, n in choice.hosts.items())
+    def still_holds(self, choice: Choice) -> bool:
+        """Return whether an earlier choice's victims and moves are still enough, and all needed."""
+        victims = [each.instance.id for each in choice.decision.victims]
+        routes = {each.instance.id: each.destination for each in choice.decision.moves}
+        cloud = self.snapshot.read(choice.plan.provider_ids, for_moves=bool(routes))
+        test, on_hosts = (
+            self._filters.fit_test(cloud, choice.hosts),
+            _on(choice.hosts, self._parameters),
+        )
+        # Its notice is running, so the time that is left is no matter.
+        parameters = replace(on_hosts, request_expires_at=None)
+        decision = decide(cloud, parameters, only=victims, routes=routes, fit_test=test)
+        return decision.satisfied and decision.is_like(choice.decision)
 
     def usable_hosts(self) -> list[str]:
         """Return hosts on which the request could use any room that appears."""
@@ -122,7 +128,10 @@ class DryRun:
         # After the cloud, so that Nova counts every server that the cloud has on a host.
         fit_test, parameters = self._filters.fit_test(cloud, hosts), _on(hosts, self._parameters)
         decision = self._decide(cloud, parameters, only, fit_test)
-        return Choice(decision, cloud, parameters, self.snapshot.provider_ids, decision.proven)
+        needs_fitting = self._filters.constraints.needs_fitting
+        return Choice(
+            decision, cloud, parameters, self.snapshot.provider_ids, decision.proven, needs_fitting
+        )
 
     def _decide(
         self,

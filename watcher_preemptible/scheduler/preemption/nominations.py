@@ -4,14 +4,11 @@ Schedulers tell each other, so a request that needs no preemption pays nothing t
 others. What a scheduler stops repeating is soon forgotten, so its death holds nothing for long.
 """
 
-import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-from cachetools import TTLCache
 
 from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
@@ -48,6 +45,11 @@ class Nomination:
     def precedes(self, other: "Nomination") -> bool:
         return (self.since, self.id) < (other.since, other.id)
 
+    @property
+    def could_do_better(self) -> bool:
+        """Whether new room would spare a victim of its, or end its wait for others' room."""
+        return bool(self.notice_ends_at or (self.plan and not self.plan.actions))
+
     def is_under_notice(self, now: float) -> bool:
         return now < (self.notice_ends_at or 0) - _IMMINENT_SECONDS
 
@@ -69,14 +71,17 @@ class Nominations:
     """``news`` wakes whoever waits for one to change."""
 
     def __init__(self, send: Callable[[dict[str, Any]], None], clock: Clock) -> None:
-        self._send, self.news = send, clock.signal()
+        self._send, self._clock, self.news = send, clock, clock.signal()
         self._lock = threading.RLock()
         self._own: dict[str, Nomination] = {}
-        self._heard = TTLCache[str, Nomination](math.inf, LEASE_SECONDS, clock.monotonic)
+        #: Each with the time when it is forgotten.
+        self._heard: dict[str, tuple[Nomination, float]] = {}
 
     def current(self, even_over: bool = False) -> list[Nomination]:
-        with self._lock, self._heard.timer:  # The timer stands still, so none expires midway.
-            known = {**self._heard, **self._own}
+        now = self._clock.monotonic()
+        with self._lock:
+            heard = {key: each for key, (each, until) in self._heard.items() if now < until}
+            known = heard | self._own
         return [each for each in known.values() if even_over or not each.over]
 
     def open(self, nomination: Nomination, limit: int) -> bool:
@@ -91,19 +96,23 @@ class Nominations:
     def announce(self, nomination: Nomination) -> None:
         """Tell every scheduler of the latest version of one of our own."""
         with self._lock:
+            is_news = self._own.get(nomination.id) is not nomination
             self._own[nomination.id] = nomination
             if nomination.over:  # Remembered as over, since our own older messages come back too.
-                self._heard[nomination.id] = self._own.pop(nomination.id)
-        self.news.notify()
+                self._remember(self._own.pop(nomination.id))
+        if is_news:
+            self.news.notify()
         self._send({**vars(nomination), "plan": nomination.plan and nomination.plan.stored()})
 
     def hear(self, message: Mapping[str, Any]) -> None:
         plan = message["plan"] and BootPlan.parse(message["plan"])
         heard = Nomination(**{**message, "plan": plan})
-        with self._lock, self._heard.timer:
-            if heard.version >= self._heard.get(heard.id, heard).version:
-                self._heard[heard.id] = heard
-        self.news.notify()
+        with self._lock:
+            known, _until = self._heard.get(heard.id, (None, 0))
+            if not known or heard.version >= known.version:
+                self._remember(heard)
+        if not known or heard.version > known.version:  # A renewal is no news.
+            self.news.notify()
 
     def open_to_newcomer(
         self, servers: Collection[str], resources: Mapping[str, int], is_new_spot: bool
@@ -128,6 +137,11 @@ class Nominations:
             return leaves(free, asked, (each.kept_on(host) for each in waiting))
 
         return is_open
+
+    def _remember(self, nomination: Nomination) -> None:
+        now = self._clock.monotonic()
+        self._heard = {key: kept for key, kept in self._heard.items() if now < kept[1]}
+        self._heard[nomination.id] = nomination, now + LEASE_SECONDS
 
 
 def leaves(free: Mapping[str, int], asked: Mapping[str, int], kept: Iterable[Counter[str]]) -> bool:

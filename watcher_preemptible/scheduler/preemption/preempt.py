@@ -106,9 +106,7 @@ class Preemption:
         # 6. Wait for the room, and schedule. Any other end of the plan leads back to 1.
         # Watcher is slower when many requests wait.
         patience = self._patience + len(waiter.others()) / 2
-        wait = Wait(
-            waiter, choice, lambda: self._is_outdated(dry_run, choice), patience, self._may_turn
-        )
+        wait = Wait(waiter, choice, lambda: self._is_outdated(choice), patience, self._may_turn)
         if not isinstance(outcome := wait.run(), Outcome):
             return outcome
         LOG.info("Deciding again for server %s: %s", waiter.servers[0], outcome.value)
@@ -218,38 +216,37 @@ class Preemption:
             notice_ends_at=ends_at if plan.actions else None,
         )
 
-    def _is_outdated(self, first_run: DryRun, choice: Choice) -> bool:
-        """Return whether Nova now refuses the plan, or room elsewhere would do less harm."""
+    def _is_outdated(self, choice: Choice) -> bool:
+        """Return whether Nova now refuses the plan, or there is a way with less harm or delay."""
         waiter, own = self._waiter, self._waiter.nomination
+        victims = choice.decision.displaced_ids
+        # The applier cannot tell whether these victims are still enough, and all needed.
+        must_retry = bool(victims) and choice.plan.filters_need_all
+        # New room is offered to the earliest. Of requests that are alike, the next looks later.
+        alike = [each for each in waiter.earlier() if each.likeness == own.likeness]
+        if not must_retry and any(each.could_do_better for each in alike):
+            return False
         try:
-            if own.notice_ends_at and not first_run.is_still_accepted(choice):
-                return True
-            # New room is offered to the earliest. Of requests that are alike, the next looks later.
-            alike = [each for each in waiter.earlier() if each.likeness == own.likeness]
-            if any(each.notice_ends_at or (each.plan and not each.plan.actions) for each in alike):
-                return False
             dry_run = self._dry_run(self._rivals())
+            snapshot = dry_run.snapshot
             # Race: its own victims may have begun to leave since the watch last looked.
-            if not dry_run.snapshot.all_stay(choice.decision.displaced_ids):
+            if not snapshot.all_stay(victims):
                 return False
-            avoid = dry_run.snapshot.hosts_still_holding(self._slow)
-            avoid |= (
-                self._busy_hosts() if dry_run.snapshot.filters.constraints.needs_fitting else set()
-            )
-            avoid |= set() if choice.plan.actions else set(choice.hosts)
-            other = dry_run.choose(
-                dry_run.snapshot.warned().keys() - choice.decision.displaced_ids, avoid
-            )
+            avoid = snapshot.hosts_still_holding(self._slow)
+            if choice.needs_fitting:
+                avoid |= self._busy_hosts().difference(choice.hosts)
+            if must_retry and not dry_run.still_holds(choice):
+                return True
+            avoid |= set() if victims else set(choice.hosts)
+            other = dry_run.choose(snapshot.warned().keys() - victims, avoid)
         except SERVICE_ERRORS as error:
             LOG.warning("Cannot look for room on other hosts: %s", describe(error))
             return False
-        if not other or other.harm > choice.harm:
-            return False
-        if other.harm < choice.harm:
-            return True
-        if own.notice_ends_at:
-            return dry_run.snapshot.notice_ends_at(other.plan) < own.notice_ends_at and bool(
-                other.decision.victims
+        if not other or other.harm != choice.harm:
+            return bool(other and other.harm < choice.harm)
+        if victims:
+            return bool(other.decision.victims) and snapshot.notice_ends_at(other.plan) < (
+                own.notice_ends_at or 0
             )
         return other.is_ready
 

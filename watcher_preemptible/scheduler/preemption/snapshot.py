@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.order import shares_by_pool
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.policy.parameters import Parameters
@@ -25,17 +26,15 @@ class Snapshot:
         rivals: Collection[BootPlan],
     ) -> None:
         self._reader, self._rivals, mirror = reader, rivals, request.mirror
+        self._database, together = mirror.database, reader.clients.together
         # The mirror may be read beside our records: only the fresh read must come after them.
-        records, mirrored = reader.clients.together(
-            lambda: reader.clients.together(reader.activity, reader.records.pause),
-            mirror.read,
+        (self._activity, self.pause, pools), (mirrored, flavors) = together(
+            lambda: (reader.activity(), reader.records.pause(), reader.pools()),
+            lambda: (mirror.read(), mirror.database.flavors()),
         )
-        self._activity, self.pause = records
         self._nodes, self.filters = mirrored.nodes, request.filters(mirrored)
         self.provider_ids = {host: node.provider_id for host, node in mirrored.nodes.items()}
-        self._policy = reader.policy_around(
-            mirrored.places, reader.pools(), mirror.database.flavors()
-        )
+        self._policy = reader.policy_around(mirrored.places, pools, flavors)
 
         constraints = self.filters.constraints
         demand, partners = constraints.demand, constraints.partners
@@ -67,10 +66,19 @@ class Snapshot:
             self._activity,
             policy=self._policy,
             scope=self._scope,
+            servers_on=self._servers_on,
         )
         # Only the mirror knows the cells, and the projects' shares of a whole pool.
         in_cells = [replace(host, move_group=self._nodes[host.name].cell) for host in cloud.hosts]
         return replace(cloud, hosts=in_cells, project_shares=shares_by_pool(self.estimate))
+
+    def _servers_on(self, hosts: Collection[str]) -> list[Server]:
+        """Return their servers, each with what the mirror has just read of its host."""
+        servers = self._database.servers_on(hosts)
+        for server in servers:
+            node = self._nodes[str(server.host)]
+            server.zone, server.host_status = node.zone, "UP" if node.up and node.enabled else None
+        return servers
 
     def warned(self) -> dict[str, float]:
         """Return when each notice ends that stands, though no other waiting request needs it."""

@@ -136,12 +136,9 @@ class Wait:
         if len(waiter.servers) < len(self._plan.servers):
             return Outcome.OUTDATED
         # Without victims, the choice may rest on a guess of how long Watcher waits for a host.
-        has_changed = (
-            self._watch.is_paused if self._own else self._settings != waiter.scheduler.settings
-        )
-        return (
-            Outcome.OUTDATED if has_changed or (self._look_due() and self._is_outdated()) else None
-        )
+        if not self._own and self._settings != waiter.scheduler.settings:
+            return Outcome.OUTDATED
+        return Outcome.OUTDATED if self._look_due() and self._is_outdated() else None
 
     def _ahead(self) -> list[Nomination]:
         """Return the earlier requests that are about to claim room on the same hosts."""

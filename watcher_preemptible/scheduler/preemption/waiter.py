@@ -87,6 +87,7 @@ class Waiter:
         if not self.nomination.deciding:
             self.announce(deciding=True)
         self._wait_for(lambda: not any(each.deciding for each in self.earlier()))
+        self.check_servers()
 
     def wait_for(self, look: Callable[[], _Found], seconds: float = math.inf) -> _Found:
         """Look whenever there is news, until something is found or the time is up."""
@@ -153,7 +154,8 @@ class Waiter:
         """
         if anywhere:  # There, only the turn keeps two claims apart.
             self.take_turn()
-        self.check_servers()
+        else:
+            self.check_servers()
         own, now = self.nomination, self.clock.now()
 
         def is_open(host: str, free: Mapping[str, int]) -> bool:
@@ -183,8 +185,9 @@ class Waiter:
 
     def _renew(self) -> None:
         """Tell the other schedulers, and Watcher, that the request still waits."""
-        self.announce()
-        self.check_servers()
+        self.scheduler.nominations.announce(self.nomination)
+        if self.lease_until or not self.nomination.deciding:  # Else it will look in its turn.
+            self.check_servers()
         # One that has lapsed stays so: its victims may have been told that they are spared.
         if (now := self.clock.now()) < self.lease_until:
             try:

@@ -16,6 +16,7 @@ LOG = log.getLogger(__name__)
 
 LOOK_SECONDS = 2
 """Between the looks that cost Nova or Watcher much."""
+_LONGEST_LOOK_SECONDS = 5
 _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
 
@@ -42,7 +43,6 @@ class Watch:
         self._is_running = False
         self.servers: Mapping[str, ServerState] = {}
         self.actions: Mapping[str, ActionRecord] = {}
-        self.is_paused = False
 
     @contextlib.contextmanager
     def following(self, server_ids: Collection[str]) -> Iterator[None]:
@@ -50,7 +50,6 @@ class Watch:
             self._followed[key := object()] = server_ids
             must_start, self._is_running = not self._is_running, True
         if must_start:
-            self.is_paused = False
             self._reader().clients.in_background(self._run)
         try:
             yield
@@ -59,7 +58,8 @@ class Watch:
                 del self._followed[key]
 
     def _run(self) -> None:
-        watcher_due, last_departure = self._clock.every(LOOK_SECONDS), self._clock.now() - 3
+        read_at = self._clock.now()
+        last_departure = read_at - LOOK_SECONDS
         while (server_ids := self._to_follow()) is not None:
             try:
                 states = self._read_states(server_ids) if server_ids else {}
@@ -68,8 +68,12 @@ class Watch:
                     if any(each.is_leaving for each in states.values()):
                         last_departure = self._clock.now()
                     self._news.notify()
-                if watcher_due():
-                    self._read_watcher()
+                # Watcher shows its rows slowly, and all the more so while many requests wait.
+                interval = min(LOOK_SECONDS * len(self._followed), _LONGEST_LOOK_SECONDS)
+                if self._clock.now() >= read_at + interval:
+                    read_at = self._clock.now()
+                    self.actions = {each.id: each for each in self._reader().activity().records}
+                    self._news.notify()
             except Exception as error:  # Whatever it is, the waiters depend on this thread.
                 LOG.warning("Cannot follow the plans of waiting requests: %s", describe(error))
             # Most often while a server is leaving, since its room is then a moment away.
@@ -83,9 +87,3 @@ class Watch:
         with self._lock:  # So that a waiter who comes just now either is seen, or starts a loop.
             self._is_running = bool(self._followed)
             return set().union(*self._followed.values()) if self._is_running else None
-
-    def _read_watcher(self) -> None:
-        reader = self._reader()
-        self.actions = {record.id: record for record in reader.activity().records}
-        self.is_paused = bool(reader.records.pause())
-        self._news.notify()

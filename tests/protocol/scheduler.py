@@ -126,12 +126,12 @@ class FakeScheduler:
         scheduler = Scheduler(name, self._limits, nominations, clients, database.states, loop)
         return scheduler, Mirror(clients, database, loop)
 
-    def _send(self, message):
+    def _send(self, messages):
         if current().process == "dead":
             return
         for name, (scheduler, _mirror) in self._processes.items():
-            if name != message["scheduler"]:
-                self.loop.spawn(functools.partial(scheduler.nominations.hear, message), name)
+            if name != messages[0]["scheduler"]:
+                self.loop.spawn(functools.partial(scheduler.nominations.hear, messages), name)
 
     def _select(self, guest, scheduler, mirror):
         resources, is_spot = {"VCPU": guest.flavor.vcpus}, guest.flavor.preemptible

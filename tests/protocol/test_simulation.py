@@ -87,7 +87,7 @@ class WithoutAFixTest(testtools.TestCase):
         self.assertFinds("not the fewest", *hosts, boots=BOOT)
 
     def test_it_finds_a_boot_that_ignores_earlier_ones(self):
-        self.useFixture(fixtures.MockPatchObject(Waiter, "earlier", return_value=[]))
+        self.useFixture(fixtures.MockPatchObject(Waiter, "others", return_value=[]))
         boots, hosts = [(at, "ondemand.4") for at in range(4)], (("ondemand.8",), FULL, FULL)
         fields = {"notice": 20, "moves": ((9, ("delete", 0)),), "order": (0, 1)}
         self.assertFinds("overcommitted", *hosts, boots=boots, **fields)

@@ -322,7 +322,7 @@ class FakeWatcher:
         try:
             step.run()
             self._save_state(row, "SUCCEEDED")
-            step.verify()
+            step.post_check()
         except PreemptibleError as error:
             self._save_state(row, "FAILED", str(error))
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import testtools
 from oslo_config import cfg
 
-from watcher_preemptible.common.clock import Signal
+from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.model.request import Demand, Need, Traits
 from watcher_preemptible.policy.parameters import Parameters
@@ -28,7 +28,8 @@ class NominationsTest(testtools.TestCase):
         super().setUp()
         self.now = 0
         self.sent = []
-        clock = types.SimpleNamespace(monotonic=lambda: self.now, signal=Signal)
+        clock = Clock()
+        clock.monotonic = lambda: self.now
         self.here, self.there = (Nominations(self.sent.append, clock) for _ in range(2))
 
     def deliver(self, order=list):
@@ -54,7 +55,7 @@ class NominationsTest(testtools.TestCase):
         self.deliver()
         self.now += LEASE_SECONDS
         self.assertEqual([], self.there.current())
-        self.here.announce(nomination)
+        self.here.renew()
         self.deliver()
         self.assertEqual([nomination], self.there.current())
 

@@ -41,7 +41,7 @@ class Action(base.BaseAction):
 
     def post_condition(self) -> None:
         with _reported_as(exception.WatcherException):
-            self._step.verify()
+            self._step.post_check()
 
     def revert(self) -> bool:
         """Undo nothing: another action's failure gives no room back."""

@@ -55,6 +55,8 @@ class Remembered:
     summaries: dict[str, ProviderSummary] = field(default_factory=dict)
     consumers: dict[str, tuple[int, Mapping[str, Amounts]]] = field(default_factory=dict)
     """Each provider's, with its generation then."""
+    inventories: dict[str, tuple[int, Mapping[str, Inventory]]] = field(default_factory=dict)
+    """The same."""
     servers: KnownServers = field(default_factory=KnownServers)
     projects: dict[str, tuple[float, bool]] = field(default_factory=dict)
     """Whether each excluded project exists, with the time when Keystone was asked."""

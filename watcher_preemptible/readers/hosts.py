@@ -42,7 +42,7 @@ class HostReader:
         )
         own, shared, summaries, node_names = inventories
         # After Nova's lists, as for any observation.
-        on_own = clients.concurrently(self._api.allocations_on, [each.uuid for each in own])
+        on_own = clients.concurrently(self._allocations_on, own)
         consumers = {each.name: found for each, found in zip(own, on_own, strict=True)}
         used = {name: total_of(found) for name, found in consumers.items()}
         if shared:
@@ -63,6 +63,15 @@ class HostReader:
             by_consumer(consumers),
             {name: summary.with_use(used[name]) for name, summary in summaries.items()},
         )
+
+    def _allocations_on(self, provider: ProviderRef) -> Mapping[str, Amounts]:
+        # Each new allocation changes the generation, so an idle device needs no second look.
+        if self._memory.consumers.get(provider.uuid) == (provider.generation, {}):
+            return {}
+        found = self._api.allocations_on(provider.uuid)
+        if not found and provider.name not in provider.hosts:
+            self._memory.consumers[provider.uuid] = provider.generation, found
+        return found
 
     def _inventories(
         self, nodes: Mapping[str, str]
@@ -88,7 +97,11 @@ class HostReader:
     def _summaries(self, providers: list[ProviderRef]) -> dict[str, ProviderSummary]:
         def read(provider: ProviderRef) -> ProviderSummary:
             traits = self._api.part_of(provider.uuid, "traits") if self._with_traits else ()
-            inventories = self._api.inventories(provider.uuid)
+            # An inventory changes only with the generation, which is 0 where it is not known.
+            generation, inventories = self._memory.inventories.get(provider.uuid, (None, {}))
+            if not provider.generation or generation != provider.generation:
+                inventories = self._api.inventories(provider.uuid)
+                self._memory.inventories[provider.uuid] = provider.generation, inventories
             return ProviderSummary(provider.generation, inventories, frozenset(traits), exact=True)
 
         found = self._clients.concurrently(read, providers)

@@ -136,7 +136,7 @@ class LiveReader:
         clients, request = self.clients, parameters.request({})
         assert request
         reader = HostReader(clients, self._memory, request.demand, parameters.may_move)
-        observe = partial(reader.read, provider_ids, self.lately(), servers_on)
+        observe = partial(reader.read, provider_ids, self._lately(), servers_on)
         if policy:
             seen = observe()
         else:
@@ -162,7 +162,7 @@ class LiveReader:
         if just_read:
             hosts, flavors = just_read.hosts, just_read.flavors
         else:
-            host = state_of_host(self.clients, name, server, self.lately())
+            host = state_of_host(self.clients, name, server, self._lately())
             hosts, flavors = [host] if host else [], self.clients.nova.flavors()
         own = Places({name: str(server.zone)}, [], {name: server.node or name})
         policy = self.policy_around(own, self.pools(), flavors)
@@ -274,13 +274,13 @@ class LiveReader:
     def pools(self) -> list[Pool]:
         return self.records.pools(self._clock.now())
 
-    def lately(self) -> float:
+    def _lately(self) -> float:
         """Return the time after which a host's last heartbeat must lie, for it to be waited for."""
         return self._clock.now() - self.settings.host_grace_period
 
     def _read_topology(self, scope: Scope) -> Topology:
         self._policies.check(scope)
-        return self._topology.read(scope, self.settings.cpu_used_ratio, self.lately())
+        return self._topology.read(scope, self.settings.cpu_used_ratio, self._lately())
 
 
 def _any_movable(servers: Iterable[Server], flavors: Mapping[str, Flavor]) -> bool:

@@ -26,7 +26,10 @@ class InstanceBuilder:
         self._policy = policy
         self._scope = scope
         self._protected = protected
-        self._flavor_of = cache(policy.flavor_of)
+        self._flavor_of, self._has_left_spot = cache(policy.flavor_of), cache(policy.has_left_spot)
+        # Mostly nobody is excluded, and asking about each of many servers takes a while.
+        scopes = scope, *(pool.scope for pool in policy.pools)
+        self._any_excluded = any(any(each.excluded.values()) for each in scopes)
         self._allocations: dict[Allocation, Allocation] = {}
 
     def build(self, server: Server, held: Mapping[str, Mapping[str, int]]) -> Instance:
@@ -50,8 +53,10 @@ class InstanceBuilder:
         )
 
     def _protection(self, server: Server) -> str | None:
-        if self._policy.has_left_spot(server.flavor):
+        if self._has_left_spot(server.flavor):
             return "its flavor is no longer preemptible"
+        if not self._any_excluded:
+            return self._protected.get(server.id)
         return (
             self._protected.get(server.id)
             or self._scope.protection(server.id, server.project_id, server.metadata)

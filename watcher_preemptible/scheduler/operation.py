@@ -6,6 +6,7 @@ from nova import context as nova_context
 from nova import exception, objects
 
 from watcher_preemptible.model.request import Operation
+from watcher_preemptible.scheduler.nova_compat import database
 
 MOVES = (Operation.MIGRATION, Operation.EVACUATION)
 
@@ -16,8 +17,7 @@ def operation_of(server_id: str, spec: Any) -> Operation | None:
     try:
         cell = objects.InstanceMapping.get_by_instance_uuid(admin, server_id).cell_mapping
         if cell is None:  # A boot is in no cell until it has a host.
-            objects.BuildRequest.get_by_instance_uuid(admin, server_id)
-            return Operation.BOOT
+            return Operation.BOOT if database.has_build_request(server_id) else None
         with nova_context.target_cell(admin, cell) as targeted:
             server = objects.Instance.get_by_uuid(targeted, server_id, expected_attrs=[])
     except exception.NotFound:

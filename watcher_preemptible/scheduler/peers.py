@@ -22,12 +22,12 @@ class Peers:
     def __init__(self) -> None:
         self.nominations = Nominations(self._send, REAL_CLOCK)
 
-    def announce(self, context: Any, nomination: dict[str, Any]) -> None:
-        self.nominations.hear(nomination)
+    def announce(self, context: Any, nominations: list[dict[str, Any]]) -> None:
+        self.nominations.hear(nominations)
 
-    def _send(self, nomination: dict[str, Any]) -> None:
+    def _send(self, nominations: list[dict[str, Any]]) -> None:
         everyone = rpc.get_client(self.target).prepare(fanout=True, retry=0)
         try:
-            everyone.cast(nova_context.get_admin_context(), "announce", nomination=nomination)
+            everyone.cast(nova_context.get_admin_context(), "announce", nominations=nominations)
         except Exception as error:  # Brokers raise errors of their own, and none may end a wait.
             LOG.warning("Cannot tell the other schedulers of a waiting request: %s", error)

@@ -25,14 +25,6 @@ class Evict(Displace):
     _released = False
     _terms: Terms
 
-    def verify(self) -> None:
-        # The work proved that the allocation went; being unable to look again changes nothing.
-        with contextlib.suppress(CloudUnreadable):
-            back = self._released and self._holds_allocation()
-            server = self.context.clients.nova.server(self.server_id) if back else None
-            if server and server.status != "SHELVED_OFFLOADED":
-                raise PreemptibleError(f"the server is {server.status} again")
-
     @abc.abstractmethod
     def _evict(self) -> None:
         """Have Nova remove the server, and wait for its allocation to go."""

@@ -4,7 +4,7 @@ import contextlib
 
 from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS
 from watcher_preemptible.clients.nova_types import Server
-from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.readers.obstacles import Outages, is_frozen
 from watcher_preemptible.records.model import ACTION_TYPES
@@ -20,6 +20,14 @@ _OUTAGE_SECONDS = 600
 
 class Shelve(Evict):
     TYPE = ACTION_TYPES[SHELVE]
+
+    def post_check(self) -> None:
+        # The work proved that the allocation went; being unable to look again changes nothing.
+        with contextlib.suppress(CloudUnreadable):
+            back = self._released and self._holds_allocation()
+            server = self.context.clients.nova.server(self.server_id) if back else None
+            if server and server.status != "SHELVED_OFFLOADED":
+                raise PreemptibleError(f"the server is {server.status} again")
 
     def _evict(self) -> None:
         try:

@@ -54,7 +54,7 @@ class Step(abc.ABC):
             raise PreemptibleError(why) from None
         self._note_end("SUCCEEDED")
 
-    def verify(self) -> None:  # noqa: B027
+    def post_check(self) -> None:  # noqa: B027
         """Raise :class:`PreemptibleError` if the work has come undone."""
 
     @abc.abstractmethod

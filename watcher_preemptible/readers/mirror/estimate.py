@@ -5,11 +5,10 @@ It errs only towards more room and more candidates, so its victims are a lower b
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
-from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import (
@@ -17,7 +16,6 @@ from watcher_preemptible.model.cloud import (
     Allocation,
     Cloud,
     Host,
-    Inventory,
     Summary,
     allocation_of,
 )
@@ -25,6 +23,7 @@ from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Request, flavor_resources
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.assembly import CloudBuilder
+from watcher_preemptible.readers.mirror.servers import MirroredCloud
 from watcher_preemptible.readers.mobility import with_moves_under_way
 from watcher_preemptible.readers.nominated import with_nominated
 from watcher_preemptible.readers.placement import USUAL_CLASSES
@@ -34,14 +33,14 @@ from watcher_preemptible.records.boot_plan import BootPlan
 
 
 def estimate(
-    hosts: Sequence[Host],
-    servers: Collection[Server],
+    mirrored: MirroredCloud,
+    traits: Collection[str],
     builder: CloudBuilder,
     rivals: Collection[BootPlan],
 ) -> Cloud:
-    """The hosts come empty. Only spot servers and leaving ones become instances."""
-
-    offered = {name for host in hosts for name in host.inventories}
+    """Only spot servers and leaving ones become instances. ``traits`` are the request's."""
+    servers = mirrored.servers
+    offered = {name for each in mirrored.capacities.provisions.values() for name in each.capacity}
 
     @cache
     def holds(flavor: Flavor, on_volume: bool) -> Allocation:
@@ -55,14 +54,8 @@ def estimate(
         for _provider, name, amount in holds(flavor, on_volume):
             used[host][name] += count * amount
 
-    def in_use(host: Host) -> Host:
-        inventories = {
-            name: Inventory(each.capacity, each.max_unit, used=used[host.name][name])
-            for name, each in host.inventories.items()
-        }
-        return replace(host, inventories=inventories)
-
-    activity, claims, names = builder.activity, builder.claims, {host.name for host in hosts}
+    activity, claims, names = builder.activity, builder.claims, mirrored.nodes
+    hosts = mirrored.hosts(traits, activity.now - builder.settings.host_grace_period, used)
     instance_builder = InstanceBuilder(builder.policy, builder.scope, activity.shunned())
     instances = [
         instance_builder.holding(server, holds(server.flavor, not server.image_id))
@@ -70,7 +63,7 @@ def estimate(
         if (server.flavor.preemptible or server.is_leaving) and server.host in names
     ]
     cloud = replace(
-        builder.without_instances(Summary(activity.now, list(map(in_use, hosts)), ())),
+        builder.without_instances(Summary(activity.now, hosts, ())),
         instances=with_history(instances, activity, claims),
         mobility=activity.mobility(),
         # Only a fresh read shows since when a server has been leaving, and so whether it is stuck.

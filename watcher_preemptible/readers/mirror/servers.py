@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple, Protocol
 
 from watcher_preemptible.clients import Clients
@@ -67,18 +68,28 @@ class MirroredCloud:
         names = {host: node.name for host, node in self.nodes.items()}
         return Places(dict.fromkeys(names, ""), [], names)
 
-    def hosts(self, traits: Collection[str], lately: float) -> list[Host]:
-        """Return the hosts, empty, each as one provider with all that its tree offers.
+    def hosts(
+        self,
+        traits: Collection[str],
+        lately: float,
+        used: Mapping[str | None, Mapping[str, int]] | None = None,
+    ) -> list[Host]:
+        """Return the hosts with that much in use, each as one provider with all of its tree.
 
         Of a request's ``traits``, each gets those that another provider might lend it.
         """
-        capacities = self.capacities
+        capacities, inventory = self.capacities, cache(Inventory)  # Most hosts are alike.
         shared = dict.fromkeys(capacities.shared.capacity, _ENDLESS)
 
         def host(node: Node) -> Host:
             own, tree = capacities.provisions[node.provider_id], capacities.trees[node.provider_id]
+            in_use = (used or {}).get(node.host, {})
             inventories = {
-                name: Inventory(size, min(size, node.cores) if name == "VCPU" else size)
+                name: inventory(
+                    size,
+                    min(size, node.cores) if name == "VCPU" else size,
+                    used=in_use.get(name, 0),
+                )
                 for name, size in tree.capacity.items()
             }
             lent = traits and (tree.traits | capacities.shared.traits).intersection(traits)

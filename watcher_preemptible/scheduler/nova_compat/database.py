@@ -156,6 +156,11 @@ def server_states(server_ids: Collection[str]) -> dict[str, ServerState]:
     }
 
 
+def has_build_request(server_id: str) -> bool:
+    build = top_models.BuildRequest
+    return bool(at_top(lambda query: query(build.id).filter(build.instance_uuid == server_id)))
+
+
 def device_holders() -> set[str]:
     """Return the servers that have a PCI device."""
     holder, there = models.PciDevice.instance_uuid, models.PciDevice.deleted == 0

@@ -14,6 +14,7 @@ from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
 from watcher_preemptible.scheduler.preemption.request import IsOpen
 
+RENEW_SECONDS = LEASE_SECONDS / 3
 # A plan that is this close to the end of its notice may be freeing room already.
 _IMMINENT_SECONDS = 3
 
@@ -70,9 +71,10 @@ class Nomination:
 class Nominations:
     """``news`` wakes whoever waits for one to change."""
 
-    def __init__(self, send: Callable[[dict[str, Any]], None], clock: Clock) -> None:
+    def __init__(self, send: Callable[[list[dict[str, Any]]], None], clock: Clock) -> None:
         self._send, self._clock, self.news = send, clock, clock.signal()
         self._lock = threading.RLock()
+        self._renewal_due = clock.every(RENEW_SECONDS)
         self._own: dict[str, Nomination] = {}
         #: Each with the time when it is forgotten.
         self._heard: dict[str, tuple[Nomination, float]] = {}
@@ -96,22 +98,28 @@ class Nominations:
     def announce(self, nomination: Nomination) -> None:
         """Tell every scheduler of the latest version of one of our own."""
         with self._lock:
-            is_news = self._own.get(nomination.id) is not nomination
             self._own[nomination.id] = nomination
             if nomination.over:  # Remembered as over, since our own older messages come back too.
                 self._remember(self._own.pop(nomination.id))
-        if is_news:
-            self.news.notify()
-        self._send({**vars(nomination), "plan": nomination.plan and nomination.plan.stored()})
+        self.news.notify()
+        self._send([_message(nomination)])
 
-    def hear(self, message: Mapping[str, Any]) -> None:
-        plan = message["plan"] and BootPlan.parse(message["plan"])
-        heard = Nomination(**{**message, "plan": plan})
+    def renew(self) -> None:
+        """Repeat all our own in one message, if that is due."""
         with self._lock:
-            known, _until = self._heard.get(heard.id, (None, 0))
-            if not known or heard.version >= known.version:
-                self._remember(heard)
-        if not known or heard.version > known.version:  # A renewal is no news.
+            own = list(self._own.values()) if self._renewal_due() else []
+        if own:
+            self._send(list(map(_message, own)))
+
+    def hear(self, messages: Iterable[Mapping[str, Any]]) -> None:
+        for message in messages:
+            with self._lock:
+                known, _until = self._heard.get(message["id"], (None, 0))
+                if known and message["version"] <= known.version:  # A renewal, or one that is late.
+                    self._remember(known)
+                    continue
+                plan = message["plan"] and BootPlan.parse(message["plan"])
+                self._remember(Nomination(**{**message, "plan": plan}))
             self.news.notify()
 
     def open_to_newcomer(
@@ -142,6 +150,10 @@ class Nominations:
         now = self._clock.monotonic()
         self._heard = {key: kept for key, kept in self._heard.items() if now < kept[1]}
         self._heard[nomination.id] = nomination, now + LEASE_SECONDS
+
+
+def _message(nomination: Nomination) -> dict[str, Any]:
+    return {**vars(nomination), "plan": nomination.plan and nomination.plan.stored()}
 
 
 def leaves(free: Mapping[str, int], asked: Mapping[str, int], kept: Iterable[Counter[str]]) -> bool:

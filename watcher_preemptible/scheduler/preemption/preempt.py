@@ -63,7 +63,7 @@ class Preemption:
 
     def __init__(self, waiter: Waiter) -> None:
         self._waiter, self._limits = waiter, waiter.scheduler.limits
-        self._has_decided = False
+        self._has_decided, self._asked_at = False, 0.0
         self._plans_left = self._limits.max_attempts
         self._patience: float = _FIRST_PATIENCE
         self._setbacks = self._failed_moves = 0
@@ -78,6 +78,8 @@ class Preemption:
     def attempt(self) -> Selections | None:
         waiter = self._waiter
         waiter.end_lease()
+        # After that, so that the dry run sees each victim that the last plan has still taken.
+        self._asked_at = waiter.clock.now()
         # Take nobody for a server that Nova would then refuse.
         check_quota(waiter)
 
@@ -176,7 +178,7 @@ class Preemption:
             may_move=not self._failed_moves
             or (is_early and self._failed_moves < MOST_FAILED_MOVES),
         )
-        dry_run = DryRun(Snapshot(waiter.request, asked, waiter.scheduler.reader(), rivals))
+        dry_run = DryRun(Snapshot(waiter.request, asked, waiter.scheduler, self._asked_at, rivals))
         if not dry_run.snapshot.filters.constraints.can_be_checked:
             raise NoRoom(refusal.CANNOT_BE_CHECKED)
         return dry_run

@@ -1,16 +1,23 @@
 """What all the requests of one scheduler's process share."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.clock import Clock
+from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.readers.cache import CloudCache
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.readers.mirror.actions import FollowedRecords
+from watcher_preemptible.records.activity import Activity
+from watcher_preemptible.records.pause import Pause
 from watcher_preemptible.scheduler.preemption.nominations import Nominations
 from watcher_preemptible.scheduler.preemption.watch import ServerState, Watch
+
+# The applier verifies every plan on records that it reads itself.
+_RECORDED_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,14 @@ class WaitLimits:
     longest_wait: int
     """The time limit with as much notice on top as Nova's conductor would wait for."""
     victim_selection: str
+
+
+class Recorded(NamedTuple):
+    """What a decision needs from Watcher."""
+
+    activity: Activity
+    pause: Pause | None
+    pools: Sequence[Pool]
 
 
 @dataclass
@@ -36,7 +51,17 @@ class Scheduler:
         # Watcher's own come with the answer to a boot's audit. Until then, err towards waiting.
         self.settings = ReadSettings(host_grace_period=3600)
         self._cache, self._records = CloudCache(), FollowedRecords(self.clients, self.clock)
+        self._recorded: Recorded | None = None
         self.watch = Watch(self.reader, self.read_states, self.clock, self.nominations.news)
 
     def reader(self) -> LiveReader:
         return LiveReader(self.clients, self._records, self.settings, self.clock, self._cache)
+
+    def recorded(self, asked_at: float) -> Recorded:
+        """Read Watcher, unless another request has lately done so, and after that moment."""
+        known, now = self._recorded, self.clock.now()
+        if known and known.activity.now > max(asked_at, now - _RECORDED_SECONDS):
+            return known._replace(activity=replace(known.activity, now=now))
+        reader = self.reader()
+        known = self._recorded = Recorded(reader.activity(), reader.records.pause(), reader.pools())
+        return known

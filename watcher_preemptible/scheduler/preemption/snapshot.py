@@ -8,28 +8,33 @@ from watcher_preemptible.engine.order import shares_by_pool
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.readers.mirror.estimate import estimate
 from watcher_preemptible.readers.topology import check_mostly_up
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.scheduler.preemption.request import PendingRequest
+from watcher_preemptible.scheduler.preemption.scheduler import Scheduler
 
 
 class Snapshot:
-    """``asked`` has the request's servers. ``rivals`` are the plans of the others that wait."""
+    """``asked`` has the request's servers. ``rivals`` are the plans of the others that wait.
+
+    Nothing in it was read before ``asked_at``.
+    """
 
     def __init__(
         self,
         request: PendingRequest,
         asked: Parameters,
-        reader: LiveReader,
+        scheduler: Scheduler,
+        asked_at: float,
         rivals: Collection[BootPlan],
     ) -> None:
-        self._reader, self._rivals, mirror = reader, rivals, request.mirror
+        reader, mirror = scheduler.reader(), request.mirror
+        self._reader, self._rivals = reader, rivals
         self._database, together = mirror.database, reader.clients.together
         # The mirror may be read beside our records: only the fresh read must come after them.
         (self._activity, self.pause, pools), (mirrored, flavors) = together(
-            lambda: (reader.activity(), reader.records.pause(), reader.pools()),
+            lambda: scheduler.recorded(asked_at),
             lambda: (mirror.read(), mirror.database.flavors()),
         )
         self._nodes, self.filters = mirrored.nodes, request.filters(mirrored)
@@ -51,11 +56,10 @@ class Snapshot:
         traits = (*self.parameters.request_traits, *demand.required_anywhere)
         self.summed_parameters = replace(self.parameters, request_traits=traits, request_groups={})
 
-        hosts = mirrored.hosts(demand.required_anywhere, reader.lately())
-        check_mostly_up(hosts)
         claims = self._activity.claims_beside(rivals)
         builder = reader.builder(self._policy, self._scope, self.parameters, self._activity, claims)
-        self.estimate = estimate(hosts, mirrored.servers, builder, rivals)
+        self.estimate = estimate(mirrored, demand.required_anywhere, builder, rivals)
+        check_mostly_up(self.estimate.hosts)
 
     def read(self, hosts: Iterable[str], for_moves: bool = False) -> Cloud:
         """Read those hosts afresh."""

@@ -18,7 +18,12 @@ from watcher_preemptible.records.boot_plan import LEASE_SECONDS
 from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible.records.schedulers import SHARE_KEPT
 from watcher_preemptible.scheduler.preemption import refusal
-from watcher_preemptible.scheduler.preemption.nominations import Nomination, leaves, times
+from watcher_preemptible.scheduler.preemption.nominations import (
+    RENEW_SECONDS,
+    Nomination,
+    leaves,
+    times,
+)
 from watcher_preemptible.scheduler.preemption.refusal import NoRoom
 from watcher_preemptible.scheduler.preemption.request import PendingRequest, Selections
 from watcher_preemptible.scheduler.preemption.scheduler import Scheduler
@@ -26,8 +31,6 @@ from watcher_preemptible.scheduler.preemption.scheduler import Scheduler
 LOG = log.getLogger(__name__)
 
 _Found = TypeVar("_Found")
-
-RENEW_SECONDS = LEASE_SECONDS / 3
 
 
 class Waiter:
@@ -177,6 +180,7 @@ class Waiter:
         while True:
             seen = news.count  # Before the look, so that news during it is not slept through.
             self.check_time()
+            self.scheduler.nominations.renew()
             if self._renewal_due():
                 self._renew()
             if (found := look()) or (left := end - self.clock.now()) <= 0:
@@ -184,8 +188,7 @@ class Waiter:
             news.wait(seen, min(left, 0.25 + (self.clock.now() - self.nomination.since) / 20, 1))
 
     def _renew(self) -> None:
-        """Tell the other schedulers, and Watcher, that the request still waits."""
-        self.scheduler.nominations.announce(self.nomination)
+        """Tell Watcher that the request still waits."""
         if self.lease_until or not self.nomination.deciding:  # Else it will look in its turn.
             self.check_servers()
         # One that has lapsed stays so: its victims may have been told that they are spared.

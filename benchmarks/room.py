@@ -65,7 +65,7 @@ def measure(_options: argparse.Namespace) -> Iterator[Figure]:
 
 def crowd(sandbox: Sandbox) -> Iterator[Figure]:
     """Boot many at once on a full cloud, on which each needs one victim that is owed a notice."""
-    cloud = FullCloud(sandbox, 6, per_host=CROWD // len(_LIVE), notice=CROWDS_NOTICE)
+    cloud = FullCloud(sandbox, 6, per_host=CROWD // len(layout.HOSTS), notice=CROWDS_NOTICE)
     # It raises unless all are ACTIVE, with one victim each.
     run = cloud.run(CROWD)
     detail = f"all ACTIVE after {run.seconds:.0f} s, with {CROWD} victims"
@@ -82,6 +82,7 @@ class FullCloud:
         reset.reset(self._cloud)
         seeding.seed_full(sandbox, hosts - 6)
         Audits(self._cloud.admin.watcher).create_pool(notice_seconds=notice)
+        self._hosts: tuple[str, ...] = _LIVE
         self._size = "large" if per_host == 2 else self._create_slices()
         self._fill()
 
@@ -103,7 +104,7 @@ class FullCloud:
 
     def _create_slices(self) -> str:
         """Make flavors of which ``per_host`` fill a host's memory, and return their size's name."""
-        self._cloud.update_host("pinned-1", status="disabled")
+        self._hosts = tuple(layout.HOSTS)
         # The hosts have too few vCPUs for so many.
         memory, no_cpu = 16384 // self._per_host, {"resources:VCPU": "0"}
         self._cloud.create_flavor("spot.slice", 1, memory, 1, {**no_cpu, **layout.SPOT})
@@ -112,7 +113,7 @@ class FullCloud:
 
     def _fill(self) -> None:
         wait_for(lambda: not self._live("ondemand"), "the servers to go")
-        for host in _LIVE:
+        for host in self._hosts:
             for server in self._cloud.boot_many(
                 self._per_host - len(self._live("spot", host)), f"spot.{self._size}", host
             ):

@@ -27,6 +27,8 @@ class ApiRecords:
 
     def __init__(self, clients: Clients) -> None:
         self._watcher = clients.watcher
+        #: Watcher takes milliseconds to show each row, and mostly few are wanted.
+        self.first_page = 4
 
     def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
         return [ActionRecord.parse(action) for action in self._since("actions", stamp, moment)]
@@ -58,8 +60,9 @@ class ApiRecords:
     def _since(self, kind: str, stamp: Stamp, moment: float) -> list[Json]:
         # Ids grow with the time of creation, and have an index.
         order = "id" if stamp == "created_at" else stamp
-        # Watcher takes milliseconds to show each row, and mostly few are wanted.
-        newest = self._watcher.each(kind, 4, kind == "actions", sort_key=order, sort_dir="desc")
+        newest = self._watcher.each(
+            kind, self.first_page, kind == "actions", sort_key=order, sort_dir="desc"
+        )
         return _first(newest, lambda row: row[stamp] and to_seconds(row[stamp]) >= moment)
 
 

@@ -162,10 +162,12 @@ def _spare_needless(context: Context, victims: list[ActionRecord], begins: bool)
     unshelvable = _unshelvable(context, victims) if begins else {}
     read = partial(_read_cloud, context, intent, victims)
     check_request = partial(intent.still_wanted, context, victims[0])
-    # A boot's scheduler ends the lease before it claims other room, so the order is no matter.
-    cloud, intent = (
-        context.clients.together(read, check_request) if intent.boot else (read(), check_request())
-    )
+    if not intent.boot:
+        cloud, intent = read(), check_request()
+    elif begins and all(each.inputs.notice_seconds for each in victims):
+        cloud = read()  # For a mere warning, the lease is proof enough that the boot waits.
+    else:  # Its scheduler ends the lease before it claims other room, so the order is no matter.
+        cloud, intent = context.clients.together(read, check_request)
 
     # Those that will be skipped make no room, so the others must do without them.
     obstacles = _obstacles(context, intent, victims, cloud, unshelvable)

@@ -37,7 +37,9 @@ class FollowedRecords(ApiRecords):
             overlap = _LONG_OVERLAP if self._long_overlap_due() else _USUAL_OVERLAP
             newest = max((each.updated for each in known.by_id.values()), default=known.since)
             start = min(newest, now) - overlap
-        found = known.by_id | {each.id: each for each in super().actions_since(start)}
+        changed = super().actions_since(start)
+        self.first_page = min(len(changed) + 3, 20)  # The next read will find about as many.
+        found = known.by_id | {each.id: each for each in changed}
         # It forgets what is older than anybody has asked for.
         self._longest = max(self._longest, now - moment + _LONG_OVERLAP)
         since = max(min(moment, known.since), now - self._longest)

@@ -14,7 +14,7 @@ from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
 from watcher_preemptible.scheduler.preemption.request import IsOpen
 
-RENEW_SECONDS = LEASE_SECONDS / 3
+_RENEW_SECONDS = LEASE_SECONDS / 3
 # A plan that is this close to the end of its notice may be freeing room already.
 _IMMINENT_SECONDS = 3
 
@@ -74,7 +74,7 @@ class Nominations:
     def __init__(self, send: Callable[[list[dict[str, Any]]], None], clock: Clock) -> None:
         self._send, self._clock, self.news = send, clock, clock.signal()
         self._lock = threading.RLock()
-        self._renewal_due = clock.every(RENEW_SECONDS)
+        self._renewal_due = clock.every(_RENEW_SECONDS)
         self._own: dict[str, Nomination] = {}
         #: Each with the time when it is forgotten.
         self._heard: dict[str, tuple[Nomination, float]] = {}

@@ -19,7 +19,6 @@ from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible.records.schedulers import SHARE_KEPT
 from watcher_preemptible.scheduler.preemption import refusal
 from watcher_preemptible.scheduler.preemption.nominations import (
-    RENEW_SECONDS,
     Nomination,
     leaves,
     times,
@@ -31,6 +30,8 @@ from watcher_preemptible.scheduler.preemption.scheduler import Scheduler
 LOG = log.getLogger(__name__)
 
 _Found = TypeVar("_Found")
+
+_RENEW_SECONDS = LEASE_SECONDS / 2
 
 
 class Waiter:
@@ -55,7 +56,7 @@ class Waiter:
         #: What has lately held it up, for its owner to read if the time runs out.
         self.trouble = ""
         self.lease_until = self._notice_until = 0.0
-        self._renewal_due = self.clock.every(RENEW_SECONDS)
+        self._renew_at = now + _RENEW_SECONDS
 
     def __enter__(self) -> "Waiter":
         if not self.scheduler.nominations.open(self.nomination, self.scheduler.limits.max_waiting):
@@ -133,6 +134,7 @@ class Waiter:
         assert plan
         # Before the call: if its answer is lost, there may be a lease to end all the same.
         self.lease_until = self.clock.now() + LEASE_SECONDS
+        self._renew_at = self.clock.now() + _RENEW_SECONDS
         self.audits.create(
             f"{BOOT_PREFIX}{self.servers[0]}",
             {**parameters, "request_expires_at": to_text(self.deadline - self.seconds_kept)},
@@ -181,7 +183,7 @@ class Waiter:
             seen = news.count  # Before the look, so that news during it is not slept through.
             self.check_time()
             self.scheduler.nominations.renew()
-            if self._renewal_due():
+            if self.clock.now() >= self._renew_at:
                 self._renew()
             if (found := look()) or (left := end - self.clock.now()) <= 0:
                 return found
@@ -189,6 +191,7 @@ class Waiter:
 
     def _renew(self) -> None:
         """Tell Watcher that the request still waits."""
+        self._renew_at = self.clock.now() + _RENEW_SECONDS
         if self.lease_until or not self.nomination.deciding:  # Else it will look in its turn.
             self.check_servers()
         # One that has lapsed stays so: its victims may have been told that they are spared.
@@ -197,6 +200,7 @@ class Waiter:
                 self._set_lease(now + LEASE_SECONDS)
             except API_ERRORS as error:
                 LOG.warning("Cannot renew the lease of %s: %s", self.servers[0], describe(error))
+                self._renew_at = self.clock.now() + 1
 
     def _set_lease(self, until: float) -> None:
         audit = self.audits.set_lease(until, self.deadline - self.seconds_kept)

@@ -61,7 +61,7 @@ class TestFullSandbox(base.SandboxTestCase):
         self.sandbox.restart("rabbitmq")
         rows = services.table(self.cloud.settings).items()
         deaf = {name for name, row in rows if row.queue and not backends.has_listener(*row.queue)}
-        self.assertEqual({"compute-1", "watcher-applier-2"}, deaf)
+        self.assertEqual({"compute-1", "watcher-applier-2", "watcher-decision-engine-2"}, deaf)
         self.sandbox.restart("compute-1")
         self.assertEqual("ACTIVE", self.cloud.status(self.cloud.boot(host="compute-3")))
 

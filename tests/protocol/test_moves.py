@@ -74,7 +74,7 @@ class MovesTest(testtools.TestCase):
         stuck = self.play(hosts, boots, move_fates=("sticks",))
         self.assertEqual([["live_migrate"], [], []], self.orders(stuck))
 
-    def test_a_move_that_is_skipped_after_the_recheck_spares_the_victims(self):
+    def test_a_move_that_is_skipped_after_verification_spares_the_victims(self):
         hosts, boots = (("move.4", "spot.4"), ("ondemand.4",)), ((0, "ondemand.8"),)
         simulation = Simulation(Scenario(hosts, boots=boots))
         self.patch(move, "movers_among", lambda *_: [])

@@ -17,7 +17,7 @@ from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.scheduler.preemption import dry_run
-from watcher_preemptible.scheduler.preemption.preempt import Preemption
+from watcher_preemptible.scheduler.preemption.chooser import Chooser
 from watcher_preemptible.scheduler.preemption.waiter import Waiter
 from watcher_preemptible.workflow import cleanup, verify
 
@@ -70,7 +70,7 @@ class WithoutAFixTest(testtools.TestCase):
         )
 
     def test_it_finds_a_boot_that_misses_room_elsewhere(self):
-        self.useFixture(fixtures.MockPatchObject(Preemption, "_is_outdated", return_value=False))
+        self.useFixture(fixtures.MockPatchObject(Chooser, "is_outdated", return_value=False))
         fields = {"notice": 8, "timing": Timing(delete=15), "moves": ((1, ("delete", 3)),)}
         self.assertFinds("needless victim", FULL, FULL, boots=BOOT, **fields)
 
@@ -88,9 +88,10 @@ class WithoutAFixTest(testtools.TestCase):
 
     def test_it_finds_a_boot_that_ignores_earlier_ones(self):
         self.useFixture(fixtures.MockPatchObject(Waiter, "others", return_value=[]))
-        boots, hosts = [(at, "ondemand.4") for at in range(4)], (("ondemand.8",), FULL, FULL)
-        fields = {"notice": 20, "moves": ((9, ("delete", 0)),), "order": (0, 1)}
-        self.assertFinds("overcommitted", *hosts, boots=boots, **fields)
+        hosts = FULL, ("spot.2", "shelve.2", "ondemand.4")
+        boots = (0, "ondemand.4"), (1, "ondemand.4"), (2, "ondemand.2")
+        fields = {"boots": boots, "order": (1, 0, 1, 1, 0), "time_limit": 120}
+        self.assertFinds("takes the room", *hosts, **fields)
 
     def test_it_finds_a_plan_that_is_not_verified(self):
         self.useFixture(fixtures.MockPatchObject(verify, "verify_whole", return_value={}))

@@ -227,7 +227,7 @@ class DecisionTest(testtools.TestCase):
         )
         self.assertEqual(["new"], victims(boot(document, 2)))
 
-    def test_the_verdict_names_the_pools_that_stood_in_the_way(self):
+    def test_the_status_names_the_pools_that_stood_in_the_way(self):
         document = snapshot(
             pooled("w" * 63, vm("1", spot(4)), stance="watches"),
             pooled("u. x" * 15, vm("2", spot(4)), stance="unresolved"),

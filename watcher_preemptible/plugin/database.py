@@ -69,7 +69,7 @@ class DatabaseStore:
 
     def note(self, action_id: str, **notes: Any) -> None:
         # The input parameters are one column, and an action's only free one. Its own thread and
-        # a sibling's recheck can both write it.
+        # a sibling's verification can both write it.
         with self._noting:
             row = self._db.get_action_by_uuid(admin_context(show_deleted=True), action_id)
             stored = row.input_parameters

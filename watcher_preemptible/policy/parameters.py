@@ -96,7 +96,7 @@ class Parameters(Terms):
         )
 
 
-# Every read of the cloud parses the audits that wait, and each recheck its own.
+# Every read of the cloud parses the audits that wait, and each verification its own.
 @cached(LRUCache(256), key=repr, lock=threading.Lock())
 def _parsed(given: dict[str, Any]) -> Parameters:
     values = validation.validated(given, schema.PREEMPTION)

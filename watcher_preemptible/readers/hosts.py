@@ -160,7 +160,7 @@ def of_victims(
         servers += filter(None, clients.concurrently(clients.nova.server, others))
     servers = [server for server in servers if server.id in named or server.is_leaving]
     hosts, placement = {str(server.host) for server in servers}, PlacementReader(clients, memory)
-    summaries = placement.survey(topology.providers, exact)
+    summaries = placement.summaries(topology.providers, exact)
     allocated, _ = clients.together(
         lambda: placement.allocations(topology.of(hosts).providers, summaries, hosts),
         clients.nova.services,  # Nova's lists leave out a down cell silently.

@@ -60,7 +60,7 @@ class LiveReader:
     def summary(self, scope: Scope = EVERYTHING, exact: bool = False) -> tuple[Summary, Places]:
         """Read capacity and use, and no server. Unless ``exact``, ``max_unit`` is overstated."""
         topology = self._read_topology(scope)
-        summaries = PlacementReader(self.clients, self._memory).survey(topology.providers, exact)
+        summaries = PlacementReader(self.clients, self._memory).summaries(topology.providers, exact)
         return topology.summary(self._clock.now(), summaries), topology.places
 
     def policy(self, flavors: Mapping[str, Flavor] | None = None) -> Policy:
@@ -241,7 +241,7 @@ class LiveReader:
         if not (weighs_all or parameters.percentages or parameters.max_instance_age):
             hosts = set(parameters.drain_hosts)
             if requests:
-                summaries = PlacementReader(clients, memory).survey(topology.providers)
+                summaries = PlacementReader(clients, memory).summaries(topology.providers)
                 summary = topology.summary(self._clock.now(), summaries)
                 hosts |= relevance.serving(topology, summary, requests)
             topology = topology.of(hosts) if hosts else topology
@@ -255,7 +255,7 @@ class LiveReader:
         servers = [each for each in seen.servers if each.host in topology.hosts]
         if parameters.seeks_moves and _any_movable(servers, policy.flavors):
             # Of a destination, Placement's summary is enough.
-            summaries = PlacementReader(clients, memory).survey(whole.providers, exact=True)
+            summaries = PlacementReader(clients, memory).summaries(whole.providers, exact=True)
             return Observation(whole, servers, seen.held, {**summaries, **seen.summaries})
         return seen
 

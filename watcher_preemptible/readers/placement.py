@@ -31,7 +31,7 @@ class PlacementReader:
         self._concurrently = clients.concurrently
         self._memory = memory
 
-    def survey(self, providers: Sequence[ProviderRef], exact: bool = False) -> Summaries:
+    def summaries(self, providers: Sequence[ProviderRef], exact: bool = False) -> Summaries:
         """Return capacity and use. If ``exact``, the inventories are whole."""
         listed: dict[str, Json] = {}
         for resource_class in USUAL_CLASSES:

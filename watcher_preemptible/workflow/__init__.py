@@ -1,1 +1,1 @@
-"""The protocol: plan, recheck, notice, evict, resume, clean up."""
+"""The protocol: plan, verify, notice, evict, resume, clean up."""

@@ -33,7 +33,7 @@ GUARDS = {
     "exclusion": ("policy.scope", _replacing("Scope", "protection", None)),
     "pause": ("plugin.database", _replacing("DatabaseStore", "pause", None)),
     "pools": ("plugin.database", _replacing("DatabaseStore", "pools", [])),
-    "recheck": ("workflow.evict", _no_second_look),
+    "verify": ("workflow.evict", _no_second_look),
 }
 VARIABLE = "SOAK_WITHOUT_GUARD"
 

@@ -120,7 +120,7 @@ class MovingTest(testtools.TestCase):
         self.assertEqual([Reason.MOVED_LATELY], list(decision.passed_over))
         self.assertPlan({}, ["m", "big"], decided(snapshot(*parts), drain_hosts="a,b"))
 
-    def test_a_recheck_keeps_to_its_routes_and_never_turns_a_move_into_a_victim(self):
+    def test_verification_keeps_to_its_routes_and_never_turns_a_move_into_a_victim(self):
         for planned, kept in (({"m": "b"}, {"m": "b"}), ({"m": "c"}, {}), ({}, {})):
             self.assertPlan(kept, [], decided(gaps(), only=(), routes=planned, **FOUR))
         roomy = gaps(None, {"VCPU": 12})

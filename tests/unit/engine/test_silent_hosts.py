@@ -32,7 +32,7 @@ class SilentHostsTest(testtools.TestCase):
             decision = decided(two_empty(**SILENT), victim_selection=method, **ROOM)
             self.assertEqual([], victims(decision))
 
-    def test_a_recheck_spares_the_planned_victims(self):
+    def test_verification_spares_the_planned_victims(self):
         for target in (ROOM, {"cpu_free_percentage": 50}):
             self.assertEqual([], victims(decided(two_empty(**SILENT), only={"a", "b"}, **target)))
 

@@ -36,7 +36,7 @@ def by_changes(
                 del servers[server.id]
             servers.update((server.id, server) for server in listed if server.host in hosts)
             clients.nova.services()  # Nova's lists leave out a down cell silently.
-        summaries = summaries or placement.survey(topology.providers, exact)
+        summaries = summaries or placement.summaries(topology.providers, exact)
         return placement.allocations(topology.providers, summaries, hosts)
 
     held, summaries = read_anew(topology.hosts.keys() - unmatched.keys(), None)

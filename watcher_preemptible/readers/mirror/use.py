@@ -94,7 +94,7 @@ class UseMirror:
         now = self._clock.now()
         memory = Remembered(now)
         topology = TopologyReader(self._clients, memory).as_if_all_counted()
-        summaries = PlacementReader(self._clients, memory).survey(topology.providers)
+        summaries = PlacementReader(self._clients, memory).summaries(topology.providers)
         return topology, summaries, {n.host: _Reading(now, n.mark, 0) for n in nodes}
 
     def _adopt(

@@ -18,22 +18,31 @@ from watcher_preemptible.records.planned import actions_for
 
 @dataclass(frozen=True)
 class Choice:
+    """A decision for a request, with the fresh read on which it rests."""
+
     decision: Decision
     cloud: Cloud
     """The hosts that were read for it."""
     parameters: Parameters
     provider_ids: Mapping[str, str]
     proven: bool
+    """Whether no other host, and no other set, could do better."""
     needs_fitting: bool = False
 
     @cached_property
     def hosts(self) -> dict[str, int]:
+        """The hosts to nominate, and how many of the request's servers each is to take."""
         return hosts_of(self.decision, self.cloud)
 
     @cached_property
     def awaited(self) -> list[Instance]:
         """The servers on its hosts that are leaving anyway."""
         return [each for each in self.cloud.instances if each.host in self.hosts and each.is_going]
+
+    @property
+    def awaited_until(self) -> float:
+        """When the last of their notices ends."""
+        return max((each.leaves_at or 0 for each in self.awaited), default=0)
 
     @property
     def is_ready(self) -> bool:
@@ -49,6 +58,7 @@ class Choice:
 
     @cached_property
     def plan(self) -> BootPlan:
+        """Its actions, with their ids, and what the applier needs to verify them."""
         decision, parameters = self.decision, self.parameters
         actions = [
             (kind, replace(inputs, leased=True, action_id=str(uuid.uuid4())))

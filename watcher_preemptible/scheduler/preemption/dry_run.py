@@ -38,6 +38,7 @@ class DryRun:
         #: Less those that Nova's filters have refused.
         self._usable = {host.name for host in self._estimate.hosts if host.counts} - closed
         self._passed: set[str] = set()
+        #: The hosts to which the filters do not let a server move, by its id.
         self._refused_moves: dict[str, set[str]] = {}
         self._destinations: set[str] = set()
         self._is_capped = False
@@ -72,12 +73,9 @@ class DryRun:
         victims = [each.instance.id for each in choice.decision.victims]
         routes = {each.instance.id: each.destination for each in choice.decision.moves}
         cloud = self.snapshot.read(choice.plan.provider_ids, for_moves=bool(routes))
-        test, on_hosts = (
-            self._filters.fit_test(cloud, choice.hosts),
-            _on(choice.hosts, self._parameters),
-        )
+        test = self._filters.fit_test(cloud, choice.hosts)
         # Its notice is running, so the time that is left is no matter.
-        parameters = replace(on_hosts, request_expires_at=None)
+        parameters = replace(_on(choice.hosts, self._parameters), request_expires_at=None)
         decision = decide(cloud, parameters, only=victims, routes=routes, fit_test=test)
         return decision.satisfied and decision.is_like(choice.decision)
 
@@ -103,6 +101,7 @@ class DryRun:
 
     @property
     def _spans_hosts(self) -> bool:
+        """Whether one choice can involve several hosts."""
         spreads = self._parameters.request_count > 1 and not self._parameters.request_same_host
         return spreads or self._ranking.has_movers
 
@@ -122,6 +121,7 @@ class DryRun:
         return None
 
     def _decide_afresh(self, hosts: set[str], only: Collection[str] | None) -> Choice:
+        """Read those hosts, and decide on them with Nova's filters as the test of fit."""
         cloud = self.snapshot.read(hosts | self._destinations, for_moves=bool(self._destinations))
         if self._spans_hosts:
             self._estimate = corrected(self._estimate, cloud)

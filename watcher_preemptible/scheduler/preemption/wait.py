@@ -53,6 +53,7 @@ class Wait:
         self._tried_at = -math.inf
 
     def run(self) -> Selections | Outcome:
+        """Return the hosts that the request has claimed, or why it has none."""
         with self._watch.following({*self._own, *self._awaited}):
             outcome = self._waiter.wait_for(self._look)
         assert outcome
@@ -65,13 +66,14 @@ class Wait:
         return list(filter(None, known))
 
     @property
-    def staying(self) -> dict[str, str | None]:
-        """The plan's victims and moves that have yet to leave, with their hosts."""
+    def staying(self) -> set[str]:
+        """The plan's victims and moves that have yet to leave their hosts."""
         done = {each.server_id for each in self.records if each.state == "SUCCEEDED"}
         own = self._own.items()
-        return {key: host for key, host in own if key not in done and not self._has_left(key, host)}
+        return {key for key, host in own if key not in done and not self._has_left(key, host)}
 
     def _look(self) -> Selections | Outcome | None:
+        """Act on what the watch has last seen. Return ``None`` to go on waiting."""
         records = self.records
         self._follow_notice(records)
         if self.staying:
@@ -89,6 +91,7 @@ class Wait:
             waiter.announce(notice_ends_at=told)
 
     def _wait_for_victims(self, records: list[ActionRecord]) -> Outcome | None:
+        """Return why the victims are not going to leave in time, if that is so."""
         waiter, now = self._waiter, self._clock.now()
         silent_for = self._actions_changed.age([(r.state, r.inputs) for r in records])
         pending = [each for each in records if each.server_id in self.staying]

@@ -155,6 +155,12 @@ class FiltersTest(AskingNovaTestCase):
             self.cloud.wait_for_status(server, "ACTIVE")
         self.assertEqual(spot[1:], self.gone(spot))
 
+    def test_a_spot_boot_that_a_count_refuses_is_told_that_capacity_is_short(self):
+        self.fill("compute-1", count=1)
+        self.limit("compute-1", max_instances_per_host="1")
+
+        self.assertIn("[spot:no-capacity]", self.refused("spot.small"))
+
     def test_nobody_goes_if_a_filter_would_pass_only_one_of_a_multi_create(self):
         spot = self.fill("compute-1", count=1)
         self.cloud.boot("ondemand.large")

@@ -230,7 +230,7 @@ class HeadroomTest(PooledTestCase):
         self.sandbox.kill("watcher")
         self.wait_for(
             lambda: (
-                self.refused("spot.medium", "compute-1") and "last known" in self.logged("nova")
+                self.refused("spot.medium", "compute-1") and "not refreshed" in self.logged("nova")
             ),
             "the scheduler to miss Watcher",
         )

@@ -3,7 +3,7 @@
 import math
 
 from tests.functional import base, scheduling
-from watcher_preemptible_sandbox import volumes
+from watcher_preemptible_sandbox import fixtures, layout, volumes
 
 
 @base.needs_real
@@ -21,8 +21,25 @@ class NeedsTest(scheduling.SchedulingTestCase):
             self.assertIn(words, self.refused("ondemand.large", **root))
 
         self.sandbox.kill("cinder")
-        self.assertIn("A service that is needed", self.refused("ondemand.large", **root))
+        waiting = self.cloud.boot("ondemand.large", wait=False, **root)
+        self.wait_for(lambda: "Cannot make room for" in self.logged("nova"), "a try that fails")
+        self.sandbox.start("cinder")
+        self.assertIn("quota of per_volume_gigabytes", self.fault(waiting))
         self.assertUntouched(*spot)
+
+    def test_a_server_that_boots_from_a_volume_holds_no_disk_though_it_names_an_image(self):
+        self.only("compute-1", "compute-2")
+        self.cloud.create_flavor("spot.disk", 1, 512, 160, layout.SPOT)
+        self.cloud.create_flavor("ondemand.disk", 1, 512, 160)
+        (on_volume,) = self.old(1, "spot.disk", volumes=[volumes.new_root()], age=9 * 3600)
+        statement = "UPDATE instances SET image_ref = :image WHERE uuid = :id"
+        self.cloud.databases.in_cells(statement, image=fixtures.IMAGE_ID, id=on_volume)
+        small = self.old(2, "spot.medium", age=8 * 3600)
+        (whole,) = self.old(1, "spot.disk", "compute-2")
+
+        self.cloud.boot("ondemand.disk")
+
+        self.assertEqual([whole], self.gone([on_volume, *small, whole]))
 
     def test_the_last_address_goes_to_the_boot_that_came_first(self):
         spot = self.fill("compute-1", user="bob")

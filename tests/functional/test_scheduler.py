@@ -39,6 +39,19 @@ class MakingRoomTest(scheduling.SchedulingTestCase):
         self.assertDeleted(victim)
         self.assertUntouched(protected, other, *outside)
 
+    def test_a_pool_orders_by_all_its_hosts_and_the_audit_names_no_other_project(self):
+        self.only("compute-1", "compute-2")
+        (light,) = self.old(1, "spot.large", user="bob", age=9 * 3600)
+        (heavy,) = self.old(1, "spot.large")
+        elsewhere = self.old(2, "spot.large", "compute-2")
+        self.watcher.update_audit(self.cloud_pool, name="retired:cloud")
+        self.watcher.create_pool("fair", preemption_preference="project_usage:dec")
+
+        self.cloud.boot("ondemand.large", "compute-1")
+
+        self.assertEqual([heavy], self.gone([light, heavy, *elsewhere]))
+        self.assertNotIn(self.cloud.users["bob"].project_id, str(self.audits()))
+
     def test_multi_create_with_anti_affinity(self):
         spot = self.fill("compute-1", "compute-2")
         group = self.create_group("anti-affinity")

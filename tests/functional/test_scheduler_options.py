@@ -48,6 +48,8 @@ class BusyApplierTest(scheduling.SchedulingTestCase):
 
         self.assertIn("cannot make room", self.fault(waiting))
         self.assertUntouched(*spot)
+        advice = self.cloud.openstack("preemptible", "doctor", check=False).stdout
+        self.assertIn("Raise [watcher_applier] workers", advice)
 
 
 class ImpatientTest(scheduling.SchedulingTestCase):
@@ -72,6 +74,18 @@ class ImpatientTest(scheduling.SchedulingTestCase):
         self.assertIn("A service", self.refused("ondemand.large", "compute-1"))
         self.assertUntouched(*spot)
 
+    def test_a_boot_that_may_not_wait_does_not_get_the_room_of_one_that_does(self):
+        self.only("compute-1")
+        self.cloud.boot("ondemand.large")
+        (victim,) = self.old(1)
+        self.watcher.create_pool("rack", RACK, notice_seconds=120)
+        self.cloud.boot("ondemand.large", wait=False)
+        self.wait_for_notice()
+
+        # Two vCPUs are free, and the first boot needs them.
+        self.assertIn("Too many requests are waiting", self.refused("ondemand.medium"))
+        self.assertUntouched(victim)
+
     def test_a_boot_waits_for_a_notice_on_top_of_its_time_limit(self):
         victim, spared = self.fill("compute-1")
         self.watcher.create_pool("rack", RACK, notice_seconds=12)
@@ -90,7 +104,8 @@ class ImpatientTest(scheduling.SchedulingTestCase):
 
         self.sandbox.resume("watcher-applier")
         self.wait_for_plans_to_end()
-        self.assertEqual(["CANCELLED"], [plan["state"] for plan in self.all_plans()])
+        (plan,) = self.all_plans()
+        self.assertSkipped(plan["uuid"], spot[0], "no longer waits")
         self.assertUntouched(*spot)
 
     def test_the_command_warns_of_an_untested_nova_and_refuses_a_bad_option(self):

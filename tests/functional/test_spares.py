@@ -184,3 +184,16 @@ class SpareTest(scheduling.SchedulingTestCase):
         move("os-migrateLive", {"host": None, "block_migration": "auto"}, "compute-2", "migration")
         self.cloud.update_host("compute-2", forced_down=True)
         move("evacuate", {}, "compute-1", "evacuation")
+
+    def test_an_evacuation_asks_for_a_spare_while_watcher_is_down(self):
+        self.only("compute-1")
+        server = self.cloud.boot("ondemand.small")
+        self.cloud.update_host("compute-2", status="disabled", disabled_reason=REASON)
+        self.cloud.update_host("compute-1", forced_down=True)
+        self.sandbox.kill("watcher")
+
+        self.cloud.act(server, "evacuate", {})
+
+        self.wait_for(lambda: self.cloud.notifications("preemptible.waiting_for_spare"), "word")
+        self.cloud.update_host("compute-2", status="enabled")
+        self.wait_for(lambda: self.host(server) == "compute-2", "it to reach the spare")

@@ -68,7 +68,7 @@ class SpotQuotaTest(scheduling.SchedulingTestCase, ShellTestCase):
             "spot:class:VCPU is limited to 6, with 6 in use and 1 more asked for.",
             self.told("spot.small"),
         )
-        self.assertIn("Keeping the limits that were last known", self.logged("nova"))
+        self.assertIn("limits: not refreshed", self.logged("nova"))
 
     def test_a_server_counts_all_its_life_and_is_refused_only_for_growing(self):
         self.only("compute-1", "compute-2", "gpu-1")

@@ -1,7 +1,11 @@
 """Boots that meet the loss of a service, or each other."""
 
 import dataclasses
+import functools
 
+import fixtures
+
+from tests.protocol import scheduler
 from tests.protocol.loop import START
 from tests.protocol.test_faults import BEFORE, BOOT, FULL, ProtocolTestCase
 from tests.protocol.world import Timing
@@ -132,6 +136,13 @@ class OnePathTest(LossesTestCase):
         hosts = ("spot.2", "move.2"), ("ondemand.2", "ondemand.4")
         orders = self.play(*hosts, boots=((0, "numa.4"),))
         self.assertEqual((["", "live_migrate", "", ""], [None]), (orders, self.answers))
+
+    def test_nobody_goes_for_a_request_that_cannot_be_checked(self):
+        unchecked = functools.partial(scheduler.Constraints, can_be_checked=False)
+        self.useFixture(fixtures.MockPatchObject(scheduler, "Constraints", unchecked))
+        # The checker knows of no such request, and excuses a failure only while something is slow.
+        self.assertEqual(["", ""], self.play(FULL, timing=Timing(delete=5)))
+        self.assertIn("same_subtree", self.answers[0])
 
     def test_no_server_is_moved_to_a_host_that_the_filters_refuse(self):
         source, gap = ("move.4", "ondemand.4"), ("ondemand.4", "filtered")

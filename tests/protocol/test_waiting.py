@@ -55,6 +55,15 @@ class WaitingBootTest(SiteTestCase):
         self.assertIn("could not use it", site.boot("ondemand.2"))
         self.assertEqual(["delete", "delete", "delete", ""], self.orders())
 
+    def test_with_most_hosts_down_a_boot_waits_only_if_they_were_lately_up(self):
+        for silent_for, words in (0, "within"), (SETTINGS.host_grace_period + 100, "most hosts"):
+            self.fill(site := Site("a", "b", "c"), "spot.4", 2, "a")
+            for host in "bc":
+                site.world.fall_silent(host, silent_for)
+
+            self.assertIn(words, site.boot("ondemand.4"))
+            self.assertEqual({}, site.taken())
+
     def test_hosts_that_were_lately_up_cause_no_preemption_until_their_grace_is_over(self):
         self.fill(site := Site("a", "b", "c", "d"), "spot.4", 2, "a", "b")
         for host in "cd":

@@ -7,7 +7,7 @@ import sys
 import time
 
 from tests.functional import base
-from tests.soak import scenario
+from tests.soak import boots, scenario
 from tests.soak.soak import soak
 from tests.soak.unguarded.sitecustomize import GUARDS
 from watcher_preemptible_sandbox.errors import SandboxError
@@ -27,8 +27,17 @@ def main():
         action="store_true",
         help="use the real sandbox, with guests, volumes, ports and boots that need room",
     )
+    parser.add_argument(
+        "--boots",
+        type=int,
+        metavar="N",
+        help="in place of the churn, serve N preempting boots while two of each service run",
+    )
     parser.add_argument("--without", choices=GUARDS, help="take a guard out; the soak must fail")
     arguments = parser.parse_args()
+
+    if arguments.boots and (arguments.real or arguments.without):
+        parser.error("argument --boots: not allowed with --real or --without")
 
     kind = "real" if arguments.real else "full"
     os.environ.update(SANDBOX_FULL="1", SANDBOX_REAL=str(int(arguments.real)))
@@ -39,9 +48,13 @@ def main():
         sandbox, cloud = base.shared_sandbox()
     except SandboxError as error:
         sys.exit(str(error))
-    sandbox.restore(scenario.OPTIONS, "preemptible" if arguments.real else "stock")
+    options = boots.OPTIONS if arguments.boots else scenario.OPTIONS
+    sandbox.restore(options, "preemptible" if arguments.real or arguments.boots else "stock")
     reset(cloud)
-    report = soak(sandbox, 60 * arguments.minutes, arguments.seed, arguments.without, say)
+    if arguments.boots:
+        report = boots.soak_boots(sandbox, arguments.boots, arguments.seed, say)
+    else:
+        report = soak(sandbox, 60 * arguments.minutes, arguments.seed, arguments.without, say)
     print(json.dumps({**report.figures, "violations": report.violations}, indent=2))
     return 1 if report.violations else 0
 

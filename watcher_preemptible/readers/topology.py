@@ -177,10 +177,16 @@ class TopologyReader:
         return users
 
 
+class HostsDown(CloudUnreadable):
+    """Most hosts are down, and none of them was up lately."""
+
+
 def check_mostly_up(hosts: Sequence[Host]) -> None:
+    """Raise if most hosts are down, since the others would then seem to need all the room."""
     enabled = [host for host in hosts if host.enabled]
     if 2 * (down := sum(not host.up for host in enabled)) > len(enabled):
-        raise CloudUnreadable(f"{down} of the {len(enabled)} enabled hosts in scope are down")
+        error = CloudUnreadable if any(host.lately_up for host in enabled) else HostsDown
+        raise error(f"{down} of the {len(enabled)} enabled hosts in scope are down")
 
 
 def state_of_host(

@@ -3,7 +3,7 @@
 import base64
 import json
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +47,3 @@ class BootPlan:
     def displaced(self) -> list[ActionInputs]:
         """Its victims and its moves."""
         return [inputs for _kind, inputs in self.actions if inputs.resource_id]
-
-    def touches(self, hosts: Iterable[str]) -> bool:
-        return not self.provider_ids.keys().isdisjoint(hosts)

@@ -41,7 +41,7 @@ from watcher_preemptible.scheduler.preemption.scheduler import Scheduler, WaitLi
 from watcher_preemptible.scheduler.preemption.waiter import Waiter
 from watcher_preemptible.scheduler.publishing import keep_publishing
 from watcher_preemptible.scheduler.query import drawn, fits, free_by_root
-from watcher_preemptible.scheduler.spare_wait import wait_for_spare
+from watcher_preemptible.scheduler.spare_wait import ask_for_spare, wait_for_spare
 
 LOG = log.getLogger(__name__)
 
@@ -167,13 +167,21 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             shortage=functools.partial(shortage, clients, context, spec),
         )
         with Waiter(request, self._scheduler) as waiter:
-            spare = functools.partial(
-                _or_no_room, lambda w: wait_for_spare(w, filters(), operation), waiter
-            )
+
+            @functools.cache  # The operator is told once.
+            def spares() -> list[str]:
+                return ask_for_spare(waiter, filters(), operation) if takes_spare else []
+
+            def spare() -> Selections | None:
+                return _or_no_room(lambda: wait_for_spare(waiter, spares()), servers[0])
+
+            if not preempts:
+                return spare()
             try:
-                return _or_no_room(make_room, waiter) if preempts else spare()
+                # While no room can be made, a spare may be the quicker way.
+                return _or_no_room(lambda: make_room(waiter, on_outage=spares), servers[0])
             except NoRoom:
-                if preempts and takes_spare and (selections := spare()):
+                if selections := spare():
                     return selections
                 raise
 
@@ -233,18 +241,18 @@ def _resources_of(spec: Any) -> dict[str, int]:
     return dict(utils.ResourceRequest.from_request_spec(spec).merged_resources())
 
 
-def _or_no_room(wait: Callable[[Waiter], Selections | None], waiter: Waiter) -> Selections | None:
+def _or_no_room(wait: Callable[[], Selections | None], server_id: str) -> Selections | None:
     """Fail as stock Nova does, whatever goes wrong, and keep the details from the user."""
     try:
-        return wait(waiter)
+        return wait()
     except NoRoom:
         raise
     except (exception.NoValidHost, exception.RequestFilterFailed):
         return None  # Nova's first answer has said so already.
     except SERVICE_ERRORS as error:
-        LOG.warning("Cannot make room for %s: %s", waiter.request.servers[0], describe(error))
+        LOG.warning("Cannot make room for %s: %s", server_id, describe(error))
     except Exception:
-        LOG.exception("Cannot make room for %s", waiter.request.servers[0])
+        LOG.exception("Cannot make room for %s", server_id)
     raise NoRoom(SERVICE_FAILED)
 
 

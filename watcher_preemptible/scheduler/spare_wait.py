@@ -15,21 +15,27 @@ LOG = log.getLogger(__name__)
 WAITING = "preemptible.waiting_for_spare"
 
 
-def wait_for_spare(waiter: Waiter, filters: NovaFilters, operation: Operation) -> Selections | None:
-    """Return where the server goes, or ``None`` at once if no spare could take it."""
-    request = waiter.request
-    if not (spares := filters.spares()):
-        return None
-    waiter.announce(usable_hosts=spares, hosts={}, plan=None, notice_ends_at=None)
-    payload = {
-        "resource_id": request.servers[0],
-        "project_id": request.project_id,
-        "operation": operation.name.lower(),
-        "spares": spares,
-        "until": to_text(waiter.deadline),
-    }
-    LOG.warning("The %(operation)s of %(resource_id)s waits for one of %(spares)s", payload)
-    hooks.notify(filters.context, WAITING, payload)
-    while not (selections := waiter.claim(anywhere=True)):
+def ask_for_spare(waiter: Waiter, filters: NovaFilters, operation: Operation) -> list[str]:
+    """Return the spares that could take the server, and tell the operator if there are any."""
+    if spares := filters.spares():
+        payload = {
+            "resource_id": waiter.request.servers[0],
+            "project_id": waiter.request.project_id,
+            "operation": operation.name.lower(),
+            "spares": spares,
+            "until": to_text(waiter.deadline),
+        }
+        # Before the operator hears of it, so that no spot server takes the released host.
+        waiter.announce(usable_hosts=spares, hosts={}, plan=None, notice_ends_at=None)
+        LOG.warning("The %(operation)s of %(resource_id)s waits for one of %(spares)s", payload)
+        hooks.notify(filters.context, WAITING, payload)
+    return spares
+
+
+def wait_for_spare(waiter: Waiter, spares: list[str]) -> Selections | None:
+    """Return where the server goes, or ``None`` at once if there is no spare to wait for."""
+    while spares:
+        if selections := waiter.claim(anywhere=True):
+            return selections
         waiter.sleep(LOOK_SECONDS)
-    return selections
+    return None

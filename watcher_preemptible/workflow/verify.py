@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from watcher_preemptible.common.aside import computed_aside
 from watcher_preemptible.common.errors import CloudUnreadable
-from watcher_preemptible.engine.candidates import notice_owed
+from watcher_preemptible.engine.candidates import Reason, filter_candidates, notice_owed
 from watcher_preemptible.engine.verify import verify_each, verify_whole
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE
@@ -246,5 +246,8 @@ def _obstacles(
         elif not listed[server_id].flavor.preemptible:
             obstacles[server_id] = _Obstacle("its flavor is not preemptible")
         elif change := intent.change(victim, listed[server_id], cloud):
-            obstacles[server_id] = _Obstacle(change)
+            # A resize that can still be reverted is the better explanation of any change.
+            _, dropped = filter_candidates([listed[server_id]], cloud, intent.parameters)
+            why = Reason.MOVING.value if Reason.MOVING in dropped else change
+            obstacles[server_id] = _Obstacle(why)
     return obstacles

@@ -50,13 +50,6 @@ class Destinations:
         """Whether any of the movers would fit anywhere, by its amounts alone."""
         return any((self._free[:, c] >= n).all(axis=1).any() for c, n in self._vectors.values())
 
-    def roomiest(self, instance: Instance, count: int) -> list[str]:
-        """Return that many hosts with room for it, those of its own zone first."""
-        rows, times, abroad = self._with_room(instance)
-        return [
-            self._hosts[row].name for row in rows[np.argsort(abroad - times, kind="stable")[:count]]
-        ]
-
     def find(self, instance: Instance) -> str | None:
         """Return the tightest fit, which leaves the large gaps whole. Its own zone comes first."""
         rows, times, abroad = self._with_room(instance)

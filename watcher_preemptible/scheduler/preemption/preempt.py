@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -10,7 +11,7 @@ from oslo_log import log
 from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS, describe, status_of
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.policy.schema import MAX_REQUEST_SERVERS
-from watcher_preemptible.readers.topology import SHARES
+from watcher_preemptible.readers.topology import SHARES, HostsDown
 from watcher_preemptible.records.pause import PAUSED
 from watcher_preemptible.scheduler.preemption import refusal
 from watcher_preemptible.scheduler.preemption.choice import Choice
@@ -35,15 +36,22 @@ _LONGEST_PAUSE = 4
 _LARGEST_PLAN = 48_000
 
 
-def make_room(waiter: Waiter) -> Selections:
-    """Return where the servers go, or raise :class:`NoRoom`."""
+def make_room(waiter: Waiter, on_outage: Callable[[], object] = lambda: None) -> Selections:
+    """Return where the servers go, or raise :class:`NoRoom`.
+
+    ``on_outage`` is called each time that a service's failure is waited out.
+    """
     if len(waiter.servers) > MAX_REQUEST_SERVERS:
         raise NoRoom(f"Room is made for at most {MAX_REQUEST_SERVERS} servers at once.")
     preemption = Preemption(waiter)
     while True:
         try:
             selections = preemption.attempt()
+        except HostsDown:
+            raise NoRoom(refusal.HOSTS_DOWN) from None
         except SERVICE_ERRORS as error:
+            with contextlib.suppress(CloudUnreadable):
+                on_outage()
             selections = preemption.outlast(error)
         if selections:
             return selections

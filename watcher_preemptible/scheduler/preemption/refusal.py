@@ -15,6 +15,7 @@ CANNOT_BE_CHECKED = (
     "Nothing is preempted for a server whose request groups depend on each other, as with "
     "same_subtree: it could not be checked that the room would do."
 )
+HOSTS_DOWN = "Nothing is preempted while most hosts are down."
 PAUSED = "The operator has paused preemption, so no room is made."
 CANCELLED = "The plan that was making room was cancelled."
 TOO_MANY_WAIT = "Too many requests are waiting for room already."

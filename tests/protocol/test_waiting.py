@@ -56,7 +56,7 @@ class WaitingBootTest(SiteTestCase):
         self.assertEqual(["delete", "delete", "delete", ""], self.orders())
 
     def test_with_most_hosts_down_a_boot_waits_only_if_they_were_lately_up(self):
-        for silent_for, words in (0, "within"), (SETTINGS.host_grace_period + 100, "most hosts"):
+        for silent_for, words in (0, "within"), (86400, "most hosts"):
             self.fill(site := Site("a", "b", "c"), "spot.4", 2, "a")
             for host in "bc":
                 site.world.fall_silent(host, silent_for)

@@ -2,7 +2,7 @@
 
 from tests.functional import base
 from tests.functional.scheduling import SchedulingTestCase
-from tests.soak import scenario
+from tests.soak import boots, scenario
 from tests.soak.soak import soak
 from tests.soak.tenants import Tenants
 from tests.soak.vain import Meddling, judge_requests
@@ -24,6 +24,25 @@ class SoakTest(base.SandboxTestCase):
     def test_it_fails_without_the_guard_that_honours_a_flavors_policy(self):
         report = soak(self.sandbox, seconds=0, seed=2, without="policy")
         self.assertIn("its policy was shelve", "\n".join(report.violations))
+
+
+@base.only_with_all
+@base.needs_full
+class BootSoakTest(base.SandboxTestCase):
+    options, scheduler = boots.OPTIONS, "preemptible"
+
+    def test_a_wave_is_served_though_it_loses_a_service(self):
+        report = boots.soak_boots(self.sandbox, boots=1, seed=1)
+        self.assertEqual(([], {"served": 10}), (report.violations, report.figures["boots"]))
+
+    def test_it_finds_failed_boots_and_an_overcommitted_host(self):
+        self.cloud.boot("ondemand.large", "compute-1")
+        self.cloud.databases.run("placement", "UPDATE allocations SET used = 9 WHERE used = 4")
+        self.assertEqual(1, len(self.cloud.databases.run("placement", boots.OVERCOMMITTED)))
+
+        self.cloud.openstack("preemptible", "pause")
+        report = boots.soak_boots(self.sandbox, boots=1, seed=1)
+        self.assertIn("has paused preemption", report.violations[0])
 
 
 @base.only_with_all

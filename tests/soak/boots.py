@@ -37,7 +37,7 @@ _SPOT = {
 _HOST_VCPUS, _SPOT_VCPUS = 8, 2
 _OUTAGE_SECONDS = 15
 _WAVE_SECONDS = 600
-_OVERCOMMITTED = f"""
+OVERCOMMITTED = f"""
     SELECT p.name FROM allocations a JOIN resource_providers p ON p.id = a.resource_provider_id
     JOIN resource_classes c ON c.id = a.resource_class_id AND c.name = 'VCPU'
     GROUP BY p.name HAVING SUM(a.used) > {_HOST_VCPUS}
@@ -116,7 +116,7 @@ class _BootSoak:
         return died_at
 
     def _have_ended(self, boots):
-        if overcommitted := self.cloud.databases.run("placement", _OVERCOMMITTED):
+        if overcommitted := self.cloud.databases.run("placement", OVERCOMMITTED):
             self.violations += {f"{n} is overcommitted" for n in overcommitted} - {*self.violations}
         return all(self.cloud.status(each) != "BUILD" for each in boots)
 

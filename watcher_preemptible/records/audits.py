@@ -94,9 +94,13 @@ class AuditRecord:
     def boot_plan(self) -> BootPlan | None:
         return BootPlan.parse(self.request["plan"]) if "plan" in self.request else None
 
+    @property
+    def lease_until(self) -> float:
+        return float(self.request.get("lease_until", 0))
+
     def has_lapsed(self, now: float) -> bool:
         """Return whether it is a boot's, and no scheduler holds its lease any more."""
-        return self.initiator is Initiator.BOOT and now >= self.request.get("lease_until", 0)
+        return self.initiator is Initiator.BOOT and now >= self.lease_until
 
     @property
     def called_off(self) -> str | None:

@@ -16,8 +16,8 @@ from watcher_preemptible.workflow.request import CalledOff, Spared, check_allowe
 
 # Each repeat follows an answer from Neutron, so more would only wait for a broken host.
 _REPEATS = 2
-# No server leaves sooner, so an earlier look would only slow it down.
-_HEAD_START = 0.3
+# Hardly a server leaves sooner, so an earlier look would only slow Nova down.
+_HEAD_START = 0.7
 
 
 class Delete(Evict):

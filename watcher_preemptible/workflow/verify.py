@@ -15,7 +15,7 @@ from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.obstacles import hidden_obstacle
-from watcher_preemptible.records.boot_plan import BootPlan
+from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
 from watcher_preemptible.records.inputs import Phase
 from watcher_preemptible.records.model import ActionRecord, routes_of
 from watcher_preemptible.workflow.context import Context
@@ -35,6 +35,8 @@ GONE = "it is gone"
 _TURN_SECONDS = 10
 # A read that began so lately is as good as another.
 _INSTANT_SECONDS = 1
+# About as long as it would take to ask Nova whether a boot still waits, and to act on that.
+_NEW_LEASE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Intent:
     parameters: Parameters
     scope: Scope
     boot: BootPlan | None = None
+    leased_at: float = 0
+    """When a boot's scheduler last saw that a server of it waits, and set the lease."""
     cloud: Cloud | None = None
     """The cloud, if it has only just been read."""
 
@@ -53,7 +57,8 @@ class Intent:
         if not (audit := check_allowed(context, victim)):
             raise Spared("it belongs to no audit")
         check_expiry(context, parameters := audit.preemption())
-        return cls(parameters, Scope.parse(audit.scope), audit.boot_plan)
+        leased_at = audit.lease_until - LEASE_SECONDS
+        return cls(parameters, Scope.parse(audit.scope), audit.boot_plan, leased_at)
 
     def still_wanted(self, context: Context, victim: ActionRecord) -> "Intent":
         """Raises :class:`Spared` once nothing more may be preempted for a request."""
@@ -162,10 +167,12 @@ def _spare_needless(context: Context, victims: list[ActionRecord], begins: bool)
     unshelvable = _unshelvable(context, victims) if begins else {}
     read = partial(_read_cloud, context, intent, victims)
     check_request = partial(intent.still_wanted, context, victims[0])
+    only_warns = begins and all(each.inputs.notice_seconds for each in victims)
+    is_new_lease = context.clock.now() < intent.leased_at + _NEW_LEASE_SECONDS
     if not intent.boot:
         cloud, intent = read(), check_request()
-    elif begins and all(each.inputs.notice_seconds for each in victims):
-        cloud = read()  # For a mere warning, the lease is proof enough that the boot waits.
+    elif only_warns or (is_new_lease and len(intent.boot.servers) == 1):
+        cloud = read()  # The lease is then proof enough that the boot waits.
     else:  # Its scheduler ends the lease before it claims other room, so the order is no matter.
         cloud, intent = context.clients.together(read, check_request)
 

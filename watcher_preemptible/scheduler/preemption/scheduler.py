@@ -63,5 +63,8 @@ class Scheduler:
         if known and known.activity.now > max(asked_at, now - _RECORDED_SECONDS):
             return known._replace(activity=replace(known.activity, now=now))
         reader = self.reader()
-        known = self._recorded = Recorded(reader.activity(), reader.records.pause(), reader.pools())
+        activity, others = self.clients.together(
+            reader.activity, lambda: (reader.records.pause(), reader.pools())
+        )
+        known = self._recorded = Recorded(activity, *others)
         return known

@@ -32,6 +32,7 @@ LOG = log.getLogger(__name__)
 _Found = TypeVar("_Found")
 
 _RENEW_SECONDS = LEASE_SECONDS / 2
+_HEAD_START = 0.5
 
 
 class Waiter:
@@ -63,8 +64,10 @@ class Waiter:
             raise NoRoom(refusal.TOO_MANY_WAIT)
         return self
 
-    def __exit__(self, *_exception: object) -> None:
+    def __exit__(self, error_type: object, *_error: object) -> None:
         def end_lease() -> None:
+            if not error_type:  # It is served, so nobody is left to spare, and Nova goes first.
+                self.clock.sleep(_HEAD_START)
             with contextlib.suppress(*API_ERRORS):  # It then lapses by itself.
                 self.end_lease()
 
@@ -132,6 +135,7 @@ class Waiter:
         """Post the audit that has Watcher run the nomination's plan, and begin its lease."""
         plan = self.nomination.plan
         assert plan
+        self.check_servers()  # The applier takes a new lease as word that a server waits.
         # Before the call: if its answer is lost, there may be a lease to end all the same.
         self.lease_until = self.clock.now() + LEASE_SECONDS
         self._renew_at = self.clock.now() + _RENEW_SECONDS

@@ -99,6 +99,7 @@ class FakeScheduler:
         self.world, self.loop, self._clients = watcher.world, watcher.loop, watcher.clients
         self._limits = WaitLimits(time_limit, 3, max_waiting, LONGEST_WAIT, "fewest")
         self._database = FakeDatabase(self.world)
+        self._restarted = set()
         self._processes = {name: self._start(name) for name in SCHEDULERS}
         self._turns = itertools.cycle(SCHEDULERS)
         #: What each boot's owner is told, or None once it has a host.
@@ -118,6 +119,7 @@ class FakeScheduler:
             if its_own == name and server_id not in self.answers:
                 self.lost_at.setdefault(server_id, self.loop.time)
         self._processes[name] = self._start(name)
+        self._restarted.add(name)
         self.loop.crash(name)
 
     def _start(self, name):
@@ -130,7 +132,7 @@ class FakeScheduler:
         if current().process == "dead":
             return
         for name, (scheduler, _mirror) in self._processes.items():
-            if name != messages[0]["scheduler"]:
+            if not messages or name != messages[0]["scheduler"]:
                 self.loop.spawn(functools.partial(scheduler.nominations.hear, messages), name)
 
     def _select(self, guest, scheduler, mirror):
@@ -142,6 +144,8 @@ class FakeScheduler:
             schedule=lambda _servers, is_open: self._schedule(guest, is_open),
             shortage=None,
         )
+        if scheduler.name in self._restarted:  # The others have been up for long.
+            scheduler.nominations.catch_up()
         try:
             self._candidates(guest)
             is_open = scheduler.nominations.open_to_newcomer([guest.id], resources, is_spot)

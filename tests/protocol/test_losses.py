@@ -130,6 +130,25 @@ class RivalsTest(LossesTestCase):
         self.play(*hosts, percentage=25, notice=8, timing=Timing(applier=1))
         self.assertEqual(([["host-1"]], [None]), (self.nominated, self.answers))
 
+    def test_a_restarted_scheduler_learns_of_the_nominations_before_it_serves_a_boot(self):
+        boots, moves = ((0, "ondemand.4"), (1, "ondemand.4")), ((1, ("restart", "scheduler-1")),)
+        for order in (0,), (1,), (2, 0, 2, 0, 1):
+            self.play(FULL, FULL, boots=boots, moves=moves, order=order)
+            first, second = self.played.boots
+            self.assertLess(first.updated, second.updated)
+
+    def test_room_elsewhere_spares_the_rest_of_a_set_that_has_lost_a_victim_to_its_owner(self):
+        hosts = ("spot.2", "spot.2", "ondemand.4"), ("ondemand.8",)
+        moves = (3, ("delete", 0)), (12, ("delete", 3))
+        self.assertEqual(4 * [""], self.play(*hosts, notice=30, moves=moves))
+        self.assertEqual([None], self.answers)
+
+    def test_no_withdrawal_follows_the_notice_of_a_cycle_that_warns_the_same_server(self):
+        hosts = FULL, FULL, ("shelve.4", "shelve.4")
+        self.play(*hosts, percentage=25, notice=20, order=(0, 0, 0, 0, 2))
+        told = [each for each in self.told() if each.endswith(" 1")]
+        self.assertEqual(["notice 1", "notice 1", "preempted 1"], told)
+
 
 class OnePathTest(LossesTestCase):
     def test_a_numa_boot_moves_a_server_rather_than_preempt_one(self):

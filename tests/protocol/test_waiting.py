@@ -72,6 +72,7 @@ class WaitingBootTest(SiteTestCase):
         self.assertIn("silent host", site.one_shot(cpu_free_percentage=50))
         self.assertIn("No room was made within", site.boot("ondemand.4"))
         self.assertEqual({}, site.taken())
+        self.assertLess(len(site.watcher.audits), 6)
 
         for host in "cd":
             site.world.fall_silent(host, SETTINGS.host_grace_period + 100)

@@ -92,6 +92,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         super().post_start_hook()
         # A mirror makes enough objects for a full collection, which would walk all Nova's modules.
         gc.freeze()
+        self._nominations.catch_up()
         keep_publishing()
         if SECTION.enabled:
             Fresh("mirror", self._catch_up, None, REFRESH_SECONDS).start()
@@ -110,6 +111,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             more.update({"spec_obj": spec_obj} if spec_obj else {})
             return super().select_destinations(context, instance_uuids=instance_uuids, **more)
 
+        self._nominations.catch_up()  # Nova takes requests before it calls post_start_hook.
         # Before all else: no filter runs on a full cloud, and nobody may go for a refused server.
         self._quota.enforce(spec_obj, instance_uuids)
         schedule = functools.partial(self._schedule_once, context, spec_obj, more)

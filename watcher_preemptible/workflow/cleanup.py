@@ -20,7 +20,7 @@ from watcher_preemptible.workflow.guest_notice import (
     is_time_to_withdraw,
     withdraw_notice,
 )
-from watcher_preemptible.workflow.handover import OFFER_SECONDS, is_handed_on
+from watcher_preemptible.workflow.handover import OFFER_SECONDS, begin_withdrawal
 
 LOG = log.getLogger(__name__)
 
@@ -77,7 +77,11 @@ def _clean(context: Context, record: ActionRecord) -> bool:
     """Do what can be done now, and return whether that was all."""
     clients, inputs = context.clients, record.inputs
     server = clients.nova.server(record.server_id)
-    if is_handed_on(context, record):  # The notice is now another plan's to keep or to withdraw.
+    if successor := begin_withdrawal(context, record):
+        is_heir = successor.inputs.notice_from == record.id
+        if server and not is_heir and _has_our_notice(record, server):
+            return False  # The new notice is on its way, unless its applier has died.
+        # The notice is now another plan's to keep or to withdraw.
         record = replace(record, inputs=replace(inputs, preempt_at=None))
 
     # 1. Wait for a snapshot, and then give it to its owner.

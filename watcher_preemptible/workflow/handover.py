@@ -1,8 +1,11 @@
-"""Passes a standing notice, with its deadline, from one boot's plan to another's.
+"""When a plan warns a server that still has another plan's notice.
 
-The two plans may run on different appliers. Each notes its intent and then reads the other's, so
-a notice is never both taken over and withdrawn.
+A boot's plan takes a boot's notice over, with its deadline. Any other notice replaces the old one.
+The two plans may run on different appliers. Each notes its intent and then reads the other's, so a
+withdrawal never follows the notice that stands.
 """
+
+from collections.abc import Collection
 
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.workflow.context import Context
@@ -28,9 +31,18 @@ def take_over_notice(
     if not context.store.action(standing.id).inputs.withdrawing:
         return victim
     context.note(victim, preempt_at=None, notice_from=None)
-    # Or that withdrawal could take the new notice with it.
-    context.clock.wait_until(lambda: context.store.action(standing.id).inputs.tidied, OFFER_SECONDS)
     return None
+
+
+def await_withdrawals(context: Context, victims: Collection[ActionRecord]) -> bool:
+    """Let other plans finish withdrawing the victims' old notices. Return whether any had begun."""
+    ids, records = {each.server_id for each in victims}, context.reader.activity().records
+    closed = [each for each in records if each.server_id in ids and each.inputs.withdrawing]
+    begun = [each.id for each in closed if not each.inputs.tidied]
+    context.clock.wait_until(
+        lambda: all(context.store.action(each).inputs.tidied for each in begun), OFFER_SECONDS
+    )
+    return bool(begun)
 
 
 def offer_notice(context: Context, record: ActionRecord) -> None:
@@ -38,21 +50,30 @@ def offer_notice(context: Context, record: ActionRecord) -> None:
     now = context.clock.now()
     if record.has_standing_notice(now) and not record.inputs.called_off:
         context.clock.wait_until(
-            lambda: context.store.pause() or _has_heir(context, record),
+            lambda: context.store.pause() or successor_of(context, record),
             # From its sparing, so that a plan's victims do not wait one after another.
             (record.inputs.spared_at or now) + OFFER_SECONDS - now,
             lambda _elapsed: 1,
         )
 
 
-def is_handed_on(context: Context, record: ActionRecord) -> bool:
-    """Return whether another plan has taken an action's notice over. If not, none can any more."""
-    if not (record.inputs.leased and record.inputs.preempt_at) or record.done_at:
-        return False
+def begin_withdrawal(context: Context, record: ActionRecord) -> ActionRecord | None:
+    """Close an action's notice to other plans. Return the action that has succeeded it, if any."""
+    if not record.inputs.preempt_at or record.done_at:
+        return None
     context.note(record, withdrawing=True)
-    return _has_heir(context, record)
+    return successor_of(context, record)
 
 
-def _has_heir(context: Context, record: ActionRecord) -> bool:
-    later = context.store.actions_since(record.created)
-    return any(each.inputs.notice_from == record.id for each in later)
+def successor_of(context: Context, record: ActionRecord) -> ActionRecord | None:
+    """Return the action that has taken this one's notice over, or warns its server anew."""
+
+    def warns_anew(other: ActionRecord) -> bool:
+        inputs = other.inputs
+        is_later = (inputs.started_at or 0) > (record.inputs.started_at or 0)
+        return is_later and bool(inputs.preempt_at) and other.unfinished and not inputs.tidied
+
+    others = context.store.actions_since(record.created)
+    same = [each for each in others if each.server_id == record.server_id]
+    heirs = [each for each in same if each.inputs.notice_from == record.id]
+    return next(iter(heirs or filter(warns_anew, same)), None)

@@ -12,7 +12,7 @@ from watcher_preemptible.records.model import NOTICE_TYPE, ActionRecord
 from watcher_preemptible.workflow.cleanup import clean_up
 from watcher_preemptible.workflow.context import NOTICE
 from watcher_preemptible.workflow.guest_notice import post_notice
-from watcher_preemptible.workflow.handover import offer_notice, take_over_notice
+from watcher_preemptible.workflow.handover import await_withdrawals, offer_notice, take_over_notice
 from watcher_preemptible.workflow.request import CalledOff, Spared
 from watcher_preemptible.workflow.step import Step
 from watcher_preemptible.workflow.verify import (
@@ -58,10 +58,10 @@ class Notice(Step):
         unwarned = [each for each, heir in zip(self._victims, heirs, strict=True) if not heir]
         self._victims = [*filter(None, heirs), *unwarned]
 
-        seconds = (self.record.inputs.notice_seconds or 0) + _SECONDS_TO_TELL * len(unwarned)
-        due = math.ceil(context.clock.now() + seconds)
         # Noted first, so that a notice is withdrawn even if the applier dies.
-        told = [context.note(victim, preempt_at=due) for victim in unwarned]
+        told = self._with_deadline(unwarned)
+        if told and await_withdrawals(context, told):
+            told = self._with_deadline(told)
         try:
             self._given = self._what_binds(Intent.of(context, self._victims[0]))
         except Spared:
@@ -71,6 +71,11 @@ class Notice(Step):
         self._victims = [*filter(None, heirs), *told]
         context.clients.concurrently(self._tell, told)
         return max(each.inputs.preempt_at or 0 for each in self._victims)
+
+    def _with_deadline(self, victims: list[ActionRecord]) -> list[ActionRecord]:
+        seconds = (self.record.inputs.notice_seconds or 0) + _SECONDS_TO_TELL * len(victims)
+        due = math.ceil(self.context.clock.now() + seconds)
+        return [self.context.note(victim, preempt_at=due) for victim in victims]
 
     def _tell(self, victim: ActionRecord) -> None:
         if victim.inputs.status == SOFT_DELETED:  # It only waits with the others.

@@ -45,10 +45,14 @@ class Choice:
         return max((each.leaves_at or 0 for each in self.awaited), default=0)
 
     @property
+    def all_up(self) -> bool:
+        """Whether none of its hosts is silent."""
+        return all(host.up for host in self.cloud.hosts if host.name in self.hosts)
+
+    @property
     def is_ready(self) -> bool:
         """Whether the room is there now."""
-        all_up = all(host.up for host in self.cloud.hosts if host.name in self.hosts)
-        return all_up and not (self.awaited or self.decision.displaced_ids)
+        return self.all_up and not (self.awaited or self.decision.displaced_ids)
 
     @property
     def harm(self) -> tuple[float, int, int]:

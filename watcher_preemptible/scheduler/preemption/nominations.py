@@ -17,6 +17,8 @@ from watcher_preemptible.scheduler.preemption.request import IsOpen
 _RENEW_SECONDS = LEASE_SECONDS / 3
 # A plan that is this close to the end of its notice may be freeing room already.
 _IMMINENT_SECONDS = 3
+# How long a new process gives the others to tell it of their nominations.
+_CATCH_UP_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,17 @@ class Nominations:
         self._own: dict[str, Nomination] = {}
         #: Each with the time when it is forgotten.
         self._heard: dict[str, tuple[Nomination, float]] = {}
+        self._caught_up_at: float | None = None
+
+    def catch_up(self) -> None:
+        """Wait until a new process has heard of the others' nominations, whose room seems free."""
+        with self._lock:
+            if is_new := self._caught_up_at is None:
+                self._caught_up_at = self._clock.monotonic() + _CATCH_UP_SECONDS
+        if is_new:
+            self._send([])
+        if (left := (self._caught_up_at or 0) - self._clock.monotonic()) > 0:
+            self._clock.sleep(left)
 
     def current(self, even_over: bool = False) -> list[Nomination]:
         now = self._clock.monotonic()
@@ -104,14 +117,17 @@ class Nominations:
         self.news.notify()
         self._send([_message(nomination)])
 
-    def renew(self) -> None:
+    def renew(self, at_once: bool = False) -> None:
         """Repeat all our own in one message, if that is due."""
         with self._lock:
-            own = list(self._own.values()) if self._renewal_due() else []
+            own = list(self._own.values()) if at_once or self._renewal_due() else []
         if own:
             self._send(list(map(_message, own)))
 
-    def hear(self, messages: Iterable[Mapping[str, Any]]) -> None:
+    def hear(self, messages: Collection[Mapping[str, Any]]) -> None:
+        """Take in what a scheduler has sent. One that has just started sends an empty list."""
+        if not messages:
+            self.renew(at_once=True)
         for message in messages:
             with self._lock:
                 known, _until = self._heard.get(message["id"], (None, 0))

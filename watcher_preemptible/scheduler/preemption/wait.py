@@ -25,6 +25,7 @@ class Outcome(enum.Enum):
     CALLED_OFF = "an operator has called the plan off"
     SPARED = "the applier has spared the set, or could not take it"
     LOST = "Watcher's engine, applier or database has lost the plan"
+    VICTIM_LEFT = "an owner has removed a victim, and the others may not be needed"
     SLOW = "the victims are slow to leave"
     OUTDATED = "the cloud has changed, and there may be a better way"
     ROOM_LOST = "the room has not come, or Nova refuses it"
@@ -48,9 +49,10 @@ class Wait:
         #: The host that each is to leave, by id.
         self._own = {each.resource_id: each.host for each in choice.plan.displaced}
         self._awaited = {each.id: each.host for each in choice.awaited}
+        self._awaits_host = not choice.all_up
         self._look_due = self._clock.every(LOOK_SECONDS)
         self._actions_changed, self._room_changed = _Change(self._clock), _Change(self._clock)
-        self._tried_at = -math.inf
+        self._leaving_changed, self._tried_at = _Change(self._clock), -math.inf
 
     def run(self) -> Selections | Outcome:
         """Return the hosts that the request has claimed, or why it has none."""
@@ -75,10 +77,21 @@ class Wait:
     def _look(self) -> Selections | Outcome | None:
         """Act on what the watch has last seen. Return ``None`` to go on waiting."""
         records = self.records
+        if self._has_lost_a_victim(records):
+            return Outcome.VICTIM_LEFT
         self._follow_notice(records)
         if self.staying:
             return self._wait_for_victims(records) or self._reconsider()
         return self._wait_for_room(records) or (None if self._own else self._reconsider())
+
+    def _has_lost_a_victim(self, records: list[ActionRecord]) -> bool:
+        """Return whether some victims are leaving by their owners' orders, and the others not."""
+        leaving = sum(map(self._is_leaving, self._own))
+        seen_at = self._clock.now() - self._leaving_changed.age(leaving)
+        # Race: an order of ours shows in Nova before the watch has read it in Watcher.
+        is_known = self._watch.actions_read_at > seen_at
+        ordered = any(each.action and each.is_past_saving for each in records)
+        return 0 < leaving < len(self._own) and is_known and not ordered
 
     def _follow_notice(self, records: list[ActionRecord]) -> None:
         """Wait for as long as the victims were really given, and let the other waiters know."""
@@ -126,8 +139,8 @@ class Wait:
             if selections := self._waiter.claim():
                 return selections
             self._tried_at = self._clock.now()
-            is_hopeless = not (coming or ahead or any(r.unfinished for r in records))
-            if is_hopeless and quiet_for >= LOOK_SECONDS:
+            has_hope = coming or ahead or self._awaits_host or any(r.unfinished for r in records)
+            if not has_hope and quiet_for >= LOOK_SECONDS:
                 return Outcome.ROOM_LOST
         return Outcome.OUTDATED if quiet_for >= _IDLE_SECONDS else None
 

@@ -43,6 +43,7 @@ class Watch:
         self._is_running = False
         self.servers: Mapping[str, ServerState] = {}
         self.actions: Mapping[str, ActionRecord] = {}
+        self.actions_read_at = 0.0
 
     @contextlib.contextmanager
     def following(self, server_ids: Collection[str]) -> Iterator[None]:
@@ -73,6 +74,7 @@ class Watch:
                 if self._clock.now() >= read_at + interval:
                     read_at = self._clock.now()
                     self.actions = {each.id: each for each in self._reader().activity().records}
+                    self.actions_read_at = read_at
                     self._news.notify()
             except Exception as error:  # Whatever it is, the waiters depend on this thread.
                 LOG.warning("Cannot follow the plans of waiting requests: %s", describe(error))

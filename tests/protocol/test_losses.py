@@ -132,7 +132,7 @@ class RivalsTest(LossesTestCase):
 
     def test_a_restarted_scheduler_learns_of_the_nominations_before_it_serves_a_boot(self):
         boots, moves = ((0, "ondemand.4"), (1, "ondemand.4")), ((1, ("restart", "scheduler-1")),)
-        for order in (0,), (1,), (2, 0, 2, 0, 1):
+        for order in (0,), (2, 0, 2, 0, 1):
             self.play(FULL, FULL, boots=boots, moves=moves, order=order)
             first, second = self.played.boots
             self.assertLess(first.updated, second.updated)

@@ -141,7 +141,7 @@ class FakeScheduler:
             *([guest.id], resources, guest.project, {}, None, mirror),
             still_waits=lambda _server: guest.task == "scheduling",
             filters=functools.partial(FakeFilters, self.world, guest),
-            schedule=lambda _servers, is_open: self._schedule(guest, is_open),
+            schedule=lambda _servers, is_open, _only_host: self._schedule(guest, is_open),
             shortage=None,
         )
         if scheduler.name in self._restarted:  # The others have been up for long.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import oslo_messaging as messaging
-from nova import exception
+from nova import exception, objects
 from nova.scheduler import utils
 from oslo_config import cfg
 from oslo_log import log
@@ -45,7 +45,7 @@ from watcher_preemptible.scheduler.spare_wait import ask_for_spare, wait_for_spa
 
 LOG = log.getLogger(__name__)
 
-_Schedule = Callable[[Sequence[str], IsOpen | None], Selections | None]
+_Schedule = Callable[[Sequence[str], IsOpen | None, str | None], Selections | None]
 
 
 class _Try(threading.local):
@@ -115,7 +115,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         # Before all else: no filter runs on a full cloud, and nobody may go for a refused server.
         self._quota.enforce(spec_obj, instance_uuids)
         schedule = functools.partial(self._schedule_once, context, spec_obj, more)
-        if selections := schedule(instance_uuids, None):
+        if selections := schedule(instance_uuids, None, None):
             return selections
         reason, passed_over = self._try.reason, self._try.passed_over
         operations = (operation_of(server, spec_obj) for server in instance_uuids)
@@ -194,15 +194,16 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         more: dict[str, Any],
         servers: Sequence[str],
         is_open: IsOpen | None,
+        only_host: str | None,
     ) -> Selections | None:
+        """Run Nova's own scheduling, on the hosts that are open to the request."""
         self._try.servers, self._try.is_open, self._try.passed_over = servers, is_open, False
+        spec = spec.obj_clone()  # Scheduling changes it.
+        if only_host and not (spec.requested_destination or spec.force_hosts or spec.force_nodes):
+            spec.requested_destination = objects.Destination(host=only_host, node=None)
         try:
-            # Scheduling changes a spec, so each try takes a copy.
-            return list(
-                super().select_destinations(
-                    context, spec_obj=spec.obj_clone(), instance_uuids=servers, **more
-                )
-            )
+            find = super().select_destinations
+            return list(find(context, spec_obj=spec, instance_uuids=servers, **more))
         except messaging.ExpectedException as wrapper:
             self._try.reason = wrapper.exc_info[1].kwargs.get("reason", "")
             return None

@@ -67,7 +67,7 @@ class PendingRequest:
     """Of the cells to which it may go."""
     still_waits: Callable[[str], bool]
     filters: Callable[[MirroredCloud], Filters]
-    schedule: Callable[[Sequence[str], IsOpen], Selections | None]
-    """Runs Nova's scheduling for those servers, which claims their room."""
+    schedule: Callable[[Sequence[str], IsOpen, str | None], Selections | None]
+    """Runs Nova's scheduling for those servers, which claims their room. A host may narrow it."""
     shortage: Callable[[Mapping[str, int]], str | None]
     """Says what runs short, if that much of ``quota`` is taken."""

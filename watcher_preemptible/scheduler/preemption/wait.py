@@ -136,7 +136,11 @@ class Wait:
         # Those ahead are about to claim, and a try beside theirs would mostly fail.
         its_turn = not ahead or quiet_for >= LOOK_SECONDS
         if its_turn and now - self._tried_at >= min(quiet_for / 2, _LONGEST_RETRY_SECONDS):
-            if selections := self._waiter.claim():
+            # Naming the host spares Placement a search of the whole cloud. It also hides shared
+            # storage, so only the first try does it.
+            is_simple = self._tried_at == -math.inf and len(self._plan.hosts) == 1
+            only_host = min(self._plan.hosts) if is_simple else None
+            if selections := self._waiter.claim(only_host=only_host):
                 return selections
             self._tried_at = self._clock.now()
             has_hope = coming or ahead or self._awaits_host or any(r.unfinished for r in records)

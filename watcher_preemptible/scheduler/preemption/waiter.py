@@ -155,7 +155,7 @@ class Waiter:
                 self._set_lease(0)
         self.lease_until = 0
 
-    def claim(self, anywhere: bool = False) -> Selections | None:
+    def claim(self, anywhere: bool = False, only_host: str | None = None) -> Selections | None:
         """Schedule the request on its nominated hosts, or on any whose room is nobody else's.
 
         Placement can grant the same room to claims that come at the same moment. So a claim leaves
@@ -175,7 +175,7 @@ class Waiter:
             asked = times(own.resources, count or len(self.servers))
             return bool(count or anywhere) and leaves(free, asked, kept)
 
-        if not (selections := self.request.schedule(self.servers, is_open)):
+        if not (selections := self.request.schedule(self.servers, is_open, only_host)):
             return None
         # The conductor wants a host for each server, and ignores that of a deleted one.
         found = dict(zip(self.servers, selections, strict=True))

@@ -1,6 +1,9 @@
 """What the tests of audits and plans share."""
 
+import uuid
+
 from tests.functional import base
+from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.driver import HOST
 
 OLD = 2 * base.HOUR
@@ -62,6 +65,27 @@ class PreemptingTestCase(base.SandboxTestCase):
 
     def message(self, audit):
         return self.watcher.audit(audit)["status_message"] or ""
+
+    def share_addresses(self, total, *hosts):
+        """Give the hosts one provider of addresses between them, as shared storage is."""
+        placement, pool, group = self.cloud.admin.placement, str(uuid.uuid4()), str(uuid.uuid4())
+
+        def put(provider, part, value):
+            path = f"/resource_providers/{provider}"
+            generation = placement.get(path)["generation"]
+            placement.put(
+                f"{path}/{part}", {part: value, "resource_provider_generation": generation}
+            )
+
+        placement.post("/resource_providers", {"uuid": pool, "name": "addresses"})
+        put(pool, "inventories", {"IPV4_ADDRESS": {"total": total}})
+        put(pool, "traits", ["MISC_SHARES_VIA_AGGREGATE"])
+        put(pool, "aggregates", [group])
+        for host in hosts:
+            root = layout.HOSTS[host].uuid
+            before = placement.get(f"/resource_providers/{root}/aggregates")["aggregates"]
+            put(root, "aggregates", [*before, group])
+            self.addCleanup(put, root, "aggregates", before)
 
     def assertDeleted(self, *servers):
         for server in servers:

@@ -52,6 +52,15 @@ class MakingRoomTest(scheduling.SchedulingTestCase):
         self.assertEqual([heavy], self.gone([light, heavy, *elsewhere]))
         self.assertNotIn(self.cloud.users["bob"].project_id, str(self.audits()))
 
+    def test_a_boot_that_also_needs_a_shared_provider_gets_its_room(self):
+        spot = self.fill("compute-1")
+        self.share_addresses(1, "compute-1")
+        self.cloud.create_flavor("with.address", extra_specs={"resources:IPV4_ADDRESS": "1"})
+
+        self.cloud.boot("with.address")
+
+        self.assertEqual(spot[:1], self.gone(spot))
+
     def test_multi_create_with_anti_affinity(self):
         spot = self.fill("compute-1", "compute-2")
         group = self.create_group("anti-affinity")

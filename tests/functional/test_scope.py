@@ -65,24 +65,7 @@ class ScopeTest(PreemptingTestCase):
         self.assertUntouched(bystander, fpgas[1])
 
     def test_a_shared_provider_counts_once(self):
-        placement, pool, group = self.cloud.admin.placement, str(uuid.uuid4()), str(uuid.uuid4())
-
-        def put(provider, part, value):
-            path = f"/resource_providers/{provider}"
-            generation = placement.get(path)["generation"]
-            placement.put(
-                f"{path}/{part}", {part: value, "resource_provider_generation": generation}
-            )
-
-        placement.post("/resource_providers", {"uuid": pool, "name": "addresses"})
-        put(pool, "inventories", {"IPV4_ADDRESS": {"total": 2}})
-        put(pool, "traits", ["MISC_SHARES_VIA_AGGREGATE"])
-        put(pool, "aggregates", [group])
-        for host in ("compute-1", "compute-2"):
-            root = layout.HOSTS[host].uuid
-            before = placement.get(f"/resource_providers/{root}/aggregates")["aggregates"]
-            put(root, "aggregates", [*before, group])
-            self.addCleanup(put, root, "aggregates", before)
+        self.share_addresses(2, "compute-1", "compute-2")
         specs = {"lifecycle:preemptable": "true", "resources:IPV4_ADDRESS": "1"}
         self.cloud.create_flavor("spot.address", extra_specs=specs)
         first, second = self.old(2, "spot.address", host=None)

@@ -17,7 +17,7 @@ from watcher_preemptible_sandbox.driver import SandboxDriver
 from watcher_preemptible_sandbox.waiting import wait_for
 
 #: How many hosts, how many boots at once, how many pairs of runs, and the target.
-CASES = ((6, 1, 15, 2.0), (200, 10, 3, 2.5), (600, 1, 11, 2.0), (2000, 1, 11, 2.0))
+CASES = ((6, 1, 15, 2.0), (200, 10, 7, 2.5), (600, 1, 11, 2.0), (2000, 1, 11, 2.0))
 CROWD, CROWDS_NOTICE = 60, 10
 # Each of the four workers of the two schedulers has caches of its own to warm.
 _WARMING_BOOTS = 4

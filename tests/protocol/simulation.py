@@ -43,7 +43,7 @@ class DatabaseError(Exception):
 
 class Simulation:
     def __init__(self, scenario, settings=SETTINGS):
-        self.scenario = scenario
+        self.scenario, self._settings = scenario, settings
         self.loop = Loop(scenario.order)
         hosts = {f"host-{n}": flavors for n, flavors in enumerate(scenario.hosts)}
         self.world = World(self.loop, hosts, scenario.timing)
@@ -69,7 +69,7 @@ class Simulation:
         self.audit = self.pool if scenario.percentage else None
         self.rack = scenario.rack and self._create_rack_pool(scenario.rack)
         self.stoppages = []
-        self._calls = Counter()
+        self.calls = Counter()
         self._due = {(name, nth): what for name, nth, what in scenario.disturbances}
         self.loop.disturb = self._disturb
 
@@ -129,6 +129,9 @@ class Simulation:
         """A plan can fail or find its victim missing, and the next must then do better."""
         if any(each.task == "shelving" for each in self.world.guests.values()):
             self.loop.sleep(SAME_ORDER_SECONDS)  # Only then is a shelve known to be frozen.
+        if any(each["state"] == "ONGOING" for each in self.watcher.plans.values()):
+            # Watcher has dropped it, and a cycle counts on its victims until the timeouts.
+            self.loop.sleep(max(self._settings.shelve_timeout, self._settings.delete_timeout))
         for _ in range(4 if self.audit else 0):
             if not self.cycle(self.audit) or self.scenario.blind_applier:
                 break
@@ -147,10 +150,8 @@ class Simulation:
         if self.watcher.is_cut_off and name.startswith(("store.", "watcher.")):
             self.checker.excuses.note_failed_call()
             raise _error(name)
-        if not self._due:
-            return None
-        self._calls[name] += 1
-        match self._due.pop((name, self._calls[name]), None):
+        self.calls[name] += 1
+        match self._due.pop((name, self.calls[name]), None):
             case ("fail", when):
                 self.checker.excuses.note_failed_call()
                 if when == "before":

@@ -7,11 +7,15 @@ import fixtures
 
 from tests.protocol import scheduler
 from tests.protocol.loop import START
+from tests.protocol.scenario import Scenario
+from tests.protocol.simulation import Simulation
 from tests.protocol.test_faults import BEFORE, BOOT, FULL, ProtocolTestCase
 from tests.protocol.world import Timing
+from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.records.activity import overdue_notices
 
 ONE_TAKEN = ["delete", ""]
+CUT = ("cut", "database")
 
 
 class LossesTestCase(ProtocolTestCase):
@@ -38,20 +42,42 @@ class LostServiceTest(LossesTestCase):
         self.assertLess(self.deleted_after(), 15)
 
     def test_a_notice_keeps_its_deadline_through_the_loss_of_an_applier_or_a_database(self):
-        for move in ("restart", "applier"), ("kill", "applier"), ("cut", "database"):
+        for move in ("restart", "applier"), ("kill", "applier"), CUT:
             orders = self.play(FULL, notice=30, moves=((3, move),))
             self.assertEqual((ONE_TAKEN, [None]), (orders, self.answers), move)
             self.assertEqual(["notice 1", "preempted 1"], self.told(), move)
             self.assertLess(self.deleted_after(), 30 + 15, move)
 
     def test_a_notice_that_ends_while_the_database_is_away_leaves_no_plan_standing(self):
-        orders = self.play(FULL, notice=8, moves=((3, ("cut", "database")),))
+        orders = self.play(FULL, notice=8, moves=((3, CUT),))
         self.assertEqual((ONE_TAKEN, [None]), (orders, self.answers))
         self.assertEqual({"SUCCEEDED"}, {p["state"] for p in self.played.watcher.plans.values()})
 
     def test_a_boot_outlasts_a_database_that_is_away_before_its_plan(self):
-        orders = self.play(FULL, boots=((1, "ondemand.4"),), moves=((0, ("cut", "database")),))
+        orders = self.play(FULL, boots=((1, "ondemand.4"),), moves=((0, CUT),))
         self.assertEqual((ONE_TAKEN, [None]), (orders, self.answers))
+
+    def test_a_boot_gets_its_room_at_whichever_call_watcher_loses_its_database(self):
+        # The simulation's own short timeouts would end a dropped plan in time by themselves.
+        settings = ReadSettings(shelve_timeout=600)
+        works = (
+            {"hosts": (FULL,), "boots": ((0, "ondemand.8"),)},
+            {"hosts": (FULL,), "boots": BOOT, "shutdown": 10},
+            {"hosts": (("move.2", "ondemand.4"), ("ondemand.4", "move.2")), "boots": BOOT},
+            {"hosts": (FULL,), "boots": ((1, "ondemand.4"),), "percentage": 50},
+        )
+        for work in works:
+            scenario = Scenario(**work, time_limit=300)
+            for name, count in Simulation(scenario, settings).play().calls.items():
+                for nth in range(1, min(count, 6) + 1):
+                    cut = dataclasses.replace(scenario, disturbances=((name, nth, CUT),))
+                    played = Simulation(cut, settings).play()
+                    outcome = list(played.scheduler.answers.values()), played.checker.violations
+                    self.assertEqual(([None], []), outcome, cut)
+
+    def test_a_plan_that_meets_an_outage_of_the_database_still_ends(self):
+        self.play(FULL, timing=Timing(delete=5), moves=((1, CUT),))
+        self.assertEqual(["SUCCEEDED"], [record.state for record in self.records])
 
     def test_an_audit_whose_answer_was_lost_takes_no_second_victim(self):
         for fault in BEFORE, ("fail", "after"):

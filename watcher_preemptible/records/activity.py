@@ -37,10 +37,7 @@ class Activity:
         A running plan yields to those that started before it, and to whatever cannot be
         taken back: another plan's notice or shutdown, and an action that is under way.
         """
-        last_sign: dict[str, float] = {}
-        for record in self.records:
-            sign = max(record.updated, record.inputs.preempt_at or 0)
-            last_sign[record.plan_id] = max(sign, last_sign.get(record.plan_id, 0))
+        last_sign = self._last_signs()
         # The actions of an applier that died and never came back stay unfinished for ever.
         live = [
             record
@@ -69,9 +66,15 @@ class Activity:
         """Return the claims as a boot sees them, given the plans of the other boots that wait.
 
         Those plans count from the moment of their decision. Any other boot's plan has lost its
-        lease, and only what it can no longer take back still counts.
+        lease, and only what it can no longer take back still counts. A boot cannot wait for the
+        timeouts, so a plan that has stalled does not count at all.
         """
-        claims = {r.id: r for r in self.claims(plan_id) if r.is_past_saving or not r.inputs.leased}
+        stalled = self._stalled_plans() - {plan_id}
+        claims = {
+            record.id: record
+            for record in self.claims(plan_id)
+            if record.plan_id not in stalled and (record.is_past_saving or not record.inputs.leased)
+        }
         stored = {record.id: record for record in self.records}
         for kind, inputs in (each for rival in rivals for each in rival.actions):
             planned = ActionRecord(inputs.action_id, kind, "PENDING", inputs, self.now, self.now)
@@ -91,14 +94,14 @@ class Activity:
     def failed(self, action_type: str | None = None) -> dict[str, str | None]:
         """Return why each server's preemption, or action of that type, failed in the last hour.
 
-        A resumption that was offered only another cell does not count.
+        The applier's own fault does not count, nor a resumption that was offered only another cell.
         """
         return {
             record.server_id: record.inputs.message
             for record in self._last_hour()
             if (record.type == action_type if action_type else record.action)
             and record.state == "FAILED"
-            and not record.inputs.other_cell
+            and not (record.inputs.other_cell or record.inputs.fault)
         }
 
     def tried_in_other_cell(self) -> set[str]:
@@ -134,7 +137,7 @@ class Activity:
                 moves[record.server_id].append(record)
 
         def shown_by(records: list[ActionRecord]) -> Mobility:
-            failed = [each.inputs for each in records if each.state == "FAILED"]
+            failed = [r.inputs for r in records if r.state == "FAILED" and not r.inputs.fault]
             why = next(filter(None, (each.immovable for each in failed)), None)
             often = len(failed) >= MOST_FAILED_MOVES
             return Mobility(
@@ -149,6 +152,23 @@ class Activity:
         """Return the host of each of the last hour's preemptions, and of those about to happen."""
         done = (r for r in self._preemptions() if (r.done_at or 0) >= self.now - HOUR)
         return list({r.id: r.inputs.host for r in (*done, *claims) if r.action}.values())
+
+    def _last_signs(self) -> dict[str, float]:
+        """Return, by plan, when it last changed a record, or when its notice ends."""
+        last_sign: dict[str, float] = {}
+        for record in self.records:
+            sign = max(record.updated, record.inputs.preempt_at or 0)
+            last_sign[record.plan_id] = max(sign, last_sign.get(record.plan_id, 0))
+        return last_sign
+
+    def _stalled_plans(self) -> set[str]:
+        """Return the plans that have been silent for a while, though they wait for nothing.
+
+        Watcher drops a plan if it cannot save an action's state, and never cancels it.
+        """
+        waiting = {record.plan_id for record in self.records if record.may_take_long}
+        silent = {key for key, at in self._last_signs().items() if at < self.now - OVERDUE_SECONDS}
+        return silent - waiting
 
     def _last_hour(self) -> list[ActionRecord]:
         return [record for record in self.records if record.updated >= self.now - HOUR]

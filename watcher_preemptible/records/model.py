@@ -90,6 +90,13 @@ class ActionRecord:
         """Whether Nova has its order, or is about to get it."""
         return self.state == "ONGOING" or bool(self.inputs.committed_at or self.done_at)
 
+    @property
+    def may_take_long(self) -> bool:
+        """Whether it waits for Nova, a shutdown or its turn, and meanwhile notes nothing."""
+        inputs = self.inputs
+        before_order = (inputs.stopped_at or inputs.queued_at) and not inputs.committed_at
+        return self.unfinished and not inputs.outcome and bool(inputs.done_at or before_order)
+
     def has_standing_notice(self, now: float) -> bool:
         """Return whether it has warned a server for a boot, and that warning still holds."""
         inputs = self.inputs

@@ -14,7 +14,7 @@ from watcher_preemptible.workflow.context import NOTICE
 from watcher_preemptible.workflow.guest_notice import post_notice
 from watcher_preemptible.workflow.handover import await_withdrawals, offer_notice, take_over_notice
 from watcher_preemptible.workflow.request import CalledOff, Spared
-from watcher_preemptible.workflow.step import Step
+from watcher_preemptible.workflow.step import OUTAGE_SECONDS, Step
 from watcher_preemptible.workflow.verify import (
     Intent,
     forget_verification,
@@ -27,8 +27,6 @@ LOG = log.getLogger(__name__)
 _NO_VICTIM = "the plan has no victim left"
 # Added to the wait for each victim, so that the last one to be told still has its whole notice.
 _SECONDS_TO_TELL = 0.1
-# How long a notice that has run out waits for Watcher's database to come back.
-_OUTAGE_SECONDS = 600
 
 
 class Notice(Step):
@@ -99,9 +97,7 @@ class Notice(Step):
                 pass  # The verification after the wait decides.
             except PreemptibleError as error:
                 raise error if isinstance(error, Spared) else Spared(str(error)) from None
-            except Exception as error:
-                # If an action ends while Watcher cannot reach its database, the plan stays ONGOING
-                # until its applier restarts. So outlast the outage.
+            except Exception as error:  # An outage of its database is no reason to spare anybody.
                 LOG.warning("Cannot read Watcher's records during a notice: %r", error)
                 return False
             return was_due
@@ -110,7 +106,7 @@ class Notice(Step):
             usual, left = min(0.5 + elapsed / 5, 3), due - clock.now()
             return min(usual, left) if left > 0 else usual
 
-        if not clock.wait_until(has_run_out, due - clock.now() + _OUTAGE_SECONDS, pause):
+        if not clock.wait_until(has_run_out, due - clock.now() + OUTAGE_SECONDS, pause):
             raise PreemptibleError("Watcher's database does not answer")
 
     def _look(self) -> None:

@@ -3,6 +3,8 @@
 import abc
 from typing import Any
 
+from oslo_log import log
+
 from watcher_preemptible.clients.calls import API_ERRORS, describe, status_of
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.records import status
@@ -14,6 +16,11 @@ from watcher_preemptible.workflow.handover import offer_notice
 from watcher_preemptible.workflow.orders import give_order, was_refused
 from watcher_preemptible.workflow.plan import carrying_on, explained
 from watcher_preemptible.workflow.request import CalledOff, Spared
+
+LOG = log.getLogger(__name__)
+
+# How long an action waits for Watcher's database to come back.
+OUTAGE_SECONDS = 600
 
 
 class OrderRefused(PreemptibleError):
@@ -31,6 +38,7 @@ class Step(abc.ABC):
         self.context = context
         self.record = ActionRecord(inputs.action_id, self.TYPE, "PENDING", inputs, 0, 0)
         self.server_id = inputs.resource_id
+        self._last_notes: dict[str, Any] = {"committed_at": None}
 
     def prepare(self) -> None:
         """Raise :class:`Spared` unless the action is known to be right."""
@@ -67,8 +75,12 @@ class Step(abc.ABC):
         self.record = self.context.note(self.record, **notes)
 
     def _order(self, verb: str, **options: str) -> None:
-        # Noted first, so that the record of an order outlives a crash of the applier.
-        self._note(done_at=self.context.clock.now())
+        try:  # Noted first, so that the record of an order outlives a crash of the applier.
+            self._note(done_at=self.context.clock.now())
+        except Exception:
+            # Not to be held against the server: a boot may have counted on it, and taken others.
+            self._last_notes["fault"] = "the applier could not note an order in Watcher's database"
+            raise
         try:
             give_order(self.context.clients, verb, self.server_id, **options)
         except API_ERRORS as error:
@@ -88,10 +100,22 @@ class Step(abc.ABC):
                 self.context.store.set_audit_message(audit_id, message)
 
     def _note_end(self, outcome: str, message: str | None = None) -> None:
-        """Archiving a plan erases the states of its actions."""
-        with carrying_on("note how an action ended"):
-            now = self.context.clock.now()
-            self._note(outcome=outcome, message=message, ended_at=now, committed_at=None)
+        """Note how the action has ended, since archiving a plan erases its actions' states.
+
+        It waits for Watcher's database. If Watcher could not save the state, it would drop the rest
+        of the plan, and leave it ONGOING until the applier restarts.
+        """
+        now = self.context.clock.now()
+
+        def is_noted() -> bool:
+            try:
+                self._note(outcome=outcome, message=message, ended_at=now, **self._last_notes)
+            except Exception as error:
+                LOG.warning("Cannot yet note how action %s ended: %r", self.record.id, error)
+                return False
+            return True
+
+        self.context.clock.wait_until(is_noted, OUTAGE_SECONDS)
 
     def _give_up(self, outcome: str, message: str, called_off: bool = False) -> None:
         with carrying_on("note that an action was called off"):

@@ -39,6 +39,11 @@ class Chooser:
         #: When its last plan ended. Watcher's records must have been read since.
         self.asked_at = 0.0
 
+    def read_ahead(self) -> None:
+        """Read Watcher's records for the dry run, unless they would be old by its turn."""
+        if not any(each.deciding for each in self._waiter.earlier()):
+            self._waiter.scheduler.recorded(self.asked_at)
+
     def choose_in_turn(self) -> tuple[DryRun, Choice | None]:
         """Wait for the turn to decide, and return a dry run with its best choice, if any."""
         waiter, looks_left = self._waiter, _LOOKS

@@ -75,10 +75,8 @@ class Preemption:
         waiter.end_lease()
         # After that, so that the dry run sees each victim that the last plan has still taken.
         chooser.asked_at = waiter.clock.now()
-        # Take nobody for a server that Nova would then refuse. Meanwhile, read ahead for step 1.
-        waiter.scheduler.clients.together(
-            lambda: check_quota(waiter), lambda: waiter.scheduler.recorded(chooser.asked_at)
-        )
+        # Take nobody for a server that Nova would then refuse.
+        waiter.scheduler.clients.together(lambda: check_quota(waiter), chooser.read_ahead)
 
         # 1 and 2. Rank the hosts, and make a dry run on the best.
         dry_run, choice = chooser.choose_in_turn()

@@ -120,7 +120,7 @@ class Wait:
             return Outcome.SLOW if is_slow and self._may_turn else None
 
         # A move or a shutdown shows no progress for minutes. If its applier dies, Watcher cancels.
-        if any(r.is_past_saving or r.inputs.stopped_at or r.inputs.queued_at for r in pending):
+        if any(each.may_take_long for each in pending):
             return None
         # Watcher would take over a minute to miss an applier, and never misses an engine.
         due = max((each.inputs.preempt_at or 0 for each in records), default=0)
@@ -158,7 +158,10 @@ class Wait:
         # Without victims, the choice may rest on a guess of how long Watcher waits for a host.
         if not self._own and self._settings != waiter.scheduler.settings:
             return Outcome.OUTDATED
-        return Outcome.OUTDATED if self._look_due() and self._is_outdated() else None
+        if not (self._look_due() and self._is_outdated()):
+            return None
+        # Race: the better way may be the very room that its victims have left during that look.
+        return None if self._has_begun(self.records) else Outcome.OUTDATED
 
     def _ahead(self) -> list[Nomination]:
         """Return the earlier requests that are about to claim room on the same hosts."""

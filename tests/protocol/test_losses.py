@@ -122,6 +122,24 @@ class RivalsTest(LossesTestCase):
             self.assertEqual((2, 4 * [None]), (orders.count("delete"), self.answers))
             self.assertEqual(2 * ["host-0"], [each.host for each in self.played.boots[:2]])
 
+    def test_waiters_claim_in_turn_while_watcher_is_away(self):
+        moves = (3, CUT), (9, ("delete", 2))
+        for order in (0,), (1,), (1, 0):
+            self.play(FULL, FULL, boots=2 * BOOT, notice=8, moves=moves, order=order)
+            self.assertEqual({"host-0", "host-1"}, {each.host for each in self.played.boots})
+
+    def test_room_that_an_owner_frees_during_its_notice_is_not_claimed_twice(self):
+        boots, moves = 4 * ((0, "ondemand.2"),), ((3, ("delete", 0)),)
+        self.play(FULL, FULL, boots=boots, notice=8, moves=moves, order=(2, 1, 0, 1, 0))
+        self.assertEqual(4 * [None], self.answers)
+
+    def test_a_boot_uses_the_room_of_a_cycle_whose_plan_it_has_had_time_to_see(self):
+        hosts = ("shelve.4", "shelve.4"), ("spot.4!", "spot.2")
+        boots, timing = ((1, "ondemand.4"),), Timing(applier=6)
+        orders = self.play(*hosts, boots=boots, percentage=25, notice=8, timing=timing)
+        self.assertEqual("host-0", self.played.boots[0].host)
+        self.assertEqual("shelve", orders[0])
+
     def test_a_boot_whose_victim_is_spared_does_not_get_an_earlier_ones_room(self):
         def arrange(world, _first, second):
             world.loop.spawn(lambda: world.lock(second, "admin"), after=4)

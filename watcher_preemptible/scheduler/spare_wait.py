@@ -6,6 +6,7 @@ from watcher_preemptible.common.times import to_text
 from watcher_preemptible.model.request import Operation
 from watcher_preemptible.scheduler.nova_compat import hooks
 from watcher_preemptible.scheduler.nova_filters import NovaFilters
+from watcher_preemptible.scheduler.preemption.claim import claim
 from watcher_preemptible.scheduler.preemption.request import Selections
 from watcher_preemptible.scheduler.preemption.waiter import Waiter
 from watcher_preemptible.scheduler.preemption.watch import LOOK_SECONDS
@@ -35,7 +36,7 @@ def ask_for_spare(waiter: Waiter, filters: NovaFilters, operation: Operation) ->
 def wait_for_spare(waiter: Waiter, spares: list[str]) -> Selections | None:
     """Return where the server goes, or ``None`` at once if there is no spare to wait for."""
     while spares:
-        if selections := waiter.claim(anywhere=True):
+        if selections := claim(waiter, anywhere=True):
             return selections
         waiter.sleep(LOOK_SECONDS)
     return None

@@ -41,7 +41,7 @@ class Chooser:
 
     def read_ahead(self) -> None:
         """Read Watcher's records for the dry run, unless they would be old by its turn."""
-        if not any(each.deciding for each in self._waiter.earlier()):
+        if not self._waiter.comes_second():
             self._waiter.scheduler.recorded(self.asked_at)
 
     def choose_in_turn(self) -> tuple[DryRun, Choice | None]:
@@ -117,7 +117,7 @@ class Chooser:
             dry_run = self._dry_run(rivals)
             choice = self._choose(dry_run)
             # Race: word of another scheduler's request may have come only during the dry run.
-            too_soon = self._waits_for_its_group() or any(e.deciding for e in waiter.earlier())
+            too_soon = self._waits_for_its_group() or waiter.comes_second()
             if not too_soon and all(plan in rivals for plan in self._rivals()):
                 return dry_run, choice
 

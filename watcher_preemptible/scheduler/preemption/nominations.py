@@ -17,8 +17,8 @@ from watcher_preemptible.scheduler.preemption.request import IsOpen
 _RENEW_SECONDS = LEASE_SECONDS / 3
 # A plan that is this close to the end of its notice may be freeing room already.
 _IMMINENT_SECONDS = 3
-# How long a new process gives the others to tell it of their nominations.
-_CATCH_UP_SECONDS = 0.5
+#: How long a message to the other schedulers, and one back, are given.
+ROUND_TRIP_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Nomination:
     likeness: str = ""
     deciding: bool = True
     """Whether it has, or waits for, the turn to decide."""
+    claiming: bool = False
+    """Whether it is claiming room that an earlier request could turn to. All others wait."""
     hosts: Mapping[str, int] = field(default_factory=dict)
     """How many of its servers each nominated host is to take. They outlast a plan that ends."""
     plan: BootPlan | None = None
@@ -86,7 +88,7 @@ class Nominations:
         """Wait until a new process has heard of the others' nominations, whose room seems free."""
         with self._lock:
             if is_new := self._caught_up_at is None:
-                self._caught_up_at = self._clock.monotonic() + _CATCH_UP_SECONDS
+                self._caught_up_at = self._clock.monotonic() + ROUND_TRIP_SECONDS
         if is_new:
             self._send([])
         if (left := (self._caught_up_at or 0) - self._clock.monotonic()) > 0:

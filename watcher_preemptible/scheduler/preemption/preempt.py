@@ -16,6 +16,7 @@ from watcher_preemptible.records.pause import PAUSED
 from watcher_preemptible.scheduler.preemption import refusal
 from watcher_preemptible.scheduler.preemption.choice import Choice
 from watcher_preemptible.scheduler.preemption.chooser import Chooser
+from watcher_preemptible.scheduler.preemption.claim import claim
 from watcher_preemptible.scheduler.preemption.dry_run import DryRun
 from watcher_preemptible.scheduler.preemption.quota import check_quota
 from watcher_preemptible.scheduler.preemption.refusal import NoRoom
@@ -126,7 +127,7 @@ class Preemption:
         with contextlib.suppress(*API_ERRORS):
             waiter.end_lease()
         with contextlib.suppress(CloudUnreadable):
-            return waiter.claim(anywhere=True)
+            return claim(waiter, anywhere=True)
         return None
 
     def _nominate(self, dry_run: DryRun, choice: Choice) -> None:

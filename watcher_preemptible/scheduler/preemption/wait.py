@@ -7,6 +7,7 @@ from collections.abc import Callable
 from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.records.model import NOTICE_TYPE, ActionRecord
 from watcher_preemptible.scheduler.preemption.choice import Choice
+from watcher_preemptible.scheduler.preemption.claim import claim
 from watcher_preemptible.scheduler.preemption.nominations import Nomination
 from watcher_preemptible.scheduler.preemption.request import Selections
 from watcher_preemptible.scheduler.preemption.waiter import Waiter
@@ -98,7 +99,7 @@ class Wait:
         waiter, ends_at = self._waiter, self._waiter.nomination.notice_ends_at
         if told := max((each.inputs.preempt_at or 0 for each in records), default=0):
             waiter.allow_for_notice(told)
-        if ends_at and self._has_begun(records):
+        if ends_at and (self._has_begun(records) or not self.staying):
             waiter.announce(notice_ends_at=None)
         elif ends_at and told and told != ends_at:
             waiter.announce(notice_ends_at=told)
@@ -140,7 +141,7 @@ class Wait:
             # storage, so only the first try does it.
             is_simple = self._tried_at == -math.inf and len(self._plan.hosts) == 1
             only_host = min(self._plan.hosts) if is_simple else None
-            if selections := self._waiter.claim(only_host=only_host):
+            if selections := claim(self._waiter, only_host=only_host):
                 return selections
             self._tried_at = self._clock.now()
             has_hope = coming or ahead or self._awaits_host or any(r.unfinished for r in records)

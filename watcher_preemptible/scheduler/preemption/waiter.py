@@ -1,4 +1,4 @@
-"""A request that waits: its nomination, its deadline, its lease, and its claims."""
+"""A request that waits: its nomination, its turn, its deadline and its lease."""
 
 import contextlib
 import math
@@ -18,13 +18,9 @@ from watcher_preemptible.records.boot_plan import LEASE_SECONDS
 from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible.records.schedulers import SHARE_KEPT
 from watcher_preemptible.scheduler.preemption import refusal
-from watcher_preemptible.scheduler.preemption.nominations import (
-    Nomination,
-    leaves,
-    times,
-)
+from watcher_preemptible.scheduler.preemption.nominations import Nomination
 from watcher_preemptible.scheduler.preemption.refusal import NoRoom
-from watcher_preemptible.scheduler.preemption.request import PendingRequest, Selections
+from watcher_preemptible.scheduler.preemption.request import PendingRequest
 from watcher_preemptible.scheduler.preemption.scheduler import Scheduler
 
 LOG = log.getLogger(__name__)
@@ -86,6 +82,10 @@ class Waiter:
     def earlier(self) -> list[Nomination]:
         return [each for each in self.others() if each.precedes(self.nomination)]
 
+    def comes_second(self) -> bool:
+        """Return whether an earlier request has the turn to decide, or waits for it."""
+        return any(each.deciding for each in self.earlier())
+
     def take_turn(self) -> None:
         """Wait until no earlier request is deciding, or all would aim at the same victim.
 
@@ -93,7 +93,12 @@ class Waiter:
         """
         if not self.nomination.deciding:
             self.announce(deciding=True)
-        self._wait_for(lambda: not any(each.deciding for each in self.earlier()))
+        self._wait_for(lambda: not (self.comes_second() or self._another_claims()))
+        self.check_servers()
+
+    def let_others_claim(self) -> None:
+        """Wait until no claim is under way that has left no room for this request."""
+        self._wait_for(lambda: not self._another_claims())
         self.check_servers()
 
     def wait_for(self, look: Callable[[], _Found], seconds: float = math.inf) -> _Found:
@@ -155,31 +160,8 @@ class Waiter:
                 self._set_lease(0)
         self.lease_until = 0
 
-    def claim(self, anywhere: bool = False, only_host: str | None = None) -> Selections | None:
-        """Schedule the request on its nominated hosts, or on any whose room is nobody else's.
-
-        Placement can grant the same room to claims that come at the same moment. So a claim leaves
-        enough for every earlier request on its host: whichever of them claim too, all fit.
-        """
-        if anywhere:  # There, only the turn keeps two claims apart.
-            self.take_turn()
-        else:
-            self.check_servers()
-        own, now = self.nomination, self.clock.now()
-
-        def is_open(host: str, free: Mapping[str, int]) -> bool:
-            if count := own.hosts.get(host):
-                kept = [each.kept_on(host, each.is_under_notice(now)) for each in self.earlier()]
-            else:
-                kept = [each.kept_on(host) for each in self.others()]
-            asked = times(own.resources, count or len(self.servers))
-            return bool(count or anywhere) and leaves(free, asked, kept)
-
-        if not (selections := self.request.schedule(self.servers, is_open, only_host)):
-            return None
-        # The conductor wants a host for each server, and ignores that of a deleted one.
-        found = dict(zip(self.servers, selections, strict=True))
-        return [found.get(server, selections[0]) for server in self.request.servers]
+    def _another_claims(self) -> bool:
+        return any(each.claiming for each in self.others())
 
     def _wait_for(self, look: Callable[[], _Found], seconds: float = math.inf) -> _Found:
         news, end = self.scheduler.nominations.news, self.clock.now() + seconds

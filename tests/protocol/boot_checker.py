@@ -27,21 +27,16 @@ class BootChecker:
         )
 
     def lacks_room(self, inputs, states, looked_at, going, closed):
-        """Whether a boot, in any of those states, had no room without one more victim or move.
-
-        ``going`` has the victims of earlier plans, each with the time when its plan started.
-        """
+        """Whether a boot, in any of those states, had no room without one more victim or move."""
         (server_id,) = inputs["request_servers"]
         own = self._watcher.audits[inputs["audit_id"]].record.boot_plan.hosts.keys() - closed
         others = self._world.generations.keys() - own - closed
         died_at = self._scheduler.lost_at.get(server_id, math.inf)
         since = min(looked_at, died_at) - LOOK_SECONDS * len(states[0][2])
         first = max((n for n, state in enumerate(self._states) if state[0] < since), default=0)
-        # Like any news from other hosts, that of a plan takes a scheduler one look.
-        known = {key for key, started_at in going.items() if started_at < since}
         elsewhere = min(
             (
-                self._places(state, known, others, server_id)
+                self._places(state, going, others, server_id)
                 - self._rivals(state, others, server_id)
                 for state in self._states[first:]
                 if server_id in state[2]

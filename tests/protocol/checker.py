@@ -6,7 +6,6 @@ from tests.protocol.boot_checker import BootChecker
 from tests.protocol.excuses import Excuses
 from tests.protocol.loop import current
 from tests.protocol.world import BOB, HOST_VCPUS, MIN_AGE, US
-from watcher_preemptible.common.times import to_seconds
 
 # The manual's promise: a plan's actions share one verification for this long.
 _SHARED_SECONDS = 10
@@ -225,8 +224,8 @@ class Checker:
             first += 1
         # Plans are in one order, and each answers for those before it.
         going = {
-            other.id: to_seconds(theirs["started_at"])
-            for other, index, place, theirs in self._evictions
+            other.id
+            for other, index, place, _inputs in self._evictions
             if index >= first and place <= _place(inputs) and (other.leaving or not other.claim)
         }
         states = self._states[first:]

@@ -43,7 +43,7 @@ class DatabaseError(Exception):
 
 class Simulation:
     def __init__(self, scenario, settings=SETTINGS):
-        self.scenario, self._settings = scenario, settings
+        self.scenario = scenario
         self.loop = Loop(scenario.order)
         hosts = {f"host-{n}": flavors for n, flavors in enumerate(scenario.hosts)}
         self.world = World(self.loop, hosts, scenario.timing)
@@ -131,7 +131,8 @@ class Simulation:
             self.loop.sleep(SAME_ORDER_SECONDS)  # Only then is a shelve known to be frozen.
         if any(each["state"] == "ONGOING" for each in self.watcher.plans.values()):
             # Watcher has dropped it, and a cycle counts on its victims until the timeouts.
-            self.loop.sleep(max(self._settings.shelve_timeout, self._settings.delete_timeout))
+            settings = self.watcher.reader.settings
+            self.loop.sleep(max(settings.shelve_timeout, settings.delete_timeout))
         for _ in range(4 if self.audit else 0):
             if not self.cycle(self.audit) or self.scenario.blind_applier:
                 break

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from watcher_preemptible.model.cloud import Mobility
 from watcher_preemptible.model.flavor import DELETE
@@ -37,7 +38,6 @@ class Activity:
         A running plan yields to those that started before it, and to whatever cannot be
         taken back: another plan's notice or shutdown, and an action that is under way.
         """
-        last_sign = self._last_signs()
         # The actions of an applier that died and never came back stay unfinished for ever.
         live = [
             record
@@ -45,7 +45,7 @@ class Activity:
             if record.displaces
             and record.unfinished
             and (record.inputs.started_at or record.state == "ONGOING")
-            and self.now <= last_sign[record.plan_id] + self._timeout(record)
+            and self.now <= self._last_signs[record.plan_id] + self._timeout(record)
         ]
         if plan_id is None:
             return live
@@ -100,8 +100,8 @@ class Activity:
             record.server_id: record.inputs.message
             for record in self._last_hour()
             if (record.type == action_type if action_type else record.action)
-            and record.state == "FAILED"
-            and not (record.inputs.other_cell or record.inputs.fault)
+            and record.failed_on_server
+            and not record.inputs.other_cell
         }
 
     def tried_in_other_cell(self) -> set[str]:
@@ -137,7 +137,7 @@ class Activity:
                 moves[record.server_id].append(record)
 
         def shown_by(records: list[ActionRecord]) -> Mobility:
-            failed = [r.inputs for r in records if r.state == "FAILED" and not r.inputs.fault]
+            failed = [each.inputs for each in records if each.failed_on_server]
             why = next(filter(None, (each.immovable for each in failed)), None)
             often = len(failed) >= MOST_FAILED_MOVES
             return Mobility(
@@ -153,12 +153,12 @@ class Activity:
         done = (r for r in self._preemptions() if (r.done_at or 0) >= self.now - HOUR)
         return list({r.id: r.inputs.host for r in (*done, *claims) if r.action}.values())
 
+    @cached_property
     def _last_signs(self) -> dict[str, float]:
         """Return, by plan, when it last changed a record, or when its notice ends."""
         last_sign: dict[str, float] = {}
         for record in self.records:
-            sign = max(record.updated, record.inputs.preempt_at or 0)
-            last_sign[record.plan_id] = max(sign, last_sign.get(record.plan_id, 0))
+            last_sign[record.plan_id] = max(record.last_sign, last_sign.get(record.plan_id, 0))
         return last_sign
 
     def _stalled_plans(self) -> set[str]:
@@ -167,7 +167,7 @@ class Activity:
         Watcher drops a plan if it cannot save an action's state, and never cancels it.
         """
         waiting = {record.plan_id for record in self.records if record.may_take_long}
-        silent = {key for key, at in self._last_signs().items() if at < self.now - OVERDUE_SECONDS}
+        silent = {key for key, at in self._last_signs.items() if at < self.now - OVERDUE_SECONDS}
         return silent - waiting
 
     def _last_hour(self) -> list[ActionRecord]:
@@ -196,8 +196,7 @@ def overdue_notices(records: Sequence[ActionRecord], now: float) -> list[ActionR
 
 def _is_at_work(record: ActionRecord, now: float) -> bool:
     ordered = record.state == "ONGOING" and record.inputs.done_at
-    latest = max(record.updated, record.inputs.preempt_at or 0)
-    return bool(ordered) or latest >= now - OVERDUE_SECONDS
+    return bool(ordered) or record.last_sign >= now - OVERDUE_SECONDS
 
 
 def applier_fault(records: Iterable[ActionRecord]) -> str | None:

@@ -91,6 +91,16 @@ class ActionRecord:
         return self.state == "ONGOING" or bool(self.inputs.committed_at or self.done_at)
 
     @property
+    def failed_on_server(self) -> bool:
+        """Whether it has failed, and not by a fault of the applier's own."""
+        return self.state == "FAILED" and not self.inputs.fault
+
+    @property
+    def last_sign(self) -> float:
+        """When it last changed, or when its notice ends if that is later."""
+        return max(self.updated, self.inputs.preempt_at or 0)
+
+    @property
     def may_take_long(self) -> bool:
         """Whether it waits for Nova, a shutdown or its turn, and meanwhile notes nothing."""
         inputs = self.inputs

@@ -1,5 +1,6 @@
 # Keep a quarter of the GPUs free. Victims are shelved, so they keep their
-# disks, and come back when half of the GPUs would still be free.
+# root disks and volumes, but lose any ephemeral or swap disk. They come back
+# when half of the GPUs would still be free.
 audits:
   - name: gpu
     mode: act

@@ -3,8 +3,8 @@
 from novaclient import exceptions
 
 from tests.protocol.loop import current, remote
-from tests.protocol.world import HOST_VCPUS, US
-from watcher_preemptible.clients.nova_types import ComputeService, Migration, Server
+from tests.protocol.world import HOST_VCPUS, METADATA_QUOTA, US
+from watcher_preemptible.clients.nova_types import ComputeService, InstanceAction, Migration, Server
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.cloud import Inventory
@@ -78,7 +78,12 @@ class FakeNova(_Fake):
         silent, now = self.world.silent, self.loop.time
         return {
             name: ComputeService(
-                name, name, "nova", True, name not in silent, silent.get(name, now)
+                name,
+                name,
+                "nova",
+                name not in self.world.disabled,
+                name not in silent,
+                silent.get(name, now),
             )
             for name in self.world.generations
             if host in (None, name)
@@ -132,11 +137,40 @@ class FakeNova(_Fake):
         self.world.order(verb, self._guest(server_id), US, **options)
 
     @remote("nova.last_migration")
-    def last_migration(self, server_id):
+    def last_migration(self, server_id, kind="live-migration"):
         listed = reversed(list(enumerate(self.world.migrations)))
+        of_kind = ((n, m) for n, m in listed if bool(m.old_flavor) == (kind == "resize"))
         return next(
-            (Migration(m.id, n, m.status) for n, m in listed if m.guest.id == server_id), None
+            (Migration(m.id, n, m.status) for n, m in of_kind if m.guest.id == server_id), None
         )
+
+    @remote("nova.revertible_from")
+    def revertible_from(self, host):
+        return {
+            m.guest.id: True for m in self.world.migrations if m.old_flavor and m.source == host
+        }
+
+    @remote("nova.server_groups")
+    def server_groups(self):
+        return list(map(self._listed, self.world.groups))
+
+    @remote("nova.server_group_of")
+    def server_group_of(self, server_id):
+        group = self.world.group_of(self.world.guests.get(server_id))
+        return group and self._listed(group)
+
+    def _listed(self, group):
+        members = [each.id for each in group.members if each.id in self.world.guests]
+        return {"policy": group.policy, "rules": {}, "members": members}
+
+    @remote("nova.done_to")
+    def done_to(self, server_id):
+        guest = self.world.guests.get(server_id)
+        names = {"confirm_resize": "confirmResize", "revert_resize": "revertResize"}
+        return [
+            InstanceAction(names.get(verb, verb), US if author == US else guest.project, at)
+            for verb, at, author in reversed(guest.orders if guest else ())
+        ]
 
     @remote("nova.abort_migration")
     def abort_migration(self, server_id, number):
@@ -145,6 +179,10 @@ class FakeNova(_Fake):
     @remote("nova.set_metadata")
     def set_metadata(self, server_id, items):
         guest = self._writable(server_id)
+        if len({**guest.metadata, **items}) > METADATA_QUOTA:
+            raise exceptions.Forbidden(
+                403, f"Maximum number of metadata items exceeds {METADATA_QUOTA}"
+            )
         self.world.change(guest, metadata={**guest.metadata, **items})
 
     @remote("nova.delete_metadata")
@@ -170,6 +208,8 @@ def shown(world, guest):
         *(guest.id, guest.name, guest.project, guest.host, guest.flavor, guest.status, guest.task),
         *(guest.created, guest.updated, guest.metadata, bool(guest.locked_by), guest.image),
         volumes=guest.volumes,
+        has_lasting_volume=bool(guest.volumes),
+        launched=guest.launched,
         zone="nova",
         node=guest.host,
         host_status=guest.host and ("UNKNOWN" if guest.host in world.silent else "UP"),

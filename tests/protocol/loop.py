@@ -91,10 +91,11 @@ class Loop(Clock):
 
     def run(self, until=None):
         ready, sleeping = self._ready, self._sleeping
+        began = self.time
         while ready or (sleeping and (until is None or sleeping[0][0] <= until)):
             if not ready:
                 self.time = sleeping[0][0]
-                assert self.time < START + 3000, "something never ends"
+                assert self.time < began + 3000, "something never ends"
             while sleeping and sleeping[0][0] <= self.time:
                 self.wake_early(heapq.heappop(sleeping))
             if not ready:

@@ -35,6 +35,7 @@ class FakeDatabase:
                 name,
                 name,
                 HOST_VCPUS,
+                enabled=name not in self.world.disabled,
                 up=name not in silent,
                 zone="nova",
                 last_heartbeat=silent.get(name),
@@ -89,7 +90,8 @@ class FakeFilters:
         return Footprint(cpus) if self.constraints.needs_fitting else Footprint()
 
     def refusing_move(self, server_id, hosts):
-        return self.world.filtered.intersection(hosts)
+        guest = self.world.guests.get(server_id)
+        return {host for host in hosts if not (guest and self.world.passes(guest, host))}
 
 
 class FakeScheduler:

@@ -7,7 +7,7 @@ import testtools
 
 from tests.protocol.loop import Loop
 from tests.protocol.scheduler import FakeScheduler
-from tests.protocol.watcher import EAGER_RESUMPTION, FakeWatcher
+from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher
 from tests.protocol.world import BOB, OLD, US, Timing, World
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.engine.decide import decide
@@ -17,6 +17,7 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.snapshot import parse_snapshot
 from watcher_preemptible.readers.snapshot_writer import snapshot_of
 from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.clearing import Clearing
 from watcher_preemptible.records.inputs import ActionInputs
 from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible.tenants.service.outlook import CloudOutlook
@@ -31,12 +32,12 @@ EVERYONE = {"cpu_free_percentage": 100, "min_instance_age": 0}
 class Site:
     """Each host has 8 vCPUs, and an aggregate of its own name."""
 
-    def __init__(self, *hosts, **timing):
+    def __init__(self, *hosts, settings=SETTINGS, **timing):
         self.loop = Loop()
         self.world = World(self.loop, hosts, Timing(**timing))
         self.world.aggregates = {host: [host] for host in hosts}
         self.world.projects.add(ALICE)
-        self.watcher = FakeWatcher(self.world)
+        self.watcher = FakeWatcher(self.world, settings)
         self.scheduler, self.reader = FakeScheduler(self.watcher), self.watcher.reader
         self.servers = []
 
@@ -82,7 +83,7 @@ class Site:
         cloud, now = self.reader.read(), self.loop.now()
         audits = ApiRecords(self.watcher.clients).continuous()
         guarantees = Guarantees(self.reader.policy(cloud.flavors), audits, now)
-        outlook = CloudOutlook(now, cloud, guarantees, {}, (), (), {}, False, True)
+        outlook = CloudOutlook(now, cloud, guarantees, {}, (), (), {}, (), True)
         return {row["id"]: row for project in (ALICE, BOB) for row in outlook.servers_of(project)}
 
     def boot(self, flavor="ondemand.8"):
@@ -144,9 +145,8 @@ class Site:
     def reserve_spares(self, *hosts, **parameters):
         """Ask as ``spare reserve --preempt`` does."""
         audits = AuditRunner(self.watcher.clients, Initiator.DRAIN)
-        audits.create("reserve-spares", {**parameters, "drain_hosts": list(hosts)})
-        if plan_id := self.loop.wait_until(audits.outcome).plan_id:
-            audits.start(plan_id)
+        parameters["drain_hosts"] = list(hosts)
+        list(Clearing(audits, "reserve-spares", parameters, clock=self.loop).run(len(self.servers)))
         self.loop.run()
 
     def delete_by_hand(self, guest):

@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 
+from tests.protocol.site import EVERYONE, Site
 from tests.protocol.test_faults import AFTER, BEFORE, BOOT, FULL, SHELVED, ProtocolTestCase
 from tests.protocol.world import OWNER, Timing
+from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.capacity import Capacity
 from watcher_preemptible.readers.live import ReadSettings
 from watcher_preemptible.workflow.guest_notice import TIME_KEY
@@ -243,24 +245,36 @@ class UnansweredOrderTest(EvictionTestCase):
 
 
 class NoticeOfShelveTest(EvictionTestCase):
-    def test_it_stands_while_the_guest_runs_and_is_gone_once_the_server_is_back(self):
-        for image, upload, waking in itertools.product(
-            ("image", None), (0, 20), ({"resumes": True}, {"moves": ((60, ("unshelve", 0)),)})
-        ):
-            seen = []
+    def test_it_stands_until_the_order_and_is_gone_once_the_server_is_shelved(self):
+        for image, upload in itertools.product(("image", None), (0, 20)):
+            seen = set()
 
             def arrange(world, guest, _other, image=image, seen=seen):
-                def look():
-                    seen.append((guest.task, guest.powered, TIME_KEY in guest.metadata))
+                def look(remember=world.on_change):
+                    remember()
+                    seen.add((guest.status, guest.task, TIME_KEY in guest.metadata))
 
-                guest.image = image
-                world.loop.spawn(look, after=12)
+                guest.image, world.on_change = image, look
 
-            timing = Timing(power_off=14, shelve=upload)
-            self.play(SHELVED, arrange=arrange, boots=BOOT, notice=2, timing=timing, **waking)
-            self.assertEqual([("shelving", True, True)], seen)
+            timing = Timing(power_off=1, shelve=upload)
+            self.play(SHELVED, arrange=arrange, boots=BOOT, notice=2, timing=timing)
+            self.assertIn(("ACTIVE", "shelving", True), seen)
+            self.assertEqual({False}, {has for status, _, has in seen if status != "ACTIVE"})
 
-    def test_a_guest_on_a_volume_gets_no_stop_that_a_delete_could_wait_for(self):
+    def test_one_that_a_quick_shelve_has_kept_is_gone_once_the_server_is_back(self):
+        site = Site("a")
+        guest, idle = site.server("a", "shelve.8"), site.pool("idle")
+        site.one_shot(**EVERYONE, notice_seconds=2)
+        (record,) = (row.record for row in site.watcher.actions.values() if row.record.action)
+        guest.metadata = {TIME_KEY: to_text(record.inputs.preempt_at)}
+        site.watcher.applier.note(record, tidied=None)
+        site.cycle(idle)
+        site.world.order("unshelve", guest, OWNER)
+        site.loop.run()
+        site.cycle(idle)
+        self.assertEqual(("ACTIVE", {}), (guest.status, guest.metadata))
+
+    def test_a_guest_on_a_volume_that_goes_with_it_gets_no_stop_that_a_delete_could_wait_for(self):
         orders = self.play(FULL, arrange=first(image=None), percentage=100, shutdown=20)
         self.assertEqual(["delete", "stop delete"], orders)
 

@@ -127,8 +127,8 @@ class MovesTest(testtools.TestCase):
             self.assertEqual("SUCCEEDED", self.drain(simulation))
             self.assertEqual((4, most), (len(running), max(running)))
 
-    def test_what_nova_cannot_move_is_not_tried_each_time(self):
-        simulation = Simulation(Scenario((("move.2",), (), (), (), ()), move_fates=("refused",)))
+    def test_a_copy_that_keeps_failing_is_not_tried_on_every_host(self):
+        simulation = Simulation(Scenario((("move.2",), (), (), (), ()), move_fates=("fails",)))
         simulation.world.on_order = lambda *_: None
         self.assertEqual(["FAILED"] * 3 + ["SUCCEEDED"], [self.drain(simulation) for _ in range(4)])
         self.assertEqual([["live_migrate"] * 3 + ["delete"]], self.orders(simulation))

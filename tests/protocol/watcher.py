@@ -19,6 +19,7 @@ from watcher_preemptible.records.pause import Pause
 from watcher_preemptible.workflow import plan as planning
 from watcher_preemptible.workflow.context import Context
 from watcher_preemptible.workflow.delete import Delete
+from watcher_preemptible.workflow.links import linked
 from watcher_preemptible.workflow.move import Migrate
 from watcher_preemptible.workflow.notice import Notice
 from watcher_preemptible.workflow.resume import Resume
@@ -244,7 +245,9 @@ class FakeWatcher:
         self._engine.store.save(self.plans, plan)
         actions = [{"action_type": k, "input_parameters": i.stored()} for k, i in proposal.actions]
         now = int(self.loop.time)
-        for action in planning.linked(actions, audit["uuid"], plan["uuid"]):
+        for action in linked(
+            actions, audit["uuid"], plan["uuid"], self.reader.settings.max_moves_per_host
+        ):
             row = Row(action, state="PENDING", updated_at=None, created_at=to_text(now))
             row["created_at_seconds"], row.record = now, ActionRecord.parse(row)
             self._engine.store.save(self.actions, row)

@@ -38,9 +38,13 @@ _ALLOWED = {
     "restore": {"SOFT_DELETED"},
     "reboot": {"ACTIVE", "SHUTOFF"},
     "live_migrate": {"ACTIVE"},
+    "resize": {"ACTIVE"},
+    "confirm_resize": {"VERIFY_RESIZE"},
+    "revert_resize": {"VERIFY_RESIZE"},
 }
 #: One that hangs can be aborted, and one that sticks ends by itself, much later.
-MOVE_FATES = ("refused", "hangs", "sticks", "loses its source", "loses its destination")
+MOVE_FATES = ("refused", "fails", "hangs", "sticks", "loses its source", "loses its destination")
+METADATA_QUOTA = 128
 _STUCK_SECONDS = 200
 _IN_ANY_STATE = ("force_delete", "reset_state")
 
@@ -89,6 +93,10 @@ class Guest:
     name: str = "guest"
     image: str | None = "image"
     volumes: tuple = ()
+    """They outlive it."""
+    launched: float = 0
+    shutdown_seconds: float | None = None
+    """How long it takes to stop, if not as long as any other."""
     image_properties: dict = field(default_factory=dict)
     has_share: bool = False
     vnic_type: str = "normal"
@@ -113,11 +121,24 @@ class Guest:
 
 @dataclass
 class LiveMigration:
+    """With an ``old_flavor``, it is a resize."""
+
     id: str
     guest: Guest
     source: str | None = None
     """Set while it holds the guest's room there."""
     status: str = "accepted"
+    old_flavor: Flavor | None = None
+
+    @property
+    def vcpus(self):
+        return (self.old_flavor or self.guest.flavor).vcpus
+
+
+@dataclass
+class Group:
+    policy: str
+    members: list
 
 
 class World:
@@ -134,12 +155,14 @@ class World:
         self.down = set()
         #: The hosts that Nova's filters refuse, whatever room they have.
         self.filtered = set()
+        self.disabled = set()
         #: The hosts of each aggregate.
         self.aggregates = {"rack-1": list(hosts)[:1]}
         #: As they are now. A server keeps the one that it booted with.
         self.flavors = dict(FLAVORS)
         self.projects = {BOB}
         self.migrations = []
+        self.groups = []
         self.on_change = lambda: None
         self.on_claim = lambda guest, host: None
         self.on_order = lambda verb, guest: None
@@ -149,7 +172,7 @@ class World:
         self._made += 1
         moment = int(self.loop.time) - age
         guest = Guest(f"{self._made:032x}", self.flavors[flavor], project, moment, moment)
-        self.guests[guest.id] = guest
+        self.guests[guest.id], guest.launched = guest, moment
         if host:
             self.claim(guest, host)
             guest.host, guest.status, guest.task = host, "ACTIVE", None
@@ -161,7 +184,7 @@ class World:
 
     def claims(self):
         """Return each allocation's consumer, host and vCPUs."""
-        held = [(m.id, m.source, m.guest.flavor.vcpus) for m in self.migrations if m.source]
+        held = [(m.id, m.source, m.vcpus) for m in self.migrations if m.source]
         return held + [(g.id, g.claim, g.flavor.vcpus) for g in self.guests.values() if g.claim]
 
     def free_by_node(self, host, gone=()):
@@ -170,6 +193,10 @@ class World:
 
     def passes(self, guest, host, gone=()):
         """Whether Nova's filters accept it there, without those."""
+        if group := self.group_of(guest):
+            used = {each.host for each in group.members if each.id in self.guests}
+            if group.policy == ("anti-affinity" if host in used else "affinity"):
+                return False
         if guest.flavor.name.startswith("numa."):
             return (
                 host not in self.filtered
@@ -177,8 +204,11 @@ class World:
             )
         return host not in self.filtered
 
+    def group_of(self, guest):
+        return next((g for g in self.groups if any(each is guest for each in g.members)), None)
+
     def hosts_with_room(self, guest):
-        up = (host for host in self.generations if host not in self.silent)
+        up = (host for host in self.generations if host not in {*self.silent, *self.disabled})
         return [h for h in up if self.free(h) >= guest.flavor.vcpus and self.passes(guest, h)]
 
     def claim(self, guest, host):
@@ -226,10 +256,11 @@ class World:
         return lambda: self.change(guest, status=status, task=None, **fields)
 
     def _stop(self, guest, author):
-        self._later(self.timing.stop, guest, "powering-off", self._settle(guest, "SHUTOFF"))
+        seconds = guest.shutdown_seconds or self.timing.stop
+        self._later(seconds, guest, "powering-off", self._settle(guest, "SHUTOFF", powered=False))
 
     def _start(self, guest, author):
-        self._later(0, guest, "powering-on", self._settle(guest, "ACTIVE"))
+        self._later(0, guest, "powering-on", self._settle(guest, "ACTIVE", powered=True))
 
     def _force_delete(self, guest, author):
         def gone():
@@ -244,7 +275,34 @@ class World:
             self.deleted[guest.id] = int(self.loop.time)
             self.change(guest, task=None, status="DELETED", claim=None)
 
-        self._later(self._time_to_leave(guest, self.timing.delete), guest, "deleting", gone)
+        seconds = self._time_to_leave(guest, self.timing.delete)
+        if guest.task == "powering-off" and guest.shutdown_seconds:  # The host finishes that first.
+            stopped_at = max(at for verb, at, _author in guest.orders if verb == "stop")
+            seconds += stopped_at + guest.shutdown_seconds - self.loop.time
+        self._later(seconds, guest, "deleting", gone)
+
+    def _resize(self, guest, author, flavor, host):
+        def finish():
+            old = LiveMigration(f"resize-{len(self.migrations)}", guest, guest.host, "finished")
+            old.old_flavor, guest.flavor = guest.flavor, self.flavors[flavor]
+            self.migrations.append(old)
+            self.claim(guest, host)
+            self._settle(guest, "VERIFY_RESIZE", host=host, launched=self.loop.time)()
+
+        self._later(0, guest, "resize_prep", finish)
+
+    def _open_resize(self, guest):
+        return next(m for m in self.migrations if m.guest is guest and m.status == "finished")
+
+    def _confirm_resize(self, guest, author):
+        resize = self._open_resize(guest)
+        resize.source, resize.status = None, "confirmed"
+        self.change(guest, status="ACTIVE")
+
+    def _revert_resize(self, guest, author):
+        resize = self._open_resize(guest)
+        guest.flavor, guest.host, guest.launched = resize.old_flavor, resize.source, self.loop.time
+        self._take_back(resize, "reverted")
 
     def _live_migrate(self, guest, author, host, block_migration):
         migration, source = LiveMigration(f"migration-{len(self.migrations)}", guest), guest.host
@@ -258,8 +316,19 @@ class World:
                 }
                 migration.status = "error"
                 return self.change(guest, status="ACTIVE", task=None)
-            migration.source, migration.status = source, "running"
+            guest.events["live-migration"] = {"compute_live_migration": None}
+            migration.source, migration.status = source, "queued"
             self.claim(guest, host)
+            return begin_in_turn()
+
+        def begin_in_turn():
+            """A host copies one server at a time."""
+            if migration.status != "queued":
+                return None
+            busy = (m for m in self.migrations if m.status == "running" and m.guest.task)
+            if any(each.source == source for each in busy):
+                return self.loop.spawn(begin_in_turn, after=1)
+            migration.status = "running"
             if guest.move_fate == "loses its source":
                 return self.fall_silent(source)
             if guest.move_fate == "loses its destination":
@@ -270,7 +339,9 @@ class World:
             )
 
         def land():
-            if migration.status == "running" and host in self.silent:
+            if migration.status == "running" and (
+                host in self.silent or guest.move_fate == "fails"
+            ):
                 self._take_back(migration, "failed")
             elif migration.status == "running":
                 self.change(guest, host=host, status="ACTIVE", task=None)
@@ -284,9 +355,10 @@ class World:
         self._later(0, guest, "migrating", validate)
 
     def abort(self, migration):
-        if migration.guest.task != "migrating" or migration.status != "running":
+        if migration.guest.task != "migrating" or migration.status not in ("queued", "running"):
             raise exceptions.Conflict(409)
-        if migration.guest.move_fate not in ("sticks", "loses its source"):
+        is_stuck = migration.guest.move_fate in ("sticks", "loses its source")
+        if migration.status == "queued" or not is_stuck:
             self._take_back(migration, "cancelled")
 
     def _take_back(self, migration, status):
@@ -350,6 +422,7 @@ class World:
                 guest.events["unshelve"] = {"schedule_instances": "No valid host was found."}
                 return self.change(guest, task=None)
             self.claim(guest, chosen)
+            guest.launched = self.loop.time
             return self._settle(guest, "ACTIVE", host=chosen, snapshot_owner=None, powered=True)()
 
         self._later(0, guest, "unshelving", scheduled)

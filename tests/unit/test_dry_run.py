@@ -56,7 +56,7 @@ class Search:
     def __init__(self, real, estimate=None, refused=(), **values):
         self.real, self.estimate = real, estimate or real
         self.parameters = self.summed_parameters = Parameters.parse(values)
-        self.filters, self.provider_ids = self, {}
+        self.filters, self.provider_ids, self.connected_hosts = self, {}, None
         self.constraints = Constraints(Demand.of_resources(values["request_resources"]), "")
         self.allowed = [host.name for host in real.hosts if host.name not in refused]
         self.filtered, self.hosts, self.reads = [], set(), 0

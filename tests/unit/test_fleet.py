@@ -21,7 +21,7 @@ from watcher_preemptible.tenants.fleet.journal import Event, Journal, Memory
 from watcher_preemptible.tenants.fleet.member import ALIVE, Member, State, member_of, tags
 from watcher_preemptible.tenants.fleet.nova import Refused
 from watcher_preemptible.tenants.fleet.reconciler import Reconciler
-from watcher_preemptible.tenants.fleet.spot_return import counted
+from watcher_preemptible.tenants.fleet.spot_return import counted, is_replaceable
 
 SPOT = FleetProvider("spot", ("big", "small"), ("a", "b"))
 STEADY = FleetProvider("steady", ("dear",), ("a",), max_servers=2)
@@ -253,7 +253,40 @@ class KeeperTest(testtools.TestCase):
         world.full, world.loses_answers = set(), False
         world.step(12)
         self.assertEqual(3, world.tally().total())
-        self.assertEqual(3, sum(s.state is not State.LEAVING for s in world.servers.values()))
+        self.assertEqual(
+            3, sum(s.state not in (State.LEAVING, State.SHELVED) for s in world.servers.values())
+        )
+
+    def test_a_shelved_member_is_replaced_and_kept_and_the_fleet_shrinks_when_it_returns(self):
+        world = World(providers=(replace(SPOT, max_servers=1),))
+        world.step(3)
+        world.set("0", State.SHELVED, detail="shelved")
+        world.step(3)
+        self.assertEqual([State.SHELVED, State.RUNNING], [s.state for s in world.servers.values()])
+        world.set("0", State.RUNNING)
+        world.step()
+        self.assertEqual(["0"], list(world.servers))
+        self.assertEqual(
+            (["shelved"], ["unshelved"]), (world.details("lost"), world.details("returned"))
+        )
+
+    def test_with_one_job_a_shelved_member_is_deleted_and_a_suspended_one_is_not(self):
+        world = World(count=2, one_job=True)
+        world.step(3)
+        world.set("0", State.SHELVED)
+        world.set("1", State.STOPPED, frozen=True)
+        world.step(3)
+        self.assertEqual(["1", "2"], list(world.servers))
+        world.edit(count=1)
+        world.step()
+        self.assertEqual(["1", "2"], list(world.servers))
+
+    def test_no_member_that_its_owner_has_put_to_rest_is_replaced_on_spot(self):
+        body = {"id": "1", "name": "n", "tags": tags("ci", "steady"), "flavor": {}, "metadata": {}}
+        for status in "ACTIVE", "SHUTOFF", "SUSPENDED", "PAUSED", "RESCUE", "SHELVED_OFFLOADED":
+            member = member_of("ci", {**body, "status": status, "created": "2030-01-01"}, 0)
+            self.assertEqual(status == "ACTIVE", is_replaceable(member), status)
+            self.assertEqual(status != "SHELVED_OFFLOADED", member.state in ALIVE, status)
 
 
 class ReturnTest(testtools.TestCase):

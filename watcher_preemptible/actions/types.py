@@ -12,8 +12,10 @@ class PreemptNotice(Action):
     """Warn the victims of a plan, and wait until their notice has run out.
 
     Each victim that the plan still needs gets ``lifecycle:preempt_action`` and
-    ``lifecycle:preempt_at`` in its metadata, and a notification goes out. A server whose metadata
-    cannot be written is preempted all the same. Cancelling the plan withdraws the notices.
+    ``lifecycle:preempt_at`` in its metadata, and a notification goes out. Where only one key fits,
+    it is the time. A server that takes none, at its quota or by its state, is tried every few
+    seconds and preempted all the same. If Nova itself fails three times, the server is spared. The
+    victim's record says what was ``delivered``. Cancelling the plan withdraws the notices.
     """
 
     STEP = Notice
@@ -26,9 +28,10 @@ class PreemptDelete(Action):
     The delete is forced, so neither a lock nor Nova's soft delete keeps the allocation. The
     action succeeds once the allocation has left Placement, and fails at ``delete_timeout``. It is
     skipped if the server is gone, has moved, has another policy or is no longer a candidate, or
-    if the plan no longer needs it. With ``shutdown_seconds``, the guest is first asked to stop,
-    and started again if it is then spared. A delete that ends in ``ERROR``, as it does without
-    Neutron, is repeated twice, unless somebody has brought the server back.
+    if the plan no longer needs it. With ``shutdown_seconds``, or a volume that outlives it, the
+    guest is first asked to stop, and started again if it is then spared. A delete that ends in
+    ``ERROR``, as it does without Neutron, is repeated twice, unless somebody has brought the server
+    back.
 
     Input: ``{"resource_id": UUID}``.
     """
@@ -58,9 +61,10 @@ class PreemptMigrate(Action):
 
     Nova validates the destination; nothing is forced. The action succeeds once the migration is
     ``completed`` and holds nothing on the source. It waits while either host has
-    ``max_moves_per_host`` moves. After ``move_timeout``, or half of a request's remaining time, it
-    aborts the migration and fails. It is skipped if the server is gone, has moved or cannot be
-    moved, or if the plan no longer needs it.
+    ``max_moves_per_host`` moves. If Nova refuses the destination, an audit's move goes on to the
+    next best host. After ``move_timeout``, or half of a request's remaining time, it aborts the
+    migration and fails; that clock starts when Nova's queue lets it begin. It is skipped if the
+    server is gone, has moved or cannot be moved, or if the plan no longer needs it.
 
     Input: ``{"resource_id": UUID, "destination": HOST}``.
     """

@@ -39,7 +39,7 @@ class ShowCapacity(Lister):
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from watcher_preemptible.engine import capacity
-        from watcher_preemptible.engine.explanation import number
+        from watcher_preemptible.engine.explanation import DISK_NOT_MEASURED, number
         from watcher_preemptible.model.request import Demand
         from watcher_preemptible.readers.reclaimable import read_reclaimable
 
@@ -58,6 +58,8 @@ class ShowCapacity(Lister):
         columns: tuple[str, ...]
         rows: list[tuple[Any, ...]]
         if parsed_args.flavor is None:
+            if not report.can_measure_disk:
+                self.note(DISK_NOT_MEASURED)
             columns = (by, "class", *_AMOUNTS)
             rows = [
                 (row.group, row.resource_class, *(number(getattr(row, name)) for name in _AMOUNTS))

@@ -54,7 +54,7 @@ class Drain(Lister):
                 outcome = f"would be {_past(each.action)}"
             elif server.id in tried:
                 reason = tried[server.id].message or reason
-            self._staying += outcome == "stays" and server.flavor.preemptible
+            self._staying += outcome == "stays" and each.is_spot
             names = server.id, server.name, server.host, server.flavor.name
             rows.append((*names, outcome, reason, each.could_go))
         for host in drain.enabled:

@@ -96,13 +96,14 @@ class FleetStatus(FleetCommand, Lister):
         now = time.time()
         rows = []
         for name in dict.fromkeys([*ceilings, *(server.provider for server in servers)]):
-            states = Counter(server.state for server in servers if server.provider == name)
+            own = [server for server in servers if server.provider == name]
+            states = Counter(server.state for server in own)
             backoff, ceiling = backoffs[name], ceilings.get(name)
             if name not in ceilings:
                 note = "no longer in the file"
             elif backoff.resting(now):
                 note = f"{backoff.why}; tried again in {math.ceil(backoff.until - now)} s"
-            elif ceiling is not None and states.total() - states[State.REFUSED] >= ceiling:
+            elif ceiling is not None and sum(s.counts_towards_ceiling for s in own) >= ceiling:
                 note = "at its ceiling"
             else:
                 note = None

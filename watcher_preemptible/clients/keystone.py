@@ -1,9 +1,11 @@
 """Keystone. Calls raise ``CloudUnreadable``."""
 
 import contextlib
+import threading
 from typing import Any, cast
 from urllib.parse import quote
 
+from cachetools import TTLCache
 from keystoneauth1 import exceptions, plugin
 from keystoneauth1.access import AccessInfo
 from keystoneauth1.identity import BaseIdentityPlugin, v3
@@ -13,11 +15,17 @@ from watcher_preemptible.clients.calls import Json, reading
 from watcher_preemptible.clients.regions import RegionalAdapter
 from watcher_preemptible.common.errors import CloudUnreadable
 
+# A role on the system that is granted later takes hold within this time.
+_SYSTEM_SCOPE_SECONDS = 600
+
 
 class KeystoneApi:
     def __init__(self, session: Session, retries: int) -> None:
         self._session = session
         self._retries = retries
+        #: The account in the system's scope, or ``None`` if it has no role there, by its token.
+        self._on_the_system = TTLCache[str, v3.Token | None](1, _SYSTEM_SCOPE_SECONDS)
+        self._lock = threading.Lock()
 
     def check(self) -> None:
         """Cached tokens hide an outage, which Nova would then meet halfway through a delete."""
@@ -43,10 +51,9 @@ class KeystoneApi:
         with reading("Keystone"):
             own = self._access().project_id
             # Keystone 28 shows a project's token only that project's, even if it is an admin's.
-            if own and all(each["project_id"] == own for each in found):
-                with contextlib.suppress(exceptions.Unauthorized, exceptions.Forbidden):
-                    return self._list("limits", self._on_the_system(), service_id=service_id)
-        return found
+            sees_only_its_own = own and all(each["project_id"] == own for each in found)
+            auth = self._system_scope() if sees_only_its_own else None
+        return self._list("limits", auth, service_id=service_id) if auth else found
 
     def region_of(self, service: RegionalAdapter) -> str | None:
         """Return the one region in which the catalog has a service."""
@@ -57,10 +64,18 @@ class KeystoneApi:
             )
         return found[0].region_name if found else None
 
-    def _on_the_system(self) -> v3.Token:
-        """Return the same account in the system's scope. Raises keystoneauth's errors."""
-        auth = v3.Token(self._root(), str(self._access().auth_token), system_scope="all")
-        auth.get_access(self._session)
+    def _system_scope(self) -> v3.Token | None:
+        """Return the same account in the system's scope, if it may. Raises keystoneauth errors."""
+        token = str(self._access().auth_token)
+        with self._lock, contextlib.suppress(KeyError):
+            return self._on_the_system[token]
+        auth: v3.Token | None = None
+        with contextlib.suppress(exceptions.Unauthorized, exceptions.Forbidden):
+            asked = v3.Token(self._root(), token, system_scope="all")
+            asked.get_access(self._session)
+            auth = asked
+        with self._lock:
+            self._on_the_system[token] = auth
         return auth
 
     def _list(self, kind: str, auth: v3.Token | None = None, **query: Any) -> list[Json]:

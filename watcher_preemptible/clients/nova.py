@@ -15,8 +15,10 @@ from watcher_preemptible.clients.neutron import NeutronApi
 from watcher_preemptible.clients.nova_types import (
     Aggregate,
     ComputeService,
+    InstanceAction,
     Migration,
     Server,
+    ServerGroupListing,
     flavor_of,
 )
 from watcher_preemptible.clients.regions import RegionalAdapter
@@ -157,6 +159,16 @@ class NovaApi:
                 break
         return False
 
+    def done_to(self, server_id: str) -> list[InstanceAction]:
+        """Return the orders that have not failed, the newest first."""
+        return [
+            InstanceAction(
+                a["action"], a["project_id"], to_seconds(a["updated_at"] or a["start_time"])
+            )
+            for a in self._actions(server_id)
+            if a["message"] != "Error"
+        ]
+
     def _actions(self, server_id: str) -> list[Json]:
         """Return a server's instance actions, the newest first."""
         return self.listing(f"/servers/{server_id}/os-instance-actions", "instanceActions")
@@ -183,12 +195,38 @@ class NovaApi:
         servers = self.at(_UNSHELVES_TO_HOST if verb == "unshelve" else VERSION, once=True).servers
         getattr(servers, verb)(server_id, **options)
 
-    def last_migration(self, server_id: str) -> Migration | None:
-        """Return its latest live migration, ended or not."""
-        query = {"instance_uuid": server_id, "migration_type": "live-migration", "limit": 1}
+    def last_migration(self, server_id: str, kind: str = "live-migration") -> Migration | None:
+        """Return its latest migration of that kind, ended or not."""
+        query = {"instance_uuid": server_id, "migration_type": kind, "limit": 1}
         with reading("Nova"):
             _response, body = self.at().client.get(f"/os-migrations?{urlencode(query)}")
         return next((Migration(m["uuid"], m["id"], m["status"]) for m in body["migrations"]), None)
+
+    def revertible_from(self, host: str) -> dict[str, bool]:
+        """Return the servers that a revert would bring back, and whether each was resized."""
+        return {
+            each["instance_uuid"]: each["migration_type"] == "resize"
+            for status in ("post-migrating", "finished", "reverting")  # In the order of events.
+            for each in self.listing(
+                "/os-migrations", "migrations", source_compute=host, status=status
+            )
+        }
+
+    def server_groups(self) -> list[ServerGroupListing]:
+        """Return those of all projects."""
+        groups: list[ServerGroupListing] = []
+        # Nova gives no link to the next page.
+        while page := self.listing(
+            "/os-server-groups", "server_groups", all_projects=True, offset=len(groups)
+        ):
+            groups += cast(list[ServerGroupListing], page)
+        return groups
+
+    def server_group_of(self, server_id: str) -> ServerGroupListing | None:
+        for group_id in (self.show(server_id) or {}).get("server_groups") or ():
+            group = self._if_shown(f"/os-server-groups/{group_id}", VERSION).get("server_group")
+            return cast(ServerGroupListing | None, group)
+        return None
 
     def abort_migration(self, server_id: str, number: int) -> None:
         self.at().server_migrations.live_migration_abort(server_id, number)
@@ -240,7 +278,7 @@ class NovaApi:
                 if not (page[key] and linked):
                     return items
                 last = page[key][-1]
-                query["marker"] = last.get("id") or last["request_id"]
+                query["marker"] = last.get("uuid") or last.get("id") or last["request_id"]
 
     def _server_pages(self, path: str, version: str, query: Json) -> list[Json]:
         """A server that is mapped to no cell is listed, but as a marker it fails or leads back."""

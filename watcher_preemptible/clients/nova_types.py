@@ -22,6 +22,12 @@ class Aggregate(TypedDict):
     metadata: dict[str, str]
 
 
+class ServerGroupListing(TypedDict):
+    policy: str
+    rules: dict[str, int | str]
+    members: list[str]
+
+
 @dataclass(slots=True)
 class Server:
     id: str
@@ -42,6 +48,10 @@ class Server:
     node: str | None = None
     host_status: str | None = None
     volumes: tuple[str, ...] = ()
+    has_lasting_volume: bool = False
+    """Whether a volume of its would outlive it."""
+    launched: float = 0
+    """When it last started on a new disk: after its build, a resize, an unshelve or a rebuild."""
 
     @property
     def is_shelved(self) -> bool:
@@ -58,6 +68,7 @@ class Server:
             raise CloudUnreadable(f"the cell of server {body['id']} is down")
         if _HOST not in body or "extra_specs" not in body["flavor"]:
             raise CloudUnreadable("Nova hides servers' hosts or flavors: the admin role is needed")
+        volumes = body.get(_VOLUMES, ())
         return cls(
             *(body["id"], body["name"], body["tenant_id"], body[_HOST], flavor_of(body["flavor"])),
             *(body["status"], body["OS-EXT-STS:task_state"]),
@@ -70,8 +81,21 @@ class Server:
             zone=body.get("OS-EXT-AZ:availability_zone"),
             node=body.get("OS-EXT-SRV-ATTR:hypervisor_hostname"),
             host_status=body.get("host_status"),
-            volumes=tuple(each["id"] for each in body.get(_VOLUMES, ())),
+            volumes=tuple(each["id"] for each in volumes),
+            has_lasting_volume=not all(each["delete_on_termination"] for each in volumes),
+            launched=to_seconds(body["OS-SRV-USG:launched_at"] or body["created"]),
         )
+
+
+@dataclass(frozen=True, slots=True)
+class InstanceAction:
+    """An order that Nova has carried out, or is carrying out."""
+
+    kind: str
+    project_id: str | None
+    """Of whoever gave it."""
+    ended: float
+    """When its latest step ended, or else when it began."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +108,11 @@ class Migration:
     @property
     def has_ended(self) -> bool:
         return self.status in ("completed", "error", "failed", "cancelled")
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether its source has started on it, or it is over."""
+        return self.status not in ("accepted", "queued")
 
     @property
     def can_be_aborted(self) -> bool:

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
+from watcher_preemptible.model.cloud import SOFT_DELETED, UNCONFIRMED, Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE, TERM_KEYS
 from watcher_preemptible.model.terms import Governance, Terms
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 
-_MOVING_STATUSES = frozenset({"BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE"})
+_MOVING_STATUSES = frozenset({"BUILD", "MIGRATING", "RESIZE", UNCONFIRMED, "REVERT_RESIZE"})
 _MOVING_TASKS = (
     "scheduling",
     "networking",
@@ -22,7 +22,12 @@ _MOVING_TASKS = (
     "resize_",
     "restoring",
 )
-_SHELVABLE_STATUSES = frozenset({"ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED"})
+# An unconfirmed resize is confirmed first, as Nova itself does before a delete.
+_SHELVABLE_STATUSES = frozenset(
+    {"ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", UNCONFIRMED}
+)
+#: How long an owner has to confirm or revert a resize. It holds two hosts meanwhile.
+CONFIRM_SECONDS = 3600
 
 
 class Reason(str, enum.Enum):
@@ -49,6 +54,7 @@ class Reason(str, enum.Enum):
     HOST_EXCLUDED = "a pool excludes its host"
     POOL_UNRESOLVED = "a pool that covers its host has invalid parameters"
     MOVED_LATELY = "moved lately, and to be moved again after its wait"
+    BUSY = "busy, and to be moved once it is at rest"
     HELD_FOR_ANOTHER = "needed for an earlier request"
     OVER_THE_CAP = "over the limit on preemptions"
     NOT_NEEDED = "not needed"
@@ -125,8 +131,8 @@ def without(instances: list[Instance], unwanted: Sequence[Instance]) -> list[Ins
 
 
 def age(instance: Instance, now: float) -> float:
-    """Return the seconds since it was created, or since we resumed it."""
-    return now - (instance.resumed or instance.created)
+    """Return the seconds since it was created, resized, or resumed after a preemption."""
+    return now - instance.born
 
 
 def notice_owed(instance: Instance, terms: Terms) -> int:
@@ -152,6 +158,11 @@ def _departure(instance: Instance, cloud: Cloud, parameters: Parameters) -> Reas
     return Reason.LEAVING if expiry is None or instance.leaves_at <= expiry else Reason.LEAVING_LATE
 
 
+def _is_left_unconfirmed(instance: Instance, now: float) -> bool:
+    """An operator's cold migration shows the same status, but is no resize, and stays theirs."""
+    return instance.status == UNCONFIRMED and now - (instance.resized or now) >= CONFIRM_SECONDS
+
+
 def _objection(
     instance: Instance, terms: Terms, closed: Reason | None, now: float, expiry: float | None
 ) -> Reason | None:
@@ -162,7 +173,9 @@ def _objection(
         return Reason.PROTECTED
     if flavor.terms.invalid:
         return Reason.INVALID_FLAVOR
-    if instance.status in _MOVING_STATUSES or (task and task.startswith(_MOVING_TASKS)):
+    if task and task.startswith(_MOVING_TASKS):
+        return Reason.MOVING
+    if instance.status in _MOVING_STATUSES and not _is_left_unconfirmed(instance, now):
         return Reason.MOVING
     if closed and closed is not Reason.POOL_WATCHES:
         return closed

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from watcher_preemptible.engine.candidates import Reason, filter_candidates
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Amount, Usage
-from watcher_preemptible.model.cloud import Cloud, Host, Instance, Provider
+from watcher_preemptible.model.cloud import DISK, Cloud, Host, Instance, Provider
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.request import Demand, Request
 from watcher_preemptible.policy.parameters import Parameters
@@ -68,6 +68,11 @@ class Capacity:
         self._later = [each for reason in _PASSING for each in dropped.pop(reason, ())]
         self._shielded = [i for some in dropped.values() for i in some if i.flavor.preemptible]
 
+    @property
+    def can_measure_disk(self) -> bool:
+        """Where it cannot, ``usage`` has no row for it."""
+        return self._usage.can_measure_disk(self._usage.hosts)
+
     def usage(self, by: str = "cloud", cpu_time: bool = False) -> list[CapacityRow]:
         """Return a row for each group and class. CPU time is one if asked for, or if in use."""
         cloud = self._cloud
@@ -83,12 +88,16 @@ class Capacity:
                 amounts: dict[str, tuple[Amount, Amount]] = {
                     name: (each.capacity, each.used) for name, each in provider.inventories.items()
                 }
+                if isinstance(provider, Host) and DISK in amounts:
+                    amounts[DISK] = provider.capacity_of(DISK), provider.inventories[DISK].used
                 if cpu_time and isinstance(provider, Host):
                     amounts[CPU_TIME] = provider.cpu_time, in_use.get((provider.name, CPU_TIME), 0)
                 for name, (capacity, used) in amounts.items():
                     shares = (kind.get((provider.name, name), 0) for kind in held)
                     for column, amount in enumerate((capacity, capacity - used, *shares)):
                         sums[name][column] += amount
+            if not self._usage.can_measure_disk(p.name for p in providers if isinstance(p, Host)):
+                del sums[DISK]
             rows += [CapacityRow(group, name, *sums[name]) for name in sorted(sums)]
         return rows
 

@@ -33,8 +33,9 @@ def decide(
 ) -> Decision:
     """Choose whom to preempt, and whom to move.
 
-    With ``only``, victims are chosen among those ids, and moves among ``routes``, which has a
-    destination for each id. With a ``fit_test``, a request's room counts only if it passes.
+    With ``only``, victims are chosen among those ids. If ``routes`` comes with it, so are moves:
+    it has a destination for each id. With a ``fit_test``, a request's room counts only if it
+    passes.
     """
     if unknown := set(parameters.drain_hosts).difference(host.name for host in cloud.hosts):
         raise InvalidParameters(f"drain_hosts: no host in scope is named {plain(min(unknown), 80)}")
@@ -46,7 +47,7 @@ def decide(
     silent = [host.name for host in cloud.hosts if host.silent]
     # Answers that are compared get equal parts of the budget, or the later would seem worse.
     among = 2 + (only is not None) if silent else 1
-    answer = partial(_decide, cloud, parameters, request, routes=routes or {}, among=among)
+    answer = partial(_decide, cloud, parameters, request, routes=routes, among=among)
     if_down = decision = answer(only)
     if not silent:
         return decision
@@ -79,11 +80,12 @@ def _decide(
     parameters: Parameters,
     request: Request | None,
     only: Collection[str] | None,
-    routes: Mapping[str, str],
+    routes: Mapping[str, str] | None,
     among: int,
     count_silent: bool = False,
 ) -> Decision:
     method = Method(parameters.victim_selection, Budget(among))
+    routes = None if only is None else routes
 
     # 1. Filter. What is leaving already counts as free.
     candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
@@ -92,7 +94,7 @@ def _decide(
     # 2. Order.
     others = candidates = in_order(candidates, parameters, cloud)
     if only is not None:
-        candidates = [each for each in others if each.id in only or each.id in routes]
+        candidates = [each for each in others if each.id in only or each.id in (routes or ())]
         others = without(others, candidates)
 
     # 3. Reserve for earlier requests.
@@ -101,13 +103,13 @@ def _decide(
 
     # 4. Select and cap.
     problem = Problem(cloud, parameters, usage, candidates, dropped, method, request)
-    choice = problem.solve(spared=routes if only is not None else ())
+    choice = problem.solve(spared=routes or ())
 
     # 5. Move servers instead, where that saves victims.
-    if parameters.seeks_moves and (only is None or routes) and any_movable(cloud.instances):
+    if parameters.seeks_moves and routes != {} and any_movable(cloud.instances):
         # Its own budget, so that the choice that it has to beat is the one without moves.
         budget = Budget(MOVING_SHARE * among)
-        choice = with_moves(problem, choice, budget, None if only is None else routes)
+        choice = with_moves(problem, choice, budget, routes)
 
     # 6. Explain.
     return explain(cloud, parameters, choice)

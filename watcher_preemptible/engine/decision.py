@@ -61,6 +61,9 @@ class Decision:
     proven: bool
     """False when the search for the fewest victims ran out of work."""
     moves: Sequence[Move] = ()
+    """Of a drain's, the first is that of the server which would have been preempted last."""
+    kept_from: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By server id, the hosts to which a move would cost a pool more than it saves."""
 
     @property
     def satisfied(self) -> bool:

@@ -1,6 +1,6 @@
 """Makes a decision of a selection: a reason for every server, shortfalls and warnings."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
@@ -8,6 +8,7 @@ from operator import attrgetter
 from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.engine.candidates import Reason, age, notice_owed, without
 from watcher_preemptible.engine.decision import (
+    DRAIN,
     HEADROOM,
     REQUEST,
     TERMS_BROKEN,
@@ -19,14 +20,17 @@ from watcher_preemptible.engine.due import outlived
 from watcher_preemptible.engine.selection.problem import Choice, Dropped
 from watcher_preemptible.engine.targets.headroom import Headroom, Share
 from watcher_preemptible.engine.targets.request_fit import RequestFit
-from watcher_preemptible.engine.targets.usage import Amount
-from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
+from watcher_preemptible.engine.targets.usage import Amount, Usage
+from watcher_preemptible.model.cloud import DISK, SOFT_DELETED, Cloud, Instance
 from watcher_preemptible.model.flavor import FLAG, MISSPELT_FLAG
 from watcher_preemptible.model.flavor_demand import left_to_filters
 from watcher_preemptible.model.terms import Governance, Initiator
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters, find_flavor
 
+DISK_NOT_MEASURED = (
+    f"{DISK} cannot be measured until Placement has a sharing provider for the hosts' common store."
+)
 #: What a pool does that closes its hosts, as in "Pool gpu only watches".
 POOL_CLOSURES = {
     Reason.POOL_UNRESOLVED: "has invalid parameters",
@@ -37,7 +41,7 @@ POOL_CLOSURES = {
 
 
 def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
-    targets, chosen, due, candidates, dropped, moves, unmoved = choice
+    targets, chosen, due, candidates, dropped, moves, unmoved, kept_from = choice
     (headroom, fit), (going, proven, over_the_cap, fit_after) = targets, chosen
     if due:  # They were taken first, but victims are listed in the candidates' order.
         going = without(candidates, without(candidates, going))
@@ -47,7 +51,7 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
     outcome = _outcome(unmoved or fit, fit_after or fit) if fit else None
     shares = headroom.shares(headroom.usage.counted_parts(going) if due else going)
     dropped = {**dropped, Reason.OVER_THE_CAP: over_the_cap, Reason.NOT_NEEDED: spared}
-    warnings = [*_warnings(cloud, shares, dropped)]
+    warnings = [*_unmeasured(headroom.usage, shares), *_warnings(cloud, dropped)]
     if not proven:
         warnings.append("This set of victims is not proven to be the smallest.")
     if going and (name := parameters.request_flavor):
@@ -67,6 +71,8 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
         victims = [_on_its_pools_terms(victim, in_force) for victim in victims]
     if in_force.initiator is Initiator.FORCED_DRAIN:
         victims = [_with_broken_terms(victim, cloud, in_force) for victim in victims]
+    if parameters.seeks_moves:
+        victims = [_with_why_not_moved(victim, cloud, kept_from) for victim in victims]
     shortfalls = [*_shortfalls(headroom, shares, outcome, len(over_the_cap))]
     if shortfalls:
         shortfalls += _closed_pools(cloud, dropped)
@@ -79,6 +85,7 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
         warnings=warnings,
         proven=proven,
         moves=moves,
+        kept_from=kept_from,
     )
 
 
@@ -152,6 +159,22 @@ def _with_broken_terms(victim: Victim, cloud: Cloud, in_force: TermsInForce) -> 
     return victim._replace(reason=f"{victim.reason}; {TERMS_BROKEN}: {', '.join(broken)}")
 
 
+def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]) -> Victim:
+    """Add to the reason of a victim whose flavor asks for a move what stood in the way."""
+    instance, mobility = victim.instance, cloud.mobility_of(victim.instance)
+    if not (instance.flavor.terms.movable and victim.cause in (DRAIN, REQUEST)):
+        return victim
+    if mobility.immovable:
+        why = plain(mobility.immovable, 100)
+    elif instance.id in kept_from:
+        why = "a pool would pay more for its headroom"
+    elif mobility.refused_by:
+        why = f"Nova refuses {counted(len(mobility.refused_by), 'host')}, and no other would do"
+    else:
+        why = "no host could take it now"
+    return victim._replace(reason=f"{victim.reason}; not moved: {why}")
+
+
 def _outcome(before: RequestFit, after: RequestFit) -> RequestOutcome:
     count, had = before.need * before.unit, before.by_host()
     has = after.by_host()
@@ -197,10 +220,15 @@ def _overdue(passed_over: Dropped, now: float, max_age: int) -> Iterator[str]:
         )
 
 
-def _warnings(cloud: Cloud, shares: Sequence[Share], dropped: Dropped) -> Iterator[str]:
+def _unmeasured(usage: Usage, shares: Sequence[Share]) -> Iterator[str]:
     for share in shares:
-        if not share.capacity:
+        if share.resource_class == DISK and not usage.can_measure_disk(usage.hosts):
+            yield DISK_NOT_MEASURED
+        elif not share.capacity:
             yield f"No counted host has any {share.resource_class}."
+
+
+def _warnings(cloud: Cloud, dropped: Dropped) -> Iterator[str]:
     if stuck := dropped.get(Reason.STUCK):
         some = ", ".join(plain(instance.id) for instance in stuck[:3])
         yield f"{counted(len(stuck), 'server')} stuck while leaving, such as {some}."

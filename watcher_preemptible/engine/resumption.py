@@ -89,8 +89,7 @@ def decide_resumption(
 
     result = Resumption([], [])
     for each in sorted(shelved, key=lambda each: (not each.returning, each.shelved_at, each.id)):
-        asked: dict[str, Amount] = {need.resource_class: need.amount for need in each.demand.needs}
-        asked[CPU_TIME] = each.flavor.cpu_time
+        asked: dict[str, Amount] = {**each.demand.resources, CPU_TIME: each.flavor.cpu_time}
         hosts: list[str] = []
         if each.returning:
             _place(each, usage, everywhere)

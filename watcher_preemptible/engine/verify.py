@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from watcher_preemptible.engine.candidates import Reason, filter_candidates
 from watcher_preemptible.engine.decide import decide
-from watcher_preemptible.engine.decision import REQUEST, Move
+from watcher_preemptible.engine.decision import DRAIN, REQUEST, Decision, Move
 from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.engine.moving.movers import movers_among
-from watcher_preemptible.engine.moving.plan import after_moves, rescue
+from watcher_preemptible.engine.moving.plan import after_moves
+from watcher_preemptible.engine.moving.rescue import pack
+from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
@@ -16,6 +18,9 @@ from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.policy.parameters import Parameters
 
 NOT_NEEDED = str(Reason.NOT_NEEDED.value)
+_NO_ROOM = "its destination can no longer take it"
+_CAN_MOVE = "it can be moved now"
+_MUST_NOT_MOVE = "its move would now cost more than it saves"
 
 
 def verify_each(
@@ -28,7 +33,26 @@ def verify_each(
     decision = decide(cloud, parameters, only=victims, routes=routes)
     reasons = {i.id: why.about(i) for why, some in decision.passed_over.items() for i in some}
     spared = {*victims, *routes} - decision.displaced_ids
-    return {server_id: reasons.get(server_id, NOT_NEEDED) for server_id in spared}
+    drained = {each.id for each in cloud.instances if each.host in parameters.drain_hosts}
+    reasons = dict.fromkeys(drained.intersection(routes), _NO_ROOM) | reasons
+    found = {server_id: reasons.get(server_id, NOT_NEEDED) for server_id in spared}
+    return found | _in_the_wrong_role(cloud, parameters, decision)
+
+
+def _in_the_wrong_role(cloud: Cloud, parameters: Parameters, planned: Decision) -> dict[str, str]:
+    """Return the victims that a new plan would move, and a drain's movers that it would preempt.
+
+    Room may have come or gone since the plan was made, or Nova may have refused one of its moves.
+    """
+    victims = {each.instance.id for each in planned.victims if each.instance.flavor.terms.movable}
+    movers = {each.instance.id for each in planned.moves if each.cause == DRAIN}
+    if not (parameters.seeks_moves and (victims or movers)):
+        return {}
+    anew = decide(cloud, parameters)
+    return {
+        **{each.instance.id: _CAN_MOVE for each in anew.moves if each.instance.id in victims},
+        **{each.instance.id: _MUST_NOT_MOVE for each in anew.victims if each.instance.id in movers},
+    }
 
 
 def verify_whole(
@@ -65,8 +89,8 @@ def verify_whole(
 
     # 2. Together they make the room.
     usage = Usage(cloud).after(leaving)
-    found = rescue(movers, Destinations(cloud, usage, movers, (), routes)) if movers else []
-    moves = [Move(mover, destination, REQUEST, "") for mover, destination in found]
+    found = movers and pack(movers, Destinations(cloud, usage, movers, routes=routes), Budget())
+    moves = [Move(mover, destination, REQUEST, "") for mover, destination in found or ()]
     fit = RequestFit(after_moves(usage, moves).after(going), request)
     if len(moves) < len(movers) or not fit.met:
         return spare_all("its set no longer makes the room")

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 from operator import attrgetter
 
 from watcher_preemptible.model.flavor import NUMBER_RANGES, PRIORITY, Flavor
 from watcher_preemptible.model.request import AcceptedSet, Request
+from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.model.terms import IN_NO_POOL, HostPolicy, Initiator, ProjectShares
 
 OWN_HOST = ""
@@ -18,6 +20,9 @@ Allocation = frozenset[tuple[str, str, int]]
 DEFAULT_DELETE_TIMEOUT = 600
 DEFAULT_SHELVE_TIMEOUT = 3600
 
+DISK = "DISK_GB"
+
+UNCONFIRMED = "VERIFY_RESIZE"
 SOFT_DELETED = "SOFT_DELETED"
 SOFT_DELETED_LEVEL = NUMBER_RANGES[PRIORITY].start - 1
 
@@ -64,6 +69,8 @@ class Host:
     """It is down only since it missed its last few heartbeats, and may well be back."""
     move_group: str | None = None
     """Servers move only between hosts that have the same: those of one cell."""
+    shares_disk: bool = False
+    """Its ``DISK_GB`` is the whole of a store that other hosts report as theirs too."""
 
     @property
     def silent(self) -> bool:
@@ -74,6 +81,11 @@ class Host:
     def counts(self) -> bool:
         """Whether it takes servers now, or may well do so in a moment."""
         return self.enabled and (self.up or self.lately_up)
+
+    def capacity_of(self, resource_class: str) -> int:
+        """Return what it adds to a sum over hosts. A shared store is none of its own."""
+        is_shared = self.shares_disk and resource_class == DISK
+        return 0 if is_shared else self.inventories[resource_class].capacity
 
     @property
     def cpu_time(self) -> Fraction:
@@ -108,9 +120,18 @@ class Instance:
     protected: str | None = None
     """Why it must not be preempted."""
     resumed: float | None = None
-    """When we last unshelved it."""
+    """When it last came back from a shelve that was not its owner's."""
     leaves_at: float | None = None
     """When another plan is due to preempt it."""
+    resized: float | None = None
+    """When it got its flavor, if that was by a resize."""
+
+    @property
+    def born(self) -> float:
+        """The time from which its minimum and maximum age count."""
+        if self.resumed or self.resized:
+            return max(self.resumed or 0, self.resized or 0)
+        return self.created
 
     @property
     def level(self) -> int:
@@ -152,6 +173,17 @@ _UNLIMITED = Mobility()
 
 
 @dataclass(frozen=True)
+class PoolHeadroom:
+    """What an acting pool keeps free on its hosts. Its next cycle wins back what is taken."""
+
+    pool: str
+    hosts: frozenset[str]
+    percentages: Mapping[str, Fraction]
+    request: Request | None = None
+    victim_selection: str = "preference"
+
+
+@dataclass(frozen=True)
 class Summary:
     """Capacity and use without the instances, so no victim can be chosen from it."""
 
@@ -186,6 +218,10 @@ class Cloud:
     """If Nova was asked, the only sets of victims that serve the request, the best first."""
     mobility: Mapping[str, Mobility] = field(default_factory=dict)
     """By instance id."""
+    server_groups: Sequence[ServerGroup] = ()
+    """Those of the servers that may be moved."""
+    headroom: Sequence[PoolHeadroom] = ()
+    """Of those pools whose hosts and spot servers are all here."""
 
     def __post_init__(self) -> None:
         for name, key in (("hosts", "name"), ("providers", "name"), ("instances", "id")):
@@ -204,3 +240,10 @@ class Cloud:
 
     def mobility_of(self, instance: Instance) -> Mobility:
         return self.mobility.get(instance.id, _UNLIMITED)
+
+    def group_of(self, instance: Instance) -> ServerGroup | None:
+        return self._group_by_member.get(instance.id)
+
+    @cached_property
+    def _group_by_member(self) -> Mapping[str, ServerGroup]:
+        return {member: group for group in self.server_groups for member in group.members}

@@ -23,6 +23,7 @@ _TRAIT_OF_VALUE = {
     ("hw:sound_model", "virtio"): "COMPUTE_SOUND_MODEL_VIRTIO",
     ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
 }
+PMEM_PREFIX = "CUSTOM_PMEM_NAMESPACE_"
 PCI_ALIAS = "pci_passthrough:alias"
 DEFINED_ELSEWHERE = {PCI_ALIAS: "nova.conf", "accel:device_profile": "Cyborg"}
 _FOR_FILTERS = re.compile(
@@ -50,9 +51,14 @@ def resources_by_group(flavor: Flavor) -> dict[tuple[str, str], int]:
         )
     if _is_on(flavor.extra_specs, "hw:mem_encryption"):
         asked[UNNUMBERED, "MEM_ENCRYPTION_CONTEXT"] = 1
-    labels = filter(None, map(str.strip, flavor.extra_specs.get("hw:pmem", "").split(",")))
-    asked.update(Counter((UNNUMBERED, f"CUSTOM_PMEM_NAMESPACE_{_upper(each)}") for each in labels))
+    namespaces = pmem_classes(flavor.extra_specs.get("hw:pmem", ""))
+    asked.update(Counter((UNNUMBERED, name) for name in namespaces))
     return {key: amount for key, amount in asked.items() if amount}
+
+
+def pmem_classes(labels: str) -> list[str]:
+    """Return the class of each namespace that a value of ``hw:pmem`` asks for."""
+    return [PMEM_PREFIX + _upper(each.strip()) for each in labels.split(",") if each.strip()]
 
 
 def traits_by_group(flavor: Flavor) -> dict[str, list[str]]:

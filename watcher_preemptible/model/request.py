@@ -8,7 +8,14 @@ from typing import Any, NamedTuple, Protocol
 
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.model.flavor_demand import UNNUMBERED, resources_by_group, traits_by_group
+from watcher_preemptible.model.flavor_demand import (
+    UNNUMBERED,
+    resources_by_group,
+    traits_by_group,
+    unresolvable,
+)
+
+_DEVICE_CLASSES = ("CUSTOM_", "PCI_DEVICE", "PGPU", "VGPU", "FPGA")
 
 
 class Operation(enum.Enum):
@@ -79,6 +86,22 @@ class Demand:
             raise InvalidParameters(f"request_flavor: {flavor.name} asks for no resources")
         isolate = flavor.extra_specs.get("group_policy") == "isolate"
         return cls(needs, Traits.parse(traits[UNNUMBERED]), isolate)
+
+    @classmethod
+    def of_returning(cls, flavor: Flavor, held: Mapping[str, int]) -> "Demand":
+        """Return what a shelved server will ask for, given the sums that it held.
+
+        Those show a root disk on a volume, and the devices of a PCI alias. The flavor has the
+        groups, and leaves out what was held for a dead host or an unconfirmed resize.
+        """
+        asked = flavor_resources(flavor)
+        sums = {name: min(amount, asked.get(name, amount)) for name, amount in held.items()}
+        stored = cls.of_flavor(flavor).numbered() if asked else {}
+        groups = stored.get("groups", {})
+        if unresolvable(flavor):  # Each device is a group, and may come from another provider.
+            for name in (n for n in sums if n not in asked and n.startswith(_DEVICE_CLASSES)):
+                groups |= {f"_{name}_{n}": {"resources": {name: 1}} for n in range(sums[name])}
+        return cls.of_resources(sums, flavor_traits(flavor)).split({**stored, "groups": groups})
 
     def split(self, stored: Mapping[str, Any]) -> "Demand":
         """Take numbered groups out of its sums. ``stored`` is what :meth:`numbered` returns."""

@@ -1,12 +1,10 @@
 """Clears hosts of their spot servers, on the terms of each host's pool."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from watcher_preemptible.clients.calls import API_ERRORS, describe
 from watcher_preemptible.common.clock import REAL_CLOCK, Clock
-from watcher_preemptible.common.errors import InvalidParameters, PreemptibleError
+from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.candidates import Reason, age, filter_candidates, notice_owed
@@ -20,14 +18,14 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.live import EVERYTHING, LiveReader
 from watcher_preemptible.readers.obstacles import OUTAGES
 from watcher_preemptible.readers.servers import read_servers_on
-from watcher_preemptible.records.activity import HOUR, SHUNNED
+from watcher_preemptible.records.activity import HOUR, POSTPONED, POSTPONED_SECONDS, SHUNNED
 from watcher_preemptible.records.audits import DRAIN_PREFIX
-from watcher_preemptible.records.history import MOVED, PreemptionRow, displaced
+from watcher_preemptible.records.clearing import Clearing
+from watcher_preemptible.records.history import PreemptionRow
 from watcher_preemptible.records.model import MIGRATE
 from watcher_preemptible.records.pause import PAUSED
 from watcher_preemptible.records.runner import AuditRunner
 
-_ANSWER_SECONDS = 600
 # While it waits, owners may delete their servers, and an operator may change the terms.
 _LOOK_SECONDS = 60
 _ONCE = {
@@ -35,6 +33,7 @@ _ONCE = {
     Reason.STUCK: "once its host is repaired",
     Reason.HOST_NOT_COUNTED: "once its host is up",
     Reason.MOVING: "once that has ended",
+    Reason.BUSY: "once it is at rest",
     Reason.LOCKED: "once it is unlocked",
     Reason.CANNOT_SHELVE: "once it is at rest",
     Reason.SOFT_DELETED: "once Nova reclaims it",
@@ -56,6 +55,12 @@ class Remaining:
     could_go: str
     ready_at: float | None = None
     """When it can go, if it has only to wait for that."""
+    may_be_spot: bool = False
+    """Whether it may come back as a spot server, whatever it is now."""
+
+    @property
+    def is_spot(self) -> bool:
+        return self.may_be_spot or self.instance.flavor.preemptible
 
 
 class HostDrain:
@@ -98,7 +103,9 @@ class HostDrain:
             when = f"after a notice of {notice} s" if notice else "now"
             return Remaining(instance, victim.action, victim.reason, when)
 
-        return [describe_one(each) for each in cloud.instances if each.host in self._hosts]
+        there = {i.id: describe_one(i) for i in cloud.instances if i.host in self._hosts}
+        # After the hosts, so that one that leaves in between is in at least one of the two.
+        return [*there.values(), *self._revertible(there)]
 
     def run_and_wait(
         self, show: Callable[[PreemptionRow], None], say: Callable[[str], None]
@@ -123,49 +130,32 @@ class HostDrain:
 
     def run(self, show: Callable[[PreemptionRow], None]) -> Iterator[PreemptionRow]:
         """Run plans for as long as they take somebody, and yield their victims and moves."""
-        audits = AuditRunner(self._reader.clients, self._initiator)
-        # Not for ever, on a host where new spot servers keep landing.
-        left = sum(s.flavor.preemptible for s in read_servers_on(self._reader.clients, self._hosts))
-        try:
-            while left > 0:
-                yield from (rows := self._run_plan(audits, show))
-                # A move that has failed is remembered, so the next plan tries something else.
-                failed = sum(row.action == MIGRATE and row.outcome == "failed" for row in rows)
-                taken = sum(
-                    row.outcome == MOVED or bool(row.at and not row.destination) for row in rows
-                )
-                left = left - taken if taken or failed else 0
-        except BaseException as error:
-            with contextlib.suppress(*API_ERRORS):
-                audits.cancel_plan(even_running=True)
-            if isinstance(error, API_ERRORS):
-                raise PreemptibleError(f"Watcher failed: {describe(error)}") from None
-            raise
+        clients, name = self._reader.clients, f"{DRAIN_PREFIX}{self._hosts[0][:40]}"
+        audits = AuditRunner(clients, self._initiator)
+        spot = sum(server.flavor.preemptible for server in read_servers_on(clients, self._hosts))
+        yield from Clearing(audits, name, self._values, show=show, clock=self._clock).run(spot)
 
-    def _run_plan(
-        self, audits: AuditRunner, show: Callable[[PreemptionRow], None]
-    ) -> list[PreemptionRow]:
-        audits.create(f"{DRAIN_PREFIX}{self._hosts[0][:40]}", self._values)
-        if not (outcome := self._clock.wait_until(audits.outcome, _ANSWER_SECONDS)):
-            raise PreemptibleError(f"audit {audits.audit_id} did not end in time")
-        if outcome.failed:
-            raise PreemptibleError(outcome.message)
-        if not outcome.plan_id:
-            return []
-        audits.start(outcome.plan_id)
-        rows: dict[str, PreemptionRow] = {}
-
-        def ended() -> str | None:
-            state = audits.state_at_end(outcome.plan_id)  # First, so that the rows are final.
-            for row in displaced(audits.actions()):
-                if row.action_id not in rows or rows[row.action_id].outcome != row.outcome:
-                    show(row)
-                rows[row.action_id] = row
-            return state
-
-        if self._clock.wait_until(ended) == "CANCELLED":
-            raise PreemptibleError(f"plan {outcome.plan_id} was cancelled")
-        return list(rows.values())
+    def _revertible(self, listed: Collection[str]) -> Iterator[Remaining]:
+        """Yield the servers that have left by a resize or a cold migration that can be reverted."""
+        nova = self._reader.clients.nova
+        for host in self._hosts:
+            for server_id, was_resized in nova.revertible_from(host).items():
+                if server_id not in listed and (server := nova.server(server_id)):
+                    instance = Instance(
+                        server.id,
+                        server.name,
+                        host,
+                        server.flavor,
+                        frozenset(),
+                        server.created,
+                        server.updated,
+                    )
+                    reason = f"is on {server.host}, but a revert of its move brings it back"
+                    # Nova does not show the flavor to which a resize would be reverted.
+                    is_spot = was_resized or server.flavor.preemptible
+                    yield Remaining(
+                        instance, None, reason, "once that is confirmed", may_be_spot=is_spot
+                    )
 
     def _staying(self, instance: Instance, why: Reason, cloud: Cloud) -> Remaining:
         now, terms = cloud.taken_at, TermsInForce(cloud, self._parameters).on(instance.host)
@@ -180,6 +170,8 @@ class HostDrain:
         hourly_cap = why is Reason.OVER_THE_CAP and terms.max_preemptions_per_hour
         if (hourly_cap and terms.max_preemptions != 0) or instance.protected in SHUNNED:
             return Remaining(instance, None, reason, f"by {to_text(int(now) + HOUR)}")
+        if instance.protected in POSTPONED:
+            return Remaining(instance, None, reason, f"by {to_text(int(now) + POSTPONED_SECONDS)}")
         if instance.protected in OUTAGES:
             return Remaining(instance, None, reason, "once that is repaired")
         return Remaining(instance, None, reason, _ONCE.get(why, "not on these terms; migrate it"))

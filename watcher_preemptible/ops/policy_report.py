@@ -69,7 +69,7 @@ class PolicyReport:
         yield Line("candidate now", why or self._preempts(server.host).value, "this server")
         if instance.flavor.preemptible:
             min_age = self.policy.on(server.host).terms.min_age_for(instance.flavor)
-            since = instance.resumed or instance.created
+            since = instance.born
             yield Line("old enough from", to_text(int(since + min_age)), "this server")
         yield from self.on_host(server.host, instance.flavor)
 

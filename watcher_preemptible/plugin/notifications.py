@@ -29,6 +29,7 @@ _FIELDS = (
     "plan_id",
     "action_id",
     "preempt_at",
+    "delivered",
     "done_at",
 )
 

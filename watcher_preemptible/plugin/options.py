@@ -25,14 +25,15 @@ OPTIONS = [
         "move_timeout",
         default=ReadSettings.move_timeout,
         min=1,
-        help="Seconds that a live migration may take before it is aborted. For a request it gets "
-        "at most half of the time that is left.",
+        help="Seconds that a live migration may take, from its start in Nova, before it is "
+        "aborted. For a request it gets at most half of the time that is left.",
     ),
     cfg.IntOpt(
         "max_moves_per_host",
         default=ReadSettings.max_moves_per_host,
         min=1,
-        help="Most of our live migrations that run from or to one host at once.",
+        help="Most of our live migrations that run from or to one host at once. Keep it at "
+        "Nova's max_concurrent_live_migrations.",
     ),
     cfg.IntOpt(
         "host_grace_period",

@@ -6,8 +6,11 @@ from oslo_utils import uuidutils
 from watcher import objects
 from watcher.decision_engine.planner import base
 
+from watcher_preemptible.plugin.connection import CONF
 from watcher_preemptible.plugin.database import storable
-from watcher_preemptible.workflow.plan import carrying_on, linked
+from watcher_preemptible.plugin.options import GROUP
+from watcher_preemptible.workflow.links import linked
+from watcher_preemptible.workflow.plan import carrying_on
 
 NAME = "preemption"
 
@@ -38,6 +41,7 @@ class PreemptionPlanner(base.BasePlanner):
                 context, uuid=uuidutils.generate_uuid(), action_plan_id=plan.id, **indicator
             ).create()
 
-        for action in linked(solution.actions, plan.audit.uuid, plan.uuid):
+        moves_per_host = CONF[GROUP].max_moves_per_host
+        for action in linked(solution.actions, plan.audit.uuid, plan.uuid, moves_per_host):
             objects.Action(context, action_plan_id=plan.id, state="PENDING", **action).create()
         return plan

@@ -61,6 +61,13 @@ class Parameters(Terms):
         return self.request_flavor is not None or bool(self.request_resources)
 
     @property
+    def has_target(self) -> bool:
+        """Parameters without one are for a report."""
+        return self.has_request or bool(
+            self.percentages or self.drain_hosts or self.max_instance_age
+        )
+
+    @property
     def by_summary(self) -> bool:
         """Whether Placement's sums alone can show that all targets are met."""
         others = self.has_request or self.max_instance_age or self.drain_hosts

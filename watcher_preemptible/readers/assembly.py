@@ -2,15 +2,18 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.engine.targets.admission import headroom_of
 from watcher_preemptible.model.cloud import (
     DEFAULT_DELETE_TIMEOUT,
     DEFAULT_SHELVE_TIMEOUT,
     SOFT_DELETED,
+    UNCONFIRMED,
     Cloud,
     Instance,
     Summary,
@@ -20,12 +23,15 @@ from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.readers.ages import with_renewed_ages
+from watcher_preemptible.readers.cache import Remembered
 from watcher_preemptible.readers.locks import locked_by_others
 from watcher_preemptible.readers.mobility import pinned_zones, with_mobility, with_moves_under_way
 from watcher_preemptible.readers.observation import Observation
 from watcher_preemptible.readers.obstacles import frozen_among, screened
 from watcher_preemptible.readers.placement import Allocations
 from watcher_preemptible.readers.recorded import less_vanished, reaching_back, with_history
+from watcher_preemptible.readers.server_groups import groups_of_all
 from watcher_preemptible.readers.servers import InstanceBuilder
 from watcher_preemptible.records.activity import DEFAULT_MOVE_TIMEOUT, Activity
 from watcher_preemptible.records.model import ActionRecord, Records
@@ -38,7 +44,7 @@ class ReadSettings:
     cpu_used_ratio: float = 1.0
     host_grace_period: int = 300
     move_timeout: int = DEFAULT_MOVE_TIMEOUT
-    max_moves_per_host: int = 2
+    max_moves_per_host: int = 1
 
     def __str__(self) -> str:
         return "Settings: " + " ".join(f"{name}={value}" for name, value in vars(self).items())
@@ -58,8 +64,7 @@ class CloudBuilder:
     clients: Clients
     records: Records
     settings: ReadSettings
-    locks: dict[str, tuple[float, bool]]
-    """What is remembered of servers' locks."""
+    memory: Remembered
     policy: Policy
     scope: Scope
     parameters: Parameters
@@ -81,9 +86,24 @@ class CloudBuilder:
         if any(claim.is_move for claim in self.claims):
             cloud = with_moves_under_way(cloud, self.claims, seen.held)
         if movers := [servers[i.id] for i in cloud.instances if i.flavor.terms.movable]:
-            pinned = pinned_zones(self.clients, cloud, movers, self.parameters.seeks_moves)
-            cloud = with_mobility(cloud, self.activity, pinned)
+            cloud = self._with_rules_of_moves(cloud, seen, movers)
         return cloud
+
+    def _with_rules_of_moves(self, cloud: Cloud, seen: Observation, movers: list[Server]) -> Cloud:
+        clients, parameters = self.clients, self.parameters
+        pinned = pinned_zones(clients, cloud, movers, parameters)
+        cloud = with_mobility(cloud, self.activity, pinned)
+        # A boot asks about a group only when it would move a member. A report may be saved, and
+        # then serves any target.
+        is_boot = parameters.initiator is Initiator.BOOT
+        if is_boot or (parameters.has_target and not parameters.seeks_moves):
+            return cloud
+        hosts = {server.id: server.host for server in seen.servers if server.host}
+        return replace(
+            cloud,
+            server_groups=groups_of_all(clients, {each.id for each in movers}, hosts, self.claims),
+            headroom=[each for each in headroom_of(self.policy) if each.hosts <= seen.listed_hosts],
+        )
 
     def without_instances(self, summary: Summary) -> Cloud:
         """Return a cloud of those hosts, with their policies and limits."""
@@ -108,16 +128,37 @@ class CloudBuilder:
         victims: Collection[str] | None,
     ) -> list[Instance]:
         """Return the servers as instances, with what protects them and what our records say."""
-        locked = locked_by_others(self.clients, servers.values(), self.locks)
+        locked = locked_by_others(self.clients, servers.values(), self.memory.locks)
         builder = InstanceBuilder(self.policy, self.scope, locked | self.activity.shunned())
+        terms_on = TermsInForce(cloud, self.parameters).on
         instances = screened(
             self.clients,
-            (builder.build(server, held.get(key, {})) for key, server in servers.items()),
+            (builder.build(server, self._all_held(server, held)) for server in servers.values()),
             servers,
-            TermsInForce(cloud, self.parameters).on,
+            terms_on,
             frozen_among(self.clients, servers.values(), self.activity),
             victims,
         )
         pooled = cloud.policies.values()
         activity = reaching_back(self.activity, self.records, self.parameters, instances, pooled)
-        return with_history(instances, activity, self.claims)
+        instances = with_history(instances, activity, self.claims)
+
+        def born_by(instance: Instance) -> list[float]:
+            flavor, terms = instance.flavor, terms_on(instance.host)
+            ages = [terms.min_age_for(flavor)]
+            if max_age := self.parameters.max_instance_age:
+                ages.append(flavor.terms.seconds("max_age", max_age))
+            if terms.forced:  # History tells which terms it broke.
+                ages.append(replace(terms, forced=False).min_age_for(flavor))
+            return [cloud.taken_at - each for each in ages]
+
+        return with_renewed_ages(self.clients, instances, servers, born_by, self.memory.renewals)
+
+    def _all_held(self, server: Server, held: Allocations) -> Mapping[str, Mapping[str, int]]:
+        """Return what would be free without a server: an unconfirmed resize holds its old room."""
+        own = held.get(server.id, {})
+        if not (own and server.status == UNCONFIRMED and server.flavor.preemptible):
+            return own
+        resize = self.clients.nova.last_migration(server.id, "resize")
+        old = held.get(resize.id, {}) if resize else {}
+        return {name: Counter(own.get(name)) + Counter(old.get(name)) for name in {*own, *old}}

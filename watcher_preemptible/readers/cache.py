@@ -41,6 +41,15 @@ class KnownServers:
     """For each host that was listed, the ids that only one of Nova and Placement had there."""
 
 
+@dataclass(frozen=True)
+class Renewal:
+    """When a server's age began anew, as known at the time of its last launch."""
+
+    launched: float
+    resumed: float | None
+    resized: float | None
+
+
 @dataclass
 class Remembered:
     """Threads share it without a lock: each value is replaced whole, and is true by itself."""
@@ -62,6 +71,7 @@ class Remembered:
     """Whether each excluded project exists, with the time when Keystone was asked."""
     locks: dict[str, tuple[float, bool]] = field(default_factory=dict)
     """Whether another project has locked each server, with the time of its last change."""
+    renewals: dict[str, Renewal] = field(default_factory=dict)
 
 
 class CloudCache:

@@ -99,7 +99,11 @@ class LiveReader:
         ahead = ahead_of(parameters, self.queue.read(now)) if parameters.has_request else []
         waiting_ids = self.waiting([each for q in ahead for each in q.parameters.request_servers])
         activity = self.activity()
-        claims = self.claims(activity, plan_id)
+        claims = [
+            each
+            for each in self.claims(activity, plan_id)
+            if not (each.plan_id == plan_id and each.server_id in victims)
+        ]
 
         # 2. Nova and Placement, as far as they can matter.
         topology = self._read_topology(scope)
@@ -170,7 +174,7 @@ class LiveReader:
         held = known[0].allocations() if known else self.clients.placement.allocations_of(server.id)
         activity = self.activity()
         # Never from memory: Nova's times are whole seconds, so they can hide a second lock.
-        builder = replace(self.builder(policy, scope, parameters, activity), locks={})
+        builder = replace(self.builder(policy, scope, parameters, activity), memory=Remembered(0))
         cloud = Cloud(
             taken_at=self._clock.now(),
             hosts=hosts,
@@ -191,7 +195,7 @@ class LiveReader:
         activity: Activity,
         claims: Sequence[ActionRecord] = (),
     ) -> CloudBuilder:
-        own = self.clients, self.records, self.settings, self._memory.locks
+        own = self.clients, self.records, self.settings, self._memory
         return CloudBuilder(*own, policy, scope, parameters, activity, claims)
 
     def claims(self, activity: Activity, plan_id: str | None = None) -> list[ActionRecord]:
@@ -253,11 +257,23 @@ class LiveReader:
         else:
             seen = by_changes(clients, memory, topology, now, exact, named)
         servers = [each for each in seen.servers if each.host in topology.hosts]
-        if parameters.seeks_moves and _any_movable(servers, policy.flavors):
-            # Of a destination, Placement's summary is enough.
-            summaries = PlacementReader(clients, memory).summaries(whole.providers, exact=True)
-            return Observation(whole, servers, seen.held, {**summaries, **seen.summaries})
-        return seen
+        if not (movers := _movable(servers, policy) if parameters.seeks_moves else []):
+            return seen
+
+        # Of a destination, Placement's summary is enough, unless a pool may then take victims.
+        summaries = PlacementReader(clients, memory).summaries(whole.providers, exact=True)
+        summary = whole.summary(now, summaries)
+        hosts = relevance.with_headroom_at_stake(summary, policy, parameters, movers, requests)
+        topology = whole.of(hosts.union(topology.hosts))
+        # A running plan too needs every server, since it asks who would be moved now.
+        if topology.hosts.keys() - seen.listed_hosts:
+            seen = by_changes(clients, memory, topology, now, exact=True, victims=named)
+        return replace(
+            seen,
+            topology=whole,
+            servers=[each for each in seen.servers if each.host in topology.hosts],
+            summaries={**summaries, **seen.summaries},
+        )
 
     @property
     def _memory(self) -> Remembered:
@@ -283,11 +299,10 @@ class LiveReader:
         return self._topology.read(scope, self.settings.cpu_used_ratio, self._lately())
 
 
-def _any_movable(servers: Iterable[Server], flavors: Mapping[str, Flavor]) -> bool:
+def _movable(servers: Sequence[Server], policy: Policy) -> list[Server]:
     embedded = {server.flavor for server in servers}
-    return any(
-        each.terms.movable or flavors.get(each.name, each).terms.movable for each in embedded
-    )
+    movable = {each for each in embedded if policy.flavor_of(each).terms.movable}
+    return [server for server in servers if server.flavor in movable]
 
 
 def _requests(

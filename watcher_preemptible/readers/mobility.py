@@ -8,11 +8,12 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova import SHOWS_PINNED_ZONE
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.model.cloud import Cloud, Host, Mobility, allocation_of
+from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.placement import Allocations
 from watcher_preemptible.records.activity import Activity
 from watcher_preemptible.records.model import ActionRecord
 
-# Only a list of its own shows pinned zones. On more hosts than these, each server keeps its zone.
+# Only a list of its own shows pinned zones. Of more hosts than these, only drained ones are asked.
 MOST_HOSTS_ASKED = 32
 
 
@@ -65,14 +66,17 @@ def with_mobility(cloud: Cloud, activity: Activity, pinned: Mapping[str, str | N
 
 
 def pinned_zones(
-    clients: Clients, cloud: Cloud, movers: Collection[Server], ask: bool
+    clients: Clients, cloud: Cloud, movers: Collection[Server], parameters: Parameters
 ) -> dict[str, str | None]:
     """Return the zone that each must keep. Without asking Nova, that is its present one."""
     zones = {host.name: host.zone for host in cloud.hosts}
     if len(set(zones.values())) < 2:
         return {}
     pinned = {server.id: zones[str(server.host)] for server in movers}
-    if ask and len(hosts := {str(server.host) for server in movers}) <= MOST_HOSTS_ASKED:
+    hosts = {str(server.host) for server in movers}
+    if len(hosts) > MOST_HOSTS_ASKED:
+        hosts.intersection_update(parameters.drain_hosts)
+    if parameters.seeks_moves:
         lists = clients.concurrently(
             lambda h: clients.nova.servers(SHOWS_PINNED_ZONE, host=h), hosts
         )

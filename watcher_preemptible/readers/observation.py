@@ -17,3 +17,5 @@ class Observation:
     servers: list[Server]
     held: Allocations
     summaries: Summaries
+    listed_hosts: frozenset[str] = frozenset()
+    """Those of which it has every server, in a read that is not confined to a boot's hosts."""

@@ -5,7 +5,7 @@ from functools import cache
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
-from watcher_preemptible.model.cloud import Allocation, Instance, allocation_of
+from watcher_preemptible.model.cloud import UNCONFIRMED, Allocation, Instance, allocation_of
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Scope
 
@@ -50,6 +50,8 @@ class InstanceBuilder:
             task_state=server.task_state,
             locked=server.locked,
             protected=self._protection(server),
+            # A first guess. Only its instance actions tell a resize from a cold migration.
+            resized=server.launched if server.status == UNCONFIRMED else None,
         )
 
     def _protection(self, server: Server) -> str | None:

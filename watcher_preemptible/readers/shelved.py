@@ -1,10 +1,12 @@
 """Finds the instances that we shelved, and decides on them with a fresh cloud."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from watcher_preemptible.clients.nova import SHOWS_PINNED_ZONE
 from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.engine.decision import LIFETIME
 from watcher_preemptible.engine.resumption import (
     Resumption,
@@ -14,13 +16,14 @@ from watcher_preemptible.engine.resumption import (
 )
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.flavor import SHELVE
-from watcher_preemptible.model.request import Demand, flavor_traits
-from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.model.request import Demand
+from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.readers.obstacles import Obstacle, Outages
 from watcher_preemptible.records.model import RESUME_TYPE, SAME_ORDER_SECONDS, ActionRecord
 
-NOT_RUNNING = ("SHUTOFF", "PAUSED", "SUSPENDED")
+_NOT_RUNNING = ("SHUTOFF", "PAUSED", "SUSPENDED")
 
 
 def plan_resumption(
@@ -37,19 +40,14 @@ def plan_resumption(
         and not scope.protection(server.id, server.project_id, server.metadata)
         and (only is None or server.id in only or server.task_state)
     ]
-    ours = {
-        server.id: (server, record)
-        for server, record in _shelved_by_us(reader, servers)
-        # It has had its time; bringing it back would only end it again.
-        if record.inputs.cause != LIFETIME
-    }
-    if not (shelved := [_shelved(*each) for each in ours.values()]):
+    if not (pairs := _shelved_by_us(reader, servers)):
         return Resumption([], [])
     # One that is returning is counted twice once it holds its allocation, which errs safely.
     with_servers = CPU_TIME in parameters.percentages
     cloud = reader.read(scope) if with_servers else reader.summary(scope, exact=True)[0]
     hosts = {host.name for host in cloud.hosts}
-    shelved = [each for each in shelved if each.former_host in hosts or not scope.limits_hosts]
+    ours = {s.id: (s, record) for s, record in pairs if is_covered(s, record, scope, hosts)}
+    shelved = [_shelved(*each) for each in ours.values()]
     queue = reader.queue.read(cloud.taken_at)
     if reader.waiting([server for each in queue for server in each.parameters.request_servers]):
         return Resumption([], [(each, "an on-demand server waits for room") for each in shelved])
@@ -63,7 +61,7 @@ def plan_resumption(
         if server.task_state:
             return None  # It is returning, and its room counts.
         # Nova can only bring a server back running.
-        if record.inputs.status in NOT_RUNNING:
+        if record.inputs.status in _NOT_RUNNING:
             return "was not running when it was shelved"
         # Its snapshot exists, so the quota is no matter.
         if server.image_id and outages.of_snapshots is Obstacle.NO_GLANCE:
@@ -77,6 +75,45 @@ def plan_resumption(
     whole_cloud = reader.summary()[0] if scope.limits_hosts else cloud
     result = decide_resumption(cloud, ready, parameters, whole_cloud, reader.policy())
     return replace(result, passed_over=result.passed_over + held_back)
+
+
+def to_be_resumed(
+    servers: Collection[Server],
+    shelves: Mapping[str, ActionRecord],
+    audits: Iterable[Pool],
+    places: Places,
+) -> set[str]:
+    """Return the shelved servers that those resumption audits bring back, once there is room.
+
+    ``shelves`` has our record of each server that preemption was the last to shelve.
+    """
+    found = set()
+    for audit in (each for each in audits if each.acts):
+        with contextlib.suppress(PreemptibleError):  # It then resumes nobody.
+            if ResumptionParameters.parse(audit.parameters).max_resumptions == 0:
+                continue
+            scope = Scope.parse(audit.scope)
+            hosts = scope.hosts(*places)
+            zones = {None, *(places.zones.get(host) for host in hosts)}
+            found |= {
+                server.id
+                for server in servers
+                if (shelve := shelves.get(server.id))
+                and is_covered(server, shelve, scope, hosts)
+                and server.pinned_zone in zones
+                and shelve.inputs.status not in _NOT_RUNNING
+            }
+    return found
+
+
+def is_covered(server: Server, shelve: ActionRecord, scope: Scope, hosts: Collection[str]) -> bool:
+    """Return whether a resumption audit with that scope, and those hosts, looks after a server."""
+    return (
+        # One of those has had its time; bringing it back would only end it again.
+        shelve.inputs.cause != LIFETIME
+        and (shelve.inputs.host in hosts or not scope.limits_hosts)
+        and not scope.protection(server.id, server.project_id, server.metadata)
+    )
 
 
 def _shelved_by_us(reader: LiveReader, servers: list[Server]) -> list[tuple[Server, ActionRecord]]:
@@ -102,7 +139,7 @@ def _shelved(server: Server, record: ActionRecord) -> Shelved:
         id=server.id,
         name=server.name,
         flavor=server.flavor,
-        demand=Demand.of_resources(record.inputs.resources or {}, flavor_traits(server.flavor)),
+        demand=Demand.of_returning(server.flavor, record.inputs.resources or {}),
         shelved_at=record.done_at or record.updated,
         project_id=server.project_id,
         former_host=record.inputs.host,

@@ -5,7 +5,7 @@ import gc
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import chain
@@ -23,11 +23,13 @@ from watcher_preemptible.model.cloud import (
     Instance,
     Inventory,
     Mobility,
+    PoolHeadroom,
     Provider,
     allocation_of,
 )
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import AcceptedSet, Demand, Request, flavor_resources
+from watcher_preemptible.model.server_group import POLICIES, ServerGroup
 from watcher_preemptible.model.terms import (
     TERM_NAMES,
     Governance,
@@ -49,11 +51,13 @@ def _keys(names: str) -> frozenset[str]:
 
 _TOP = _keys(
     "format taken_at flavors hosts providers instances other_allocations waiting "
-    "preemptions_last_hour delete_timeout shelve_timeout accepted mobility initiator"
+    "preemptions_last_hour delete_timeout shelve_timeout accepted mobility initiator "
+    "server_groups headroom"
 )
 _FLAVOR = _keys("vcpus ram disk ephemeral swap extra_specs current_specs id name")
 _HOST = _keys(
-    "name zone aggregates enabled up lately_up traits inventories cpu_used_ratio pool move_group"
+    "name zone aggregates enabled up lately_up traits inventories cpu_used_ratio pool move_group "
+    "shares_disk"
 )
 _POOL = _keys("name stance terms hourly_limits")
 _HOURLY_LIMIT = _keys("pool most used")
@@ -61,11 +65,13 @@ _PROVIDER = _keys("name hosts traits inventories")
 _INVENTORY = _keys("total reserved allocation_ratio max_unit")
 _INSTANCE = _keys(
     "id name project_id host flavor created updated status task_state locked protected "
-    "allocations resumed leaves_at"
+    "allocations resumed leaves_at resized"
 )
 _WAITING = _keys("resources traits count hosts max_per_host same_host planned_hosts groups isolate")
 _GROUP = _keys("resources traits")
 _MOBILITY = _keys("zone moved_at refused_by immovable")
+_SERVER_GROUP = _keys("policy members max_per_host")
+_HEADROOM = _keys("pool hosts percentages request victim_selection")
 _ACCEPTED = _keys("victims count")
 
 _Choice = TypeVar("_Choice", bound=enum.Enum)
@@ -123,6 +129,8 @@ def parse_snapshot(document: object) -> Cloud:
         initiator=_choice(top, "initiator", Initiator.DRAIN if policies else Initiator.ONE_SHOT),
         accepted=_accepted(top),
         mobility={key: _mobility(limits.child(key, _MOBILITY)) for key in limits.names()},
+        server_groups=[*map(_group, top.children("server_groups", _SERVER_GROUP, optional=True))],
+        headroom=[*map(_headroom, top.children("headroom", _HEADROOM, optional=True))],
     )
 
 
@@ -158,9 +166,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _choice(fields: Fields, key: str, default: _Choice) -> _Choice:
     by_value = {each.value: each for each in type(default)}
-    if (value := fields.get(key, str, default.value)) not in by_value:
-        raise fields.error(key, f"must be one of {', '.join(by_value)}")
-    return by_value[value]
+    return by_value[_one_of(fields, key, by_value, default.value)]
+
+
+def _one_of(fields: Fields, key: str, values: Collection[str], *default: str) -> str:
+    if (value := str(fields.get(key, str, *default))) not in values:
+        raise fields.error(key, f"must be one of {', '.join(values)}")
+    return value
 
 
 def _specs(fields: Fields, key: str) -> dict[str, str] | None:
@@ -221,6 +233,7 @@ def _host(name: str, fields: Fields, used: _Use) -> Host:
         lately_up=fields.get("lately_up", bool, False),
         cpu_used_ratio=_ratio(fields.number("cpu_used_ratio", 1)),
         move_group=fields.get("move_group", str, None),
+        shares_disk=fields.get("shares_disk", bool, False),
     )
 
 
@@ -306,6 +319,7 @@ def _instances(
             table.column("protected", str, None),
             table.times("resumed", None),
             table.times("leaves_at", None),
+            table.times("resized", None),
         )
     )
 
@@ -334,6 +348,31 @@ def _mobility(fields: Fields) -> Mobility:
         moved_at=fields.time("moved_at") if fields.get("moved_at", str, None) else None,
         refused_by=frozenset(fields.strings("refused_by")),
         immovable=fields.get("immovable", str, None),
+    )
+
+
+def _group(fields: Fields) -> ServerGroup:
+    members = fields.child("members")
+    return ServerGroup(
+        _one_of(fields, "policy", POLICIES),
+        {key: members.get(key, str) for key in members.names()},
+        fields.count("max_per_host", 1),
+    )
+
+
+def _headroom(fields: Fields) -> PoolHeadroom:
+    shares, has_request = (
+        fields.child("percentages", optional=True),
+        fields.get("request", dict, None),
+    )
+    return PoolHeadroom(
+        pool=fields.get("pool", str),
+        hosts=frozenset(fields.strings("hosts", optional=False)),
+        percentages={name: _ratio(shares.number(name, 0)) for name in shares.names()},
+        request=_request(fields.child("request", _WAITING)) if has_request else None,
+        victim_selection=_one_of(
+            fields, "victim_selection", ("preference", "fewest"), "preference"
+        ),
     )
 
 

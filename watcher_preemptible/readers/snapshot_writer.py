@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.model.cloud import Cloud, Host, Instance, Mobility, Provider
+from watcher_preemptible.model.cloud import Cloud, Host, Instance, Mobility, PoolHeadroom, Provider
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.model.terms import TERM_NAMES, HostPolicy
@@ -21,6 +21,7 @@ def snapshot_of(cloud: Cloud) -> Json:
     embedded = dict.fromkeys(instance.flavor for instance in cloud.instances)
     keys = {flavor: _key(flavor, flavors) for flavor in embedded}
     limits = {key: _mobility(each) for key, each in cloud.mobility.items()}
+    groups = list(map(asdict, cloud.server_groups))
     return {
         "format": FORMAT,
         "taken_at": to_text(cloud.taken_at),
@@ -34,6 +35,8 @@ def snapshot_of(cloud: Cloud) -> Json:
         "waiting": [_request(request) for request in cloud.waiting],
         **({} if cloud.accepted is None else {"accepted": [s.stored() for s in cloud.accepted]}),
         **({"mobility": limits} if limits else {}),
+        **({"server_groups": groups} if groups else {}),
+        **({"headroom": list(map(_headroom, cloud.headroom))} if cloud.headroom else {}),
     }
 
 
@@ -74,6 +77,7 @@ def _host(host: Host, policy: HostPolicy | None) -> Json:
         "aggregates": list(host.aggregates),
         **({"lately_up": True} if host.lately_up else {}),
         **({"move_group": host.move_group} if host.move_group else {}),
+        **({"shares_disk": True} if host.shares_disk else {}),
         **({"pool": _pool(policy)} if policy else {}),
         "cpu_used_ratio": float(host.cpu_used_ratio),
     }
@@ -91,7 +95,7 @@ def _pool(policy: HostPolicy) -> Json:
 
 def _instance(instance: Instance, flavor_key: str) -> Json:
     plain = ("id", "name", "project_id", "host", "status", "task_state", "locked", "protected")
-    times = _fields(instance, "created", "updated", "resumed", "leaves_at")
+    times = _fields(instance, "created", "updated", "resumed", "leaves_at", "resized")
     return {
         **_fields(instance, *plain),
         **{name: to_text(moment) for name, moment in times.items() if moment is not None},
@@ -105,6 +109,15 @@ def _mobility(mobility: Mobility) -> Json:
         **_fields(mobility, "zone", "immovable"),
         "moved_at": mobility.moved_at and to_text(mobility.moved_at),
         "refused_by": sorted(mobility.refused_by),
+    }
+
+
+def _headroom(headroom: PoolHeadroom) -> Json:
+    return {
+        **_fields(headroom, "pool", "victim_selection"),
+        "hosts": sorted(headroom.hosts),
+        "percentages": {name: float(share) for name, share in headroom.percentages.items()},
+        **({"request": _request(headroom.request)} if headroom.request else {}),
     }
 
 

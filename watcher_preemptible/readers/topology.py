@@ -15,6 +15,7 @@ from watcher_preemptible.model.cloud import Host, Provider, Summary
 from watcher_preemptible.model.cpu_time import RATIO_KEY, used_ratio
 from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers.cache import ProviderSummary, Remembered
+from watcher_preemptible.readers.shared_disk import hosts_sharing_a_store
 
 LOG = log.getLogger(__name__)
 
@@ -95,6 +96,9 @@ class TopologyReader:
             name: _host(services[name], member_of[name], default_cpu_ratio, lately)
             for name in sorted(in_scope)
         }
+        by_host = {host: hypervisors[uuid] for uuid, host in host_of.items()}
+        for name in in_scope.intersection(hosts_sharing_a_store(by_host)):
+            hosts[name] = replace(hosts[name], shares_disk=True)
 
         users: dict[str, tuple[str, ...]] = {
             uuid: (host_of[root],)

@@ -19,7 +19,15 @@ SHUNNED = _MISSING, _FAILED, _UNSETTLED = (
     "its preemption failed in the last hour",
     "Nova did not end its move in the last hour",
 )
-#: A server is not tried again for an hour once its moves have failed this often.
+#: A server is left alone for a shorter time if Nova could not serve it, with one of these reasons.
+POSTPONED_SECONDS = 300
+POSTPONED = NO_TURN, NOT_WARNED, NOT_CONFIRMED, NOT_STOPPED = (
+    "its move got no turn in Nova's queue",
+    "Nova failed to put its notice on it",
+    "Nova failed to confirm its resize",
+    "Nova failed to shut it down",
+)
+#: A server is not tried again for an hour once Nova has begun to move it, and failed, this often.
 MOST_FAILED_MOVES = 3
 _BEGUN = (Phase.UNDER_NOTICE, Phase.STOPPED, Phase.COMMITTED)
 
@@ -82,6 +90,11 @@ class Activity:
                 claims[record.id] = record
         return list(claims.values())
 
+    def moves_in_line(self) -> list[ActionRecord]:
+        """Return the moves that run, or wait for their turn. A stalled plan keeps no place."""
+        stalled = self._stalled_plans()
+        return [r for r in self.claims() if r.inputs.queued_at and r.plan_id not in stalled]
+
     def standing_notices(self) -> dict[str, ActionRecord]:
         """Return, by server, the boots' actions whose notice another boot could take over."""
         handed_on = {record.inputs.notice_from for record in self.records}
@@ -111,7 +124,9 @@ class Activity:
     def shunned(self) -> dict[str, str]:
         """Return the servers that would only be chosen in vain again, each with the reason."""
         lately = self._last_hour()
+        just_now = [each for each in lately if each.updated >= self.now - POSTPONED_SECONDS]
         return {
+            **{r.server_id: r.inputs.postponed for r in just_now if r.inputs.postponed},
             **{r.server_id: r.inputs.unshelvable for r in lately if r.inputs.unshelvable},
             **{r.server_id: _MISSING for r in lately if r.inputs.missing},
             **{r.server_id: _UNSETTLED for r in lately if r.inputs.unsettled},
@@ -137,13 +152,15 @@ class Activity:
                 moves[record.server_id].append(record)
 
         def shown_by(records: list[ActionRecord]) -> Mobility:
-            failed = [each.inputs for each in records if each.failed_on_server]
-            why = next(filter(None, (each.immovable for each in failed)), None)
-            often = len(failed) >= MOST_FAILED_MOVES
+            why = next(
+                filter(None, (r.inputs.immovable for r in records if r.failed_on_server)), None
+            )
+            failures = sum(bool(each.inputs.copy_failed) for each in records)
+            often = failures >= MOST_FAILED_MOVES
             return Mobility(
                 moved_at=max((r.updated for r in records if r.state == "SUCCEEDED"), default=None),
-                refused_by=frozenset(str(each.destination) for each in failed),
-                immovable=why or (f"{len(failed)} moves have failed" if often else None),
+                refused_by=frozenset(host for r in records for host in r.inputs.refused_by or ()),
+                immovable=why or (f"{failures} moves have failed" if often else None),
             )
 
         return {server_id: shown_by(records) for server_id, records in moves.items()}

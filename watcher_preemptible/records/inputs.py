@@ -20,6 +20,14 @@ class Phase(enum.Enum):
     SPARED = enum.auto()
 
 
+class Delivery:
+    """What of a notice has reached a server's metadata. The values are stored."""
+
+    WHOLE = "whole"
+    TIME_ONLY = "time only"
+    NOTHING = "nothing"
+
+
 @dataclass(frozen=True)
 class ActionInputs:
     """The names are stored keys. An action written by hand may have only ``resource_id``."""
@@ -29,6 +37,8 @@ class ActionInputs:
     project_id: str | None = None
     host: str | None = None
     destination: str | None = None
+    priority: int | None = None
+    """The level of a server that a drain moves."""
     zone: str | None = None
     flavor: str | None = None
     resources: Mapping[str, int] | None = None
@@ -47,7 +57,12 @@ class ActionInputs:
     started_at: float | None = None
     applier_workers: int | None = None
     queued_at: float | None = None
+    still_queued_at: float | None = None
     preempt_at: float | None = None
+    delivered: str | None = None
+    """A ``Delivery``. The records of earlier releases do not say."""
+    retold_at: float | None = None
+    """When its notice got through, if that took more than one try."""
     notice_from: str | None = None
     """The action whose standing notice it has taken over."""
     withdrawing: bool | None = None
@@ -63,7 +78,13 @@ class ActionInputs:
     called_off: bool | None = None
     """An operator has spared it: by the pause, or by cancelling its plan or its audit."""
     fault: str | None = None
+    refused_by: Sequence[str] | None = None
+    """The hosts to which Nova would not move it, or failed to."""
+    copy_failed: bool | None = None
+    """Nova has really begun its move, and not finished it."""
     immovable: str | None = None
+    postponed: str | None = None
+    """Why Nova could not serve it just then, through no fault of the server's."""
     unsettled: bool | None = None
     """Its move was given up while Nova was still at it."""
     other_cell: bool | None = None
@@ -71,6 +92,7 @@ class ActionInputs:
     missing: bool | None = None
     unshelvable: str | None = None
     notice_left: bool | None = None
+    still_left_at: float | None = None
     tidied: bool | None = None
 
     @classmethod

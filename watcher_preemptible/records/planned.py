@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.engine.candidates import longest_notice
-from watcher_preemptible.engine.decision import REQUEST, Decision, Move, Victim
+from watcher_preemptible.engine.decision import DRAIN, REQUEST, Decision, Move, Victim
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.records.boot_plan import PlannedAction
@@ -32,7 +32,8 @@ def _move_inputs(
     inputs = _inputs(move, parameters, zones[host], None)
     # Only what it takes along: a reader finds the migration on the source by these amounts.
     resources = move.instance.allocations().get(host)
-    return replace(inputs, destination=move.destination, resources=resources)
+    priority = move.instance.level if move.cause == DRAIN else None
+    return replace(inputs, destination=move.destination, resources=resources, priority=priority)
 
 
 def _inputs(

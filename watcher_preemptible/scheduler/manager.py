@@ -22,6 +22,7 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.mirror.servers import REFRESH_SECONDS
 from watcher_preemptible.records.schedulers import longest_wait
 from watcher_preemptible.scheduler import connection, options, refusals
+from watcher_preemptible.scheduler.addresses import Addresses
 from watcher_preemptible.scheduler.admission.headroom import HeadroomAdmission
 from watcher_preemptible.scheduler.admission.quota import QuotaAdmission
 from watcher_preemptible.scheduler.connection import CONF, SECTION
@@ -155,6 +156,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             return None
 
         clients = self._scheduler.clients
+        addresses = Addresses(clients)
         filters = functools.partial(NovaFilters, self.host_manager, clients, context, spec, servers)
         request = PendingRequest(
             servers=servers,
@@ -166,7 +168,8 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
             still_waits=lambda server: operation_of(server, spec) is operation,
             filters=filters,
             schedule=schedule,
-            shortage=functools.partial(shortage, clients, context, spec),
+            shortage=functools.partial(shortage, clients, addresses, context, spec),
+            connected_hosts=addresses.hosts,
         )
         with Waiter(request, self._scheduler) as waiter:
 

@@ -10,6 +10,7 @@ from nova.scheduler import utils
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.model.request import Operation
+from watcher_preemptible.scheduler.addresses import Addresses
 from watcher_preemptible.scheduler.connection import CONF
 from watcher_preemptible.scheduler.nova_compat import limits
 from watcher_preemptible.scheduler.preemption.quota import ADDRESSES
@@ -41,14 +42,15 @@ def needs_of(context: Any, spec: Any, servers: Sequence[str], operation: Operati
     return Counter({name: amount * len(servers) for name, amount in each.items()})
 
 
-def shortage(clients: Clients, context: Any, spec: Any, needed: Mapping[str, int]) -> str | None:
+def shortage(
+    clients: Clients, addresses: Addresses, context: Any, spec: Any, needed: Mapping[str, int]
+) -> str | None:
     """Return words for the first thing that runs short. Raises ``CloudUnreadable``."""
     project = spec.project_id
     over = _over_in_nova(context, spec, needed) or _over_in_cinder(clients, project, needed)
-    if not over and _PORTS in needed and (addresses := _addresses(clients, project, needed)):
-        for network, count in addresses.items():
-            if clients.neutron.addresses_left(network) < count:
-                return f"that would get no address on network {network}"
+    if not over and _PORTS in needed and (by_network := _addresses(clients, project, needed)):
+        if network := addresses.exhausted_network(by_network):
+            return f"that would get no address on network {network}"
         over = _PORTS if clients.neutron.ports_left(project) < needed[_PORTS] else None
     return f"over the project's quota of {over}" if over else None
 

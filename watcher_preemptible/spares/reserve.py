@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import API_ERRORS, describe, reading
+from watcher_preemptible.clients.calls import reading
 from watcher_preemptible.common.clock import wait_until
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
@@ -20,15 +20,13 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.runner import AuditRunner
+from watcher_preemptible.records.clearing import Clearing
+from watcher_preemptible.records.runner import AuditOutcome, AuditRunner
 from watcher_preemptible.spares import hosts as compute
 from watcher_preemptible.spares.hosts import ComputeHost, SpareError
 
 # A scheduler that saw a host enabled may still be about to claim it.
 _SETTLE_SECONDS = 2
-_AUDIT_SECONDS = 600
-# The longest notice, and then a shelve.
-_PLAN_SECONDS = 3 * 3600
 
 
 @dataclass(frozen=True)
@@ -95,10 +93,7 @@ def take(clients: Clients, choices: Sequence[HostChoice], eviction: Eviction | N
             if compute.occupants(clients, choice.host) - choice.victims:
                 raise SpareError(f"a server reached {choice.host.name} first; nothing changed")
         if occupied := [choice.host for choice in choices if choice.victims]:
-            try:
-                _drain(clients, occupied, eviction or Eviction())
-            except API_ERRORS as error:
-                raise SpareError(f"Watcher failed: {describe(error)}") from error
+            _drain(clients, occupied, eviction or Eviction())
         undo.pop_all()
 
 
@@ -121,25 +116,21 @@ def _drain(clients: Clients, hosts: list[ComputeHost], eviction: Eviction) -> No
     def left() -> set[str]:
         return {server for host in hosts for server in compute.occupants(clients, host)}
 
-    audits = AuditRunner(clients, Initiator.DRAIN)
-    names = [host.name for host in hosts]
-    parameters = {**eviction.parameters, "drain_hosts": names}
-    audits.create("reserve-spares", parameters, eviction.scope(clients))
-    try:
-        if not (outcome := wait_until(audits.outcome, _AUDIT_SECONDS)):
-            raise SpareError(f"audit {audits.audit_id} did not end in time; nothing changed")
+    def approve(outcome: AuditOutcome) -> None:
         # Half a host is no spare, so nobody goes unless everybody can.
-        if left().difference(outcome.displaced):
+        if not all_gone(besides=outcome.displaced):
             raise SpareError(
-                f"not every server can be preempted; nothing changed. {outcome.message}"
+                f"not every server can be preempted; no host is reserved. {outcome.message}"
             )
-        if plan_id := outcome.plan_id:
-            audits.start(plan_id)
-            wait_until(lambda: audits.state_at_end(plan_id), _PLAN_SECONDS)
-            # Nova finishes a shelve just after it has freed the allocation.
-            if not wait_until(lambda: not left(), _SETTLE_SECONDS):
-                raise SpareError(f"action plan {plan_id} left servers behind; no host is reserved")
-    except BaseException:
-        with contextlib.suppress(*API_ERRORS):
-            audits.cancel_plan(even_running=True)
-        raise
+
+    def all_gone(besides: frozenset[str] = frozenset()) -> bool:
+        # Nova finishes a shelve just after it has freed the allocation.
+        return bool(wait_until(lambda: left() <= besides, _SETTLE_SECONDS))
+
+    audits = AuditRunner(clients, Initiator.DRAIN)
+    parameters = {**eviction.parameters, "drain_hosts": [host.name for host in hosts]}
+    clearing = Clearing(audits, "reserve-spares", parameters, eviction.scope(clients), approve)
+    rows = list(clearing.run(len(left())))
+    if not all_gone():
+        plan = f"action plan {rows[-1].plan_id}" if rows else "Watcher"
+        raise SpareError(f"{plan} left servers behind; no host is reserved")

@@ -9,7 +9,7 @@ from watcher_preemptible.clients.calls import SERVICE_ERRORS, describe
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.model.cloud import SOFT_DELETED
+from watcher_preemptible.model.cloud import SOFT_DELETED, UNCONFIRMED
 from watcher_preemptible.model.flavor import DELETE, SHELVE
 from watcher_preemptible.readers.obstacles import Outages
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS, ActionRecord
@@ -25,12 +25,19 @@ from watcher_preemptible.workflow.handover import OFFER_SECONDS, begin_withdrawa
 LOG = log.getLogger(__name__)
 
 _PATIENCE_SECONDS = 30
+# Nova refuses to remove a notice until its server has another status.
+_METADATA_IS_FIXED = ("SHELVED", "SHELVED_OFFLOADED", UNCONFIRMED, "RESCUE", "ERROR")
+# Cycles look back a day, so the record of a notice that is still left is renewed this often.
+_REMINDER_SECONDS = 6 * 3600
 _UPLOAD_TASKS = ("shelving", "shelving_image_pending_upload", "shelving_image_uploading")
 
 
 def clean_up_after_others(context: Context) -> None:
     """Do what actions could not, because their applier died or a service failed."""
-    untidy = list(filter(_is_untidy, context.recent.read(context.clock.now())))
+    untidy = list(filter(_is_untidy, context.recent.read(now := context.clock.now())))
+    for record in untidy:
+        if record.inputs.notice_left and record.updated < now - _REMINDER_SECONDS:
+            context.note(record, still_left_at=now)
     if any(record.inputs.notice_left for record in untidy):  # One call in place of three for each.
         with contextlib.suppress(CloudUnreadable):
             away = context.clients.nova.offloaded_ids()
@@ -108,8 +115,8 @@ def _clean(context: Context, record: ActionRecord) -> bool:
     # 3. Give a server that stays its power back, and its peace.
     if server and not _restore(context, record, server):
         return False
-    if server and server.is_shelved and _has_our_notice(record, server):
-        if not inputs.notice_left:  # Nova refuses to remove it until the server is back.
+    if server and server.status in _METADATA_IS_FIXED and _has_our_notice(record, server):
+        if not inputs.notice_left:
             context.note(record, notice_left=True)
         return True
     record = context.note(record, tidied=True)
@@ -158,7 +165,7 @@ def _restore(context: Context, record: ActionRecord, server: Server) -> bool:
         # Its owner may have started it since, and stopped it again.
         if server.status == "SHUTOFF" and nova.last_order(server.id, "stop")[1]:
             nova.order("start", server.id)
-    if _has_our_notice(record, server) and not server.is_shelved:
+    if _has_our_notice(record, server) and server.status not in _METADATA_IS_FIXED:
         withdraw_notice(context.clients, server.id)
     return True
 

@@ -3,11 +3,12 @@
 import contextlib
 import math
 
-from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS
+from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS, status_of
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.flavor import DELETE
 from watcher_preemptible.readers.obstacles import Outages
+from watcher_preemptible.records.activity import NOT_STOPPED
 from watcher_preemptible.records.model import ACTION_TYPES
 from watcher_preemptible.workflow.evict import LOOK_SECONDS, Evict
 from watcher_preemptible.workflow.guest_notice import withdraw_notice
@@ -18,6 +19,8 @@ from watcher_preemptible.workflow.request import CalledOff, Spared, check_allowe
 _REPEATS = 2
 # Hardly a server leaves sooner, so an earlier look would only slow Nova down.
 _HEAD_START = 0.7
+# The least shutdown for a guest whose volume outlives it, and would be left dirty.
+_SECONDS_FOR_A_VOLUME = 60
 
 
 class Delete(Evict):
@@ -55,22 +58,29 @@ class Delete(Evict):
             nova.order("force_delete", self.server_id)
 
     def _shut_down(self) -> bool:
-        clock = self.context.clock
+        clock, server = self.context.clock, self._server
         seconds: float = self._terms.shutdown_seconds
+        if server.has_lasting_volume:
+            seconds = max(seconds, _SECONDS_FOR_A_VOLUME)
         if expiry := self._intent.parameters.request_expires_at:
             served = self.record.inputs.notice_seconds or 0
             seconds = min(seconds, (expiry - served - clock.now()) / 2)
-        if seconds <= 0 or self._server.status != "ACTIVE" or self._server.task_state:
+        if seconds <= 0 or server.status != "ACTIVE" or server.task_state:
             return False
-        with contextlib.suppress(*SERVICE_ERRORS):  # A courtesy must not hold the delete off.
-            # Nova makes a delete wait for a stop, for as long as the tenant's image asks.
-            if self._image_shutdown_timeout() > seconds:
+        try:
+            # Nova makes a delete wait for a stop, for as long as the tenant's image asks. A volume
+            # is worth that risk: its server is then a slow victim.
+            if not server.has_lasting_volume and self._image_shutdown_timeout() > seconds:
                 return False
             # Noted first, so that the guest is started again even if the applier dies.
             self._note(stopped_at=clock.now())
             check_allowed(self.context, self.record)
             give_order(self.context.clients, "stop", self.server_id)
             clock.wait_until(self._has_stopped, seconds)
+        except SERVICE_ERRORS as error:
+            # For others it is a courtesy. And a conflict is of its owner's making.
+            if server.has_lasting_volume and status_of(error) not in (404, 409):
+                self._postpone(NOT_STOPPED)
         return True
 
     def _has_stopped(self) -> bool:

@@ -3,22 +3,28 @@
 import abc
 import contextlib
 from collections.abc import Callable
+from typing import NoReturn
 
 from oslo_log import log
 
+from watcher_preemptible.clients.calls import API_ERRORS
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.engine.candidates import Reason, filter_candidates
 from watcher_preemptible.engine.selection.cap import VictimLimits
+from watcher_preemptible.model.cloud import UNCONFIRMED
 from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.policy.in_force import TermsInForce
+from watcher_preemptible.records.activity import NOT_CONFIRMED
 from watcher_preemptible.workflow.context import PREEMPTED
 from watcher_preemptible.workflow.displace import Displace
-from watcher_preemptible.workflow.request import Spared
+from watcher_preemptible.workflow.request import Spared, check_allowed
+from watcher_preemptible.workflow.verify import forget_verification
 
 LOG = log.getLogger(__name__)
 
 # How often to look into an eviction that takes long.
 LOOK_SECONDS = 10
+_CONFIRM_SECONDS = 60
 
 
 class Evict(Displace):
@@ -35,10 +41,35 @@ class Evict(Displace):
 
     def _check(self) -> None:
         self._check_victim()
-        # The shutdown belongs here, since Watcher lets an action be skipped only before its work.
+        # These two belong here, since Watcher lets an action be skipped only before its work.
+        if self._server.status == UNCONFIRMED:
+            self._confirm_resize()
+            self._check_victim()
         if self._shut_down():
             self._check_victim()
         self._commit()
+
+    def _confirm_resize(self) -> None:
+        """Nova would before a delete, and neither stops nor shelves it otherwise.
+
+        That frees its old host, so the plan may then do without it.
+        """
+        context, nova = self.context, self.context.clients.nova
+
+        def is_settled() -> bool:
+            server = nova.server(self.server_id)
+            return not server or server.status != UNCONFIRMED
+
+        check_allowed(context, self.record)
+        with contextlib.suppress(*API_ERRORS):  # Its owner may be quicker.
+            nova.order("confirm_resize", self.server_id)
+        if not context.clock.wait_until(is_settled, _CONFIRM_SECONDS):
+            self._postpone(NOT_CONFIRMED)
+        forget_verification(context, self.record.plan_id)
+
+    def _postpone(self, why: str) -> NoReturn:
+        self._note(postponed=why)
+        raise Spared(why)
 
     def _check_victim(self) -> None:
         """Apply the candidate filter to the server as it is now."""

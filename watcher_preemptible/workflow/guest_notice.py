@@ -1,15 +1,36 @@
 """The guest's copy of a notice, in its server's metadata. Tenants can edit it."""
 
+from http import HTTPStatus
+
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import API_ERRORS, status_of
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.records.inputs import Delivery
 
 ACTION_KEY = "lifecycle:preempt_action"
 TIME_KEY = "lifecycle:preempt_at"
 
 
-def post_notice(clients: Clients, server_id: str, action: str, at: float) -> None:
-    clients.nova.set_metadata(server_id, {ACTION_KEY: action, TIME_KEY: to_text(at)})
+def post_notice(clients: Clients, server_id: str, action: str, at: float) -> str:
+    """Write as much of it as the server takes, and return that ``Delivery``.
+
+    What its owner can cause is no error, or it would be a shield. Nova's own failures are raised.
+    """
+    time_only = {TIME_KEY: to_text(at)}
+    both = {ACTION_KEY: action, **time_only}
+    for delivery, items in ((Delivery.WHOLE, both), (Delivery.TIME_ONLY, time_only)):
+        try:
+            clients.nova.set_metadata(server_id, items)
+        except API_ERRORS as error:
+            status = status_of(error)
+            if status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):  # Rescued or resized, say.
+                break
+            if not (status == HTTPStatus.FORBIDDEN and "metadata items" in str(error)):
+                raise
+        else:
+            return delivery
+    return Delivery.NOTHING
 
 
 def shows_notice(server: Server | None, at: float | None) -> bool:
@@ -17,8 +38,13 @@ def shows_notice(server: Server | None, at: float | None) -> bool:
 
 
 def is_time_to_withdraw(server: Server) -> bool:
-    """During a shelve: sooner, the guest would take it for a reprieve; later, Nova refuses it."""
-    return (server.task_state or "").startswith("shelving_image") and TIME_KEY in server.metadata
+    """During a shelve: sooner, it would look like a reprieve; later, Nova refuses it."""
+    has_notice = server.metadata.keys() & {ACTION_KEY, TIME_KEY}
+    return (
+        bool(has_notice)
+        and (server.task_state or "").startswith("shelving")
+        and not server.is_shelved
+    )
 
 
 def withdraw_notice(clients: Clients, server_id: str) -> None:

@@ -24,13 +24,16 @@ def take_over_notice(
     due = standing.inputs.preempt_at
     if (standing.inputs.notice_seconds or 0) < (victim.inputs.notice_seconds or 0):
         return None
+    if standing.inputs.retold_at:  # It ends later than its deadline says.
+        return None
     # A notice is noted before it is given, so its applier may have died in between.
     if not shows_notice(context.clients.nova.server(victim.server_id), due):
         return None
-    victim = context.note(victim, preempt_at=due, notice_from=standing.id)
+    delivered = standing.inputs.delivered
+    victim = context.note(victim, preempt_at=due, notice_from=standing.id, delivered=delivered)
     if not context.store.action(standing.id).inputs.withdrawing:
         return victim
-    context.note(victim, preempt_at=None, notice_from=None)
+    context.note(victim, preempt_at=None, notice_from=None, delivered=None)
     return None
 
 

@@ -2,17 +2,21 @@
 
 import contextlib
 import math
+from dataclasses import replace
 
 from oslo_log import log
 
 from watcher_preemptible.clients.calls import API_ERRORS, describe
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.model.cloud import SOFT_DELETED
+from watcher_preemptible.records.activity import NOT_WARNED
+from watcher_preemptible.records.inputs import Delivery
 from watcher_preemptible.records.model import NOTICE_TYPE, ActionRecord
 from watcher_preemptible.workflow.cleanup import clean_up
 from watcher_preemptible.workflow.context import NOTICE
 from watcher_preemptible.workflow.guest_notice import post_notice
 from watcher_preemptible.workflow.handover import await_withdrawals, offer_notice, take_over_notice
+from watcher_preemptible.workflow.plan import carrying_on
 from watcher_preemptible.workflow.request import CalledOff, Spared
 from watcher_preemptible.workflow.step import OUTAGE_SECONDS, Step
 from watcher_preemptible.workflow.verify import (
@@ -27,6 +31,9 @@ LOG = log.getLogger(__name__)
 _NO_VICTIM = "the plan has no victim left"
 # Added to the wait for each victim, so that the last one to be told still has its whole notice.
 _SECONDS_TO_TELL = 0.1
+# How often Nova may fail to write a notice before its server is spared.
+_TRIES = 3
+_RETRY_SECONDS = 5
 
 
 class Notice(Step):
@@ -67,32 +74,72 @@ class Notice(Step):
                 context.note(victim, preempt_at=None)
             raise
         self._victims = [*filter(None, heirs), *told]
-        context.clients.concurrently(self._tell, told)
-        return max(each.inputs.preempt_at or 0 for each in self._victims)
+        told = self._tell_all(told)
+        self._victims = [*filter(None, heirs), *told]
+        if not all(each.unfinished for each in told):
+            self._verify_now()  # The others may be of no use without it.
+        return max(map(_end_of_notice, self._victims))
 
     def _with_deadline(self, victims: list[ActionRecord]) -> list[ActionRecord]:
         seconds = (self.record.inputs.notice_seconds or 0) + _SECONDS_TO_TELL * len(victims)
         due = math.ceil(self.context.clock.now() + seconds)
         return [self.context.note(victim, preempt_at=due) for victim in victims]
 
-    def _tell(self, victim: ActionRecord) -> None:
-        if victim.inputs.status == SOFT_DELETED:  # It only waits with the others.
-            return
+    def _tell_all(self, victims: list[ActionRecord]) -> list[ActionRecord]:
+        """Return them with what was delivered. Those for whom Nova keeps failing are spared."""
+        context, done = self.context, []
+        # A soft-deleted server only waits with the others.
+        silent = [each for each in victims if each.inputs.status == SOFT_DELETED]
+        untold = [each for each in victims if each not in silent]
+        for earlier_tries in range(_TRIES):
+            if earlier_tries and untold:
+                context.clock.sleep(1)
+            told = context.clients.concurrently(self._tell, untold)
+            retold_at = context.clock.now() if earlier_tries else None
+            untold = [each for each in told if not each.inputs.delivered]
+            for victim in (each for each in told if each.inputs.delivered):
+                notes = {"delivered": victim.inputs.delivered, "retold_at": retold_at}
+                with carrying_on("note what was delivered of a notice"):
+                    context.note(victim, **notes)
+                done.append(replace(victim, inputs=replace(victim.inputs, retold_at=retold_at)))
+        return [
+            *silent,
+            *done,
+            *(context.spare(r, NOT_WARNED, postponed=NOT_WARNED) for r in untold),
+        ]
+
+    def _tell(self, victim: ActionRecord) -> ActionRecord:
+        if delivered := self._post(victim):
+            victim = replace(victim, inputs=replace(victim.inputs, delivered=delivered))
+            self.context.notify(NOTICE, victim)
+        return victim
+
+    def _post(self, victim: ActionRecord) -> str | None:
+        """Return what was delivered, or ``None`` if Nova has failed."""
         due = victim.inputs.preempt_at or 0
         try:
-            post_notice(self.context.clients, victim.server_id, str(victim.action), due)
+            return post_notice(self.context.clients, victim.server_id, str(victim.action), due)
         except API_ERRORS as error:
             LOG.warning("Cannot put the notice on server %s: %s", victim.server_id, describe(error))
-        self.context.notify(NOTICE, victim)
+            return None
+
+    def _tell_again(self) -> None:
+        """Try those whose metadata took nothing. Their owners caused that, so the time runs."""
+        for place, victim in enumerate(self._victims):
+            if victim.inputs.delivered == Delivery.NOTHING and (delivered := self._post(victim)):
+                self._victims[place] = self.context.note(victim, delivered=delivered)
 
     def _wait(self, due: float) -> None:
         """Wait until then. Raises :class:`Spared` as soon as the victims can be let go."""
         clock = self.context.clock
+        retry_due = clock.every(_RETRY_SECONDS)
 
         def has_run_out() -> bool:
             was_due = clock.now() >= due
             try:
                 self._look()
+                if retry_due() and not was_due:
+                    self._tell_again()
             except CloudUnreadable:
                 pass  # The verification after the wait decides.
             except PreemptibleError as error:
@@ -140,3 +187,10 @@ class Notice(Step):
             clean_up(self.context, victim)
 
         self.context.clients.concurrently(withdraw, victims)
+
+
+def _end_of_notice(victim: ActionRecord) -> float:
+    """One that got through late is not cut short. Its guest is then told too early a time."""
+    inputs = victim.inputs
+    late_end = inputs.retold_at + (inputs.notice_seconds or 0) if inputs.retold_at else 0
+    return max(inputs.preempt_at or 0, late_end)

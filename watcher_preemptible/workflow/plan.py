@@ -1,11 +1,9 @@
 """One cycle of an audit. No error ends a continuous one."""
 
 import contextlib
-import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from oslo_log import log
 
@@ -28,7 +26,7 @@ from watcher_preemptible.records.activity import applier_fault
 from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.records.boot_plan import PlannedAction
 from watcher_preemptible.records.inputs import ActionInputs
-from watcher_preemptible.records.model import MOVE_TYPE, NOTICE_TYPE, RESUME_TYPE
+from watcher_preemptible.records.model import RESUME_TYPE
 from watcher_preemptible.records.planned import actions_for
 from watcher_preemptible.workflow.cleanup import clean_up_after_others
 from watcher_preemptible.workflow.context import Context
@@ -117,35 +115,12 @@ def propose_resumption(context: Context, audit: AuditRecord) -> Proposal:
             project_id=shelved.project_id,
             host=hosts[0],
             flavor=shelved.flavor.name,
-            resources={need.resource_class: need.amount for need in shelved.demand.needs},
+            resources=shelved.demand.resources,
             reason=f"has waited since {to_text(int(shelved.shelved_at))}, and fits",
         )
         for shelved, hosts in resumption.resumed
     ]
     return Proposal(resumption.summary(), actions=[(RESUME_TYPE, each) for each in inputs])
-
-
-def linked(
-    actions: Iterable[Mapping[str, Any]], audit_id: str, plan_id: str
-) -> Iterator[dict[str, Any]]:
-    """Give Watcher's actions their ids and their order.
-
-    Moves run side by side, and come first, since a victim would go in vain if one of them failed.
-    Preemptions follow the plan's notice. Resumptions run one at a time. Each action is told where
-    it belongs, since Watcher shows it nothing but its input parameters.
-    """
-    parents: list[str] = []
-    moves: list[str] = []
-    for action in actions:
-        action_id = action["input_parameters"].get("action_id") or str(uuid.uuid4())
-        ids = {"action_id": action_id, "plan_id": plan_id, "audit_id": audit_id}
-        inputs = {**action["input_parameters"], **ids}
-        after = [] if action["action_type"] == MOVE_TYPE else parents or [*moves]
-        yield {**action, "uuid": ids["action_id"], "input_parameters": inputs, "parents": after}
-        if action["action_type"] == MOVE_TYPE:
-            moves.append(ids["action_id"])
-        elif action["action_type"] in (NOTICE_TYPE, RESUME_TYPE):
-            parents = [ids["action_id"]]
 
 
 @contextlib.contextmanager

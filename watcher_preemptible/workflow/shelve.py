@@ -37,6 +37,11 @@ class Shelve(Evict):
             if refusal.status != 409:
                 self._thaw()
             raise
+        if self.record.inputs.preempt_at:
+            # Race: Nova refuses this once the host has done, which for a server on a volume is as
+            # soon as its guest is off. A later cycle then does it, when the server is back.
+            with contextlib.suppress(*API_ERRORS):
+                withdraw_notice(self.context.clients, self.server_id)
         clock, seconds = self.context.clock, self.context.reader.settings.shelve_timeout
         self._look_due = clock.every(LOOK_SECONDS)
         self._may_repeat_until = clock.now() + min(_OUTAGE_SECONDS, seconds / 2)

@@ -7,15 +7,12 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from watcher_preemptible.engine.candidates import without
-from watcher_preemptible.engine.moving.destinations import Destinations
+from watcher_preemptible.engine.moving.destinations import Destinations, Route
 from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.fewest.search import harm
 from watcher_preemptible.engine.selection.kinds import by_host, sets_of
 from watcher_preemptible.engine.targets.request_fit import HostFit, RequestFit
 from watcher_preemptible.model.cloud import Instance
-
-Route = tuple[Instance, str]
-"""A server and its destination."""
 
 _STEP_WORK = 10
 # Once there is an option, this many more hosts are searched for one with fewer moves.
@@ -124,7 +121,7 @@ class MoveSearch:
                 if destination := places.find(mover):
                     places.take(mover, destination)
                     extend(rest, [*going, mover], [*routes, (mover, destination)])
-                    places.take(mover, destination, -1)
+                    places.give_back(mover, destination)
 
         extend(kinds, victims, [])
         self._spend(looks * (places.work + _STEP_WORK * len(movers)))

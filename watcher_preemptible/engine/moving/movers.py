@@ -25,16 +25,20 @@ def movers_among(
     dropped: Mapping[Reason, Sequence[Instance]],
     cloud: Cloud,
     parameters: Parameters,
+    even_busy: bool = False,
 ) -> list[Instance]:
-    """Return the candidates that may be moved, in order, and then the others."""
+    """Return the candidates that may be moved, in order, and then the others.
+
+    With ``even_busy``, add those that only have to finish a task, such as a reboot or a snapshot.
+    """
     devices = {each.name for each in cloud.providers if len(each.hosts) == 1}
     in_force = TermsInForce(cloud, parameters)
 
     def may_move(instance: Instance) -> bool:
         terms = in_force.on(instance.host)
         return (
-            instance.status in _RUNNING
-            and not (instance.task_state or (instance.locked and terms.skip_locked))
+            (even_busy if instance.task_state else instance.status in _RUNNING)
+            and not (instance.locked and terms.skip_locked)
             and in_force.is_open(instance.host)
             and not (cloud.mobility_of(instance).immovable or unresolvable(instance.flavor))
             and devices.isdisjoint(provider for provider, _name, _amount in instance.allocation)
@@ -44,6 +48,9 @@ def movers_among(
     return [each for each in (*candidates, *others) if each.flavor.terms.movable and may_move(each)]
 
 
-def moved_lately(instance: Instance, cloud: Cloud) -> bool:
+def why_it_waits(instance: Instance, cloud: Cloud) -> Reason | None:
+    """Return why a server that may be moved cannot be moved just now, if that is so."""
     moved_at = cloud.mobility_of(instance).moved_at
-    return moved_at is not None and cloud.taken_at < moved_at + MOVE_WAIT_SECONDS
+    if moved_at is not None and cloud.taken_at < moved_at + MOVE_WAIT_SECONDS:
+        return Reason.MOVED_LATELY
+    return Reason.BUSY if instance.task_state else None

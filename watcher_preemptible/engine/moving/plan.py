@@ -1,25 +1,31 @@
 """Improves a choice of victims by moving servers instead."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from operator import le
+from itertools import chain
+from operator import attrgetter, le
 
 from watcher_preemptible.engine.candidates import Reason, without
 from watcher_preemptible.engine.decision import DRAIN, REQUEST, Move
 from watcher_preemptible.engine.due import due_among
-from watcher_preemptible.engine.moving.destinations import Destinations
-from watcher_preemptible.engine.moving.for_request import MoveSearch, Route
-from watcher_preemptible.engine.moving.movers import moved_lately, movers_among
+from watcher_preemptible.engine.moving.destinations import Destinations, Route
+from watcher_preemptible.engine.moving.for_request import MoveSearch
+from watcher_preemptible.engine.moving.movers import movers_among, why_it_waits
+from watcher_preemptible.engine.moving.next_cycles import NextCycles
+from watcher_preemptible.engine.moving.rescue import rescue
 from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.problem import Choice, Problem
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Amount, Usage
-from watcher_preemptible.model.cloud import Instance, amount_of
+from watcher_preemptible.model.cloud import Instance
 
-# Looking for moves may take one part in this many of a decision's work, on top of it.
+# Each search for moves may take one part in this many of a decision's work, on top of it.
 MOVING_SHARE = 3
+# After this many sets of moves that would cost a pool too much, a request does without.
+_MOST_COSTLY_SETS = 3
 
 
 def with_moves(
@@ -32,17 +38,27 @@ def with_moves(
     request_fits = unmoved.targets.fit is None or unmoved.targets.fit.met
     if request_fits and not problem.parameters.drain_hosts:
         return unmoved
-    planner = _MovePlanner(problem, unmoved, routes)
-    if not (planner.movers and planner.destinations.any_room()):
-        return unmoved
-    planner.move_off_drained_hosts()
-    planner.move_for_request(budget)
-    choice = planner.add_victims()
-    return choice if choice and (routes is not None or _is_better(choice, unmoved)) else unmoved
+    next_cycles, kept_from = NextCycles(problem), dict[str, frozenset[str]]()
+    costly_sets = 0
+    # Each round closes hosts to the servers whose moves would cost more later than they save now.
+    while True:
+        narrowed = replace(problem, cloud=problem.cloud.with_refused_moves(kept_from))
+        planner = _MovePlanner(narrowed, unmoved, routes)
+        choice = planner.plan(budget, for_request=costly_sets < _MOST_COSTLY_SETS)
+        if routes is not None or not (choice.moves and problem.cloud.headroom):
+            return choice._replace(kept_from=kept_from)
+        costly = next_cycles.costly_for_drain(choice)
+        if not costly:
+            costly = next_cycles.costly_for_request(choice, unmoved)
+            costly_sets += 1
+        if not costly:
+            return choice._replace(kept_from=kept_from)
+        for server_id, hosts in costly.items():
+            kept_from[server_id] = hosts.union(kept_from.get(server_id, ()))
 
 
 class _MovePlanner:
-    """Gathers a plan's moves step by step. Each step takes room out of ``destinations``."""
+    """Gathers a plan's moves step by step. Each step takes room out of ``_destinations``."""
 
     def __init__(self, problem: Problem, unmoved: Choice, routes: Mapping[str, str] | None) -> None:
         self._problem, self._unmoved, self._routes = problem, unmoved, routes
@@ -50,36 +66,69 @@ class _MovePlanner:
         self._due = due_among(problem.candidates, cloud.taken_at, parameters)
         # A move would not end a server that is past its maximum age.
         too_old = {key for key, (cause, _reason) in self._due.items() if cause != DRAIN}
-        self.movers = [
+        movers = movers_among(
+            problem.candidates, problem.dropped, cloud, parameters, even_busy=True
+        )
+        #: In the order in which they would be preempted.
+        self._movers = [
             each
-            for each in movers_among(problem.candidates, problem.dropped, cloud, parameters)
+            for each in movers
             if each.id not in too_old and (routes is None or each.id in routes)
         ]
         self._moves: list[Move] = []
-        #: Those that have a destination, but were moved too lately. They stay for now.
-        self._resting: list[Instance] = []
+        #: Those that have a destination, but must stay for now, by the reason.
+        self._waiting: dict[Reason, list[Instance]] = defaultdict(list)
         #: The victims that go with the request's moves.
         self._victims: list[Instance] = []
 
+    def plan(self, budget: Budget, for_request: bool) -> Choice:
+        """Return the best choice, which may be the one without moves."""
+        if not (self._movers and self._destinations.any_room()):
+            return self._unmoved
+        self._move_off_drained_hosts()
+        if self._routes is not None:
+            planned = rescue(self._ready[::-1], self._destinations, budget)
+            self._moves += map(_for_request, planned if self._problem.request else ())
+            return self._add_victims()
+        if for_request:
+            self._move_for_request(budget)
+        choice = self._add_victims()
+        if not _is_better(choice, self._unmoved):
+            choice = self._unmoved
+        if for_request and self._rescue_victims_of(choice):
+            rescued = self._add_victims()
+            if self._harm(rescued) < self._harm(choice) and _is_better(rescued, self._unmoved):
+                return rescued
+        return choice
+
     @cached_property
-    def destinations(self) -> Destinations:
+    def _destinations(self) -> Destinations:
         problem, closed = self._problem, self._problem.parameters.drain_hosts
-        return Destinations(problem.cloud, problem.usage, self.movers, closed, self._routes)
+        return Destinations(problem.cloud, problem.usage, self._movers, closed, self._routes)
 
-    def move_off_drained_hosts(self) -> None:
-        """Find room for their servers. Those that would otherwise be preempted choose first."""
-        draining = [i for i in self.movers if i.host in self._problem.parameters.drain_hosts]
+    @cached_property
+    def _ready(self) -> list[Instance]:
+        """The movers that a request may have."""
+        cloud, drained = self._problem.cloud, self._problem.parameters.drain_hosts
+        return [i for i in self._movers if i.host not in drained and not why_it_waits(i, cloud)]
+
+    def _move_off_drained_hosts(self) -> None:
+        """Find room for their servers. Those that would otherwise be preempted now come first."""
+        draining = [i for i in self._movers if i.host in self._problem.parameters.drain_hosts]
         doomed = [each for each in draining if each.id in self._due]
-        for group in (doomed, without(draining, doomed)):
-            for mover, destination in rescue(group, self.destinations):
-                if moved_lately(mover, self._problem.cloud):
-                    self._resting.append(mover)
-                else:
-                    reason = f"is on {mover.host}, which is being drained"
-                    self._moves.append(Move(mover, destination, DRAIN, reason))
-        self.movers = without(self.movers, draining)
+        safe_for_now = sorted(without(draining, doomed), key=attrgetter("level"))
+        routes: list[Route] = []
+        for some in (doomed, safe_for_now):
+            routes = rescue(some[::-1], self._destinations, Budget(MOVING_SHARE), routes)
+        for mover, destination in routes:
+            self._destinations.take(mover, destination)
+            if why := why_it_waits(mover, self._problem.cloud):
+                self._waiting[why].append(mover)
+            else:
+                reason = f"is on {mover.host}, which is being drained"
+                self._moves.append(Move(mover, destination, DRAIN, reason))
 
-    def move_for_request(self, budget: Budget) -> None:
+    def _move_for_request(self, budget: Budget) -> None:
         """Make its room with no more victims than without moves, and none of a higher level."""
         problem, taken = self._problem, self._unmoved.selection.victims
         if not problem.request:
@@ -88,21 +137,48 @@ class _MovePlanner:
         usage = after_moves(problem.usage, self._moves)
         fit = RequestFit(usage.after(usage.counted_parts(going_anyway)), problem.request)
         allowed = [each for each in self._unmoved.candidates if each.id not in self._due]
-        most_victims = len(allowed)
-        if self._routes is None:
-            top_level, most_victims = _top(taken), len(taken)
-            allowed = [each for each in allowed if each.level <= top_level]
-        rested = [each for each in self.movers if not moved_lately(each, problem.cloud)]
-        found = MoveSearch(fit, allowed, rested, self.destinations, budget).run(most_victims)
+        top_level = _top(taken)
+        allowed = [each for each in allowed if each.level <= top_level]
+        found = MoveSearch(fit, allowed, self._ready, self._destinations, budget).run(len(taken))
         self._victims = found.victims
-        for mover, destination in found.routes:
-            self._moves.append(Move(mover, destination, REQUEST, "makes room for the request"))
+        self._moves += map(_for_request, found.routes)
 
-    def add_victims(self) -> Choice | None:
-        """Choose victims for what the moves leave undone, and drop the moves that become needless.
+    def _rescue_victims_of(self, choice: Choice) -> bool:
+        """Share the free room out anew among all who leave for the request.
 
-        Return ``None`` if no move is left.
+        The search has served one of its servers at a time, and tried few destinations. Return
+        whether any victim could be moved in this way.
         """
+        problem, victims = self._problem, choice.selection.victims
+        movable_victims = without(self._ready, without(self._ready, victims))
+        if not (movable_victims and problem.request and choice.fit_after and choice.fit_after.met):
+            return False
+        of_drains = [each for each in choice.moves if each.cause == DRAIN]
+        routes = {m.instance.id: m.destination for m in choice.moves if m.cause == REQUEST}
+        moved = [each for each in self._ready if each.id in routes]
+        usage = problem.usage.after([*victims, *moved])
+        places = Destinations(
+            problem.cloud,
+            usage,
+            self._movers,
+            closed=problem.parameters.drain_hosts,
+            request=RequestFit(usage, problem.request),
+        )
+        for each in of_drains:
+            places.take(each.instance, each.destination)
+
+        # One that is no candidate has to move, whoever is left out.
+        settled = without(moved, problem.candidates)
+        leaving = without(self._ready, without(self._ready, [*moved, *movable_victims]))
+        wanted = without(leaving, settled)[::-1]
+        found = rescue(wanted, places, Budget(MOVING_SHARE), [(i, routes[i.id]) for i in settled])
+        self._moves = [*of_drains, *map(_for_request, found)]
+        others = [each for each in (*victims, *moved) if each.id not in self._due]
+        self._victims = without(others, [mover for mover, _destination in found])
+        return any(mover.id not in routes for mover, _destination in found)
+
+    def _add_victims(self) -> Choice:
+        """Choose victims for what the moves leave undone, and drop moves that become needless."""
         while self._saved:
             choice = self._choose_victims()
             fit = choice.fit_after
@@ -110,11 +186,11 @@ class _MovePlanner:
                 return choice
             self._moves = needed
             self._victims = [each for each in choice.selection.victims if each.id not in self._due]
-        return None
+        return self._unmoved
 
     @property
     def _saved(self) -> list[Instance]:
-        return [*self._resting, *(each.instance for each in self._moves)]
+        return [*chain(*self._waiting.values()), *(each.instance for each in self._moves)]
 
     def _choose_victims(self) -> Choice:
         problem, saved = self._problem, self._saved
@@ -123,10 +199,20 @@ class _MovePlanner:
             problem,
             usage=after_moves(problem.usage, self._moves),
             candidates=without(problem.candidates, saved),
-            dropped={**dropped, Reason.MOVED_LATELY: self._resting},
+            dropped={**dropped, **self._waiting},
         )
         choice = rest.solve(spared=self._routes or (), first=self._victims)
         return choice._replace(moves=self._moves, unmoved=self._unmoved.targets.fit)
+
+    def _harm(self, choice: Choice) -> tuple[list[int], list[int]]:
+        """Return its victims' levels, and then their places in the order. Each from the top."""
+        ids = {each.id for each in choice.selection.victims}
+        ranks = [rank for rank, each in enumerate(self._problem.candidates) if each.id in ids]
+        return _levels(choice), ranks[::-1]
+
+
+def _for_request(route: Route) -> Move:
+    return Move(*route, REQUEST, "makes room for the request")
 
 
 def _is_better(choice: Choice, unmoved: Choice) -> bool:
@@ -136,12 +222,11 @@ def _is_better(choice: Choice, unmoved: Choice) -> bool:
         fit, victims = each.fit_after, each.selection.victims
         return bool(fit and not fit.met), _top(victims), len(victims)
 
-    (unmet, top, count), before = standing(choice), standing(unmoved)
-    drains = any(each.cause == DRAIN for each in choice.moves)
-    no_worse = unmet <= before[0] and top <= before[1] and count <= before[2]
+    after, before = standing(choice), standing(unmoved)
     # A server that is moved frees nothing, so the percentages may miss it as a victim.
-    no_worse &= all(map(le, _shortfalls(choice), _shortfalls(unmoved)))
-    return no_worse and (drains or (unmet, top, count) != before)
+    no_worse = all(map(le, (*after, *_shortfalls(choice)), (*before, *_shortfalls(unmoved))))
+    drains = any(each.cause == DRAIN for each in choice.moves)
+    return no_worse and (drains or after != before or _levels(choice) < _levels(unmoved))
 
 
 def _shortfalls(choice: Choice) -> list[Amount]:
@@ -154,32 +239,8 @@ def _top(victims: Sequence[Instance]) -> float:
     return max((each.level for each in victims), default=-math.inf)
 
 
-def rescue(movers: Sequence[Instance], places: Destinations) -> list[Route]:
-    """Find room for as many as can be. The largest first pack best, but the smallest are more."""
-
-    def packed(order: Sequence[Instance]) -> list[Route]:
-        routes = []
-        for each in order:
-            if host := places.find(each):
-                places.take(each, host)
-                routes.append((each, host))
-        return routes
-
-    def undo(routes: Sequence[Route]) -> None:
-        for each, host in routes:
-            places.take(each, host, -1)
-
-    def size(each: Instance) -> tuple[int, int]:
-        return amount_of(each.allocation, "MEMORY_MB"), each.flavor.vcpus
-
-    largest_first = sorted(movers, key=size, reverse=True)
-    if len(first := packed(largest_first)) == len(movers):
-        return first
-    undo(first)
-    if len(second := packed(sorted(movers, key=size))) > len(first):
-        return second
-    undo(second)
-    return packed(largest_first)
+def _levels(choice: Choice) -> list[int]:
+    return sorted((each.level for each in choice.selection.victims), reverse=True)
 
 
 def after_moves(usage: Usage, moves: Sequence[Move]) -> Usage:

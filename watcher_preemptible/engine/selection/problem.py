@@ -32,6 +32,8 @@ class Choice(NamedTuple):
     moves: Sequence[Move] = ()
     unmoved: RequestFit | None = None
     """The request before the moves."""
+    kept_from: Mapping[str, frozenset[str]] = {}
+    """By server id, the hosts to which a move would cost a pool more than it saves."""
 
     @property
     def fit_after(self) -> RequestFit | None:

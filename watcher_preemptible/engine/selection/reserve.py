@@ -29,8 +29,5 @@ def reserve(
             continue
         held += victims
         candidates, usage = without(candidates, victims), usage.after(victims)
-        fits = fit.by_host()
-        planned_first = sorted(fits, key=lambda name: name not in request.planned_hosts)
-        for host in [name for name in planned_first for _ in range(fits[name])][: fit.need]:
-            fit.place(host, usage)
+        fit.place_all(usage, request.planned_hosts)
     return held, usage

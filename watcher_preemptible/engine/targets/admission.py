@@ -7,7 +7,7 @@ from typing import NamedTuple
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import Host, Provider
+from watcher_preemptible.model.cloud import Host, PoolHeadroom, Provider
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
@@ -26,26 +26,34 @@ def keeps_room(parameters: Parameters) -> bool:
     return parameters.has_request or any(parameters.percentages.values())
 
 
+def headroom_of(policy: Policy) -> list[PoolHeadroom]:
+    """Return what each acting pool keeps free."""
+    found = []
+    for pool in policy.acting_pools:
+        if (parameters := pool.parameters) and pool.hosts and keeps_room(parameters):
+            request = None
+            with contextlib.suppress(InvalidParameters):  # Its cycle then keeps no room either.
+                request = parameters.request(policy.flavors)
+            shares, selection = parameters.percentages, parameters.victim_selection
+            found.append(PoolHeadroom(pool.name, pool.hosts, shares, request, selection))
+    return found
+
+
 def kept_room(everywhere: Usage, asked: Mapping[str, int], policy: Policy) -> Iterator[KeptRoom]:
     """Yield what each acting pool keeps from spot servers that ask for that much in all."""
-    for pool in policy.acting_pools:
-        if not (pool.parameters and pool.hosts and keeps_room(pool.parameters)):
-            continue
-        usage = everywhere.within(pool.hosts)
-        if why := _eaten_share(usage, asked, pool.parameters):
-            yield KeptRoom(pool.name, pool.hosts, why)
-            continue
-        with contextlib.suppress(InvalidParameters):  # Its cycle then keeps no room either.
-            request = pool.parameters.request(policy.flavors)
-            if request and (hosts := _needed_for(request, usage, asked)):
-                yield KeptRoom(pool.name, hosts, "the room for its request would be taken")
+    return filter(None, (kept_by(pool, everywhere, asked) for pool in headroom_of(policy)))
 
 
-def _eaten_share(usage: Usage, asked: Mapping[str, int], parameters: Parameters) -> str | None:
-    for name in sorted(asked.keys() & parameters.percentages.keys()):
-        share, (capacity, free) = parameters.percentages[name], usage.totals(name)
+def kept_by(pool: PoolHeadroom, everywhere: Usage, asked: Mapping[str, int]) -> KeptRoom | None:
+    """Return what one pool keeps from them, if anything."""
+    usage = everywhere.within(pool.hosts)
+    for name in sorted(asked.keys() & pool.percentages.keys()):
+        share, (capacity, free) = pool.percentages[name], usage.totals(name)
         if share and capacity and (free - asked[name]) * 100 < share * capacity:
-            return f"less than {float(share):g}% of {name} would be free"
+            why = f"less than {float(share):g}% of {name} would be free"
+            return KeptRoom(pool.pool, pool.hosts, why)
+    if pool.request and (hosts := _needed_for(pool.request, usage, asked)):
+        return KeptRoom(pool.pool, hosts, "the room for its request would be taken")
     return None
 
 

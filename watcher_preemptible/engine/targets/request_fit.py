@@ -1,7 +1,7 @@
 """A request as a target: how many of its servers fit, as victims are taken and spared."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from itertools import repeat
@@ -173,6 +173,13 @@ class RequestFit:
             usage.occupy(provider or name, resource_class, amount)
         self._set_free(name, layout, tuple(free))
         return frozenset((*slot, amount) for slot, amount in drawn.items())
+
+    def place_all(self, usage: Usage, preferred: Collection[str] = ()) -> None:
+        """Place as many of the request's units as fit, on the preferred hosts first."""
+        fits = self.by_host()
+        hosts = sorted(fits, key=lambda name: name not in preferred)
+        for host in [name for name in hosts for _ in range(fits[name])][: self.need]:
+            self.place(host, usage)
 
     def _layout_of(self, host: Host, usage: Usage, demand: Demand) -> Layout | None:
         if not (arrangement := Arrangement.of(host, usage, demand)):

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from fractions import Fraction
 
-from watcher_preemptible.model.cloud import OWN_HOST, Cloud, Host, Instance, Provider, Summary
+from watcher_preemptible.model.cloud import DISK, OWN_HOST, Cloud, Host, Instance, Provider, Summary
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.flavor import Flavor
 
@@ -34,7 +34,8 @@ class Usage:
                 self.providers_of[name].append(provider)
         self._instances = cloud.instances if isinstance(cloud, Cloud) else None
         self._freed: dict[tuple[str | None, str], int] = defaultdict(int)
-        self._released_flavors: dict[Flavor, int] = defaultdict(int)
+        #: How many servers of each flavor have left each host, less those that have come.
+        self._released = Counter[tuple[str | None, Flavor]]()
         #: The instances that were released or moved.
         self.departed: tuple[Instance, ...] = ()
 
@@ -51,15 +52,16 @@ class Usage:
     def after(self, instances: Iterable[Instance]) -> "Usage":
         """Return a copy in which what the instances hold is free."""
         other = copy(self)
-        other._freed, other._released_flavors = self._freed.copy(), self._released_flavors.copy()
+        other._freed, other._released = self._freed.copy(), self._released.copy()
         other.release(instances)
         return other
 
     def within(self, hosts: Container[str]) -> "Usage":
-        """Return a copy in which only those hosts and their providers count, without CPU time."""
+        """Return a copy in which only those hosts and their providers count."""
         kept = [host for name, host in self.hosts.items() if name in hosts]
         other = Usage(Summary(0, kept, list(self.providers.values())))
-        other._freed = self._freed.copy()
+        other._freed, other._released = self._freed.copy(), self._released.copy()
+        other._instances = self._instances
         return other
 
     def release(self, instances: Iterable[Instance]) -> None:
@@ -67,8 +69,7 @@ class Usage:
         for instance in instances:
             for provider, resource_class, amount in instance.allocation:
                 self._freed[provider or instance.host, resource_class] += amount
-            if instance.host in self.hosts:
-                self._released_flavors[instance.flavor] += 1
+            self._released[instance.host, instance.flavor] += 1
 
     def move(self, instance: Instance, destination: str) -> None:
         self.departed += (instance,)
@@ -76,8 +77,8 @@ class Usage:
             if provider == OWN_HOST:
                 self._freed[instance.host, resource_class] += amount
                 self._freed[destination, resource_class] -= amount
-        if instance.host not in self.hosts:
-            self._released_flavors[instance.flavor] -= 1
+        self._released[instance.host, instance.flavor] += 1
+        self._released[destination, instance.flavor] -= 1
 
     def occupy(self, provider: str, resource_class: str, amount: int) -> None:
         self._freed[provider, resource_class] -= amount
@@ -88,18 +89,33 @@ class Usage:
         return inventory.capacity - inventory.used + freed
 
     def totals(self, resource_class: str) -> tuple[Amount, Amount]:
-        """Return the capacity of a class, and how much of it is free."""
+        """Return the capacity of a class, and how much of it is free. Both are 0 if unknown."""
         if resource_class == CPU_TIME:
             assert self._instances is not None, "a summary knows no CPU time"
             offered = sum(host.cpu_time for host in self.hosts.values())
             running = Counter(i.flavor for i in self._instances if i.host in self.hosts)
-            running.subtract(self._released_flavors)
+            for (host, flavor), count in self._released.items():
+                running[flavor] -= count if host in self.hosts else 0
             return offered, offered - sum(flavor.cpu_time * n for flavor, n in running.items())
-        everyone: list[Host | Provider] = [*self.hosts.values(), *self.providers.values()]
-        holders = [each for each in everyone if resource_class in each.inventories]
-        return (
-            sum(holder.inventories[resource_class].capacity for holder in holders),
-            sum(self.free_on(holder, resource_class) for holder in holders),
+        if resource_class == DISK and not self.can_measure_disk(self.hosts):
+            return 0, 0
+        hosts = [each for each in self.hosts.values() if resource_class in each.inventories]
+        others = [each for each in self.providers.values() if resource_class in each.inventories]
+        capacity = sum(each.capacity_of(resource_class) for each in hosts)
+        capacity += sum(each.inventories[resource_class].capacity for each in others)
+        holders: list[Host | Provider] = [*hosts, *others]
+        used = sum(
+            each.inventories[resource_class].capacity - self.free_on(each, resource_class)
+            for each in holders
+        )
+        return capacity, capacity - used
+
+    def can_measure_disk(self, hosts: Iterable[str]) -> bool:
+        """Return whether Placement has a provider for every store that some of them share."""
+        return all(
+            any(DISK in each.inventories for each in self.providers_of.get(name, ()))
+            for name in hosts
+            if self.hosts[name].shares_disk and DISK in self.hosts[name].inventories
         )
 
 

@@ -70,7 +70,11 @@ def _by_audit(decisions: dict[str, Decision]) -> Iterator[Metric]:
         "audit_free_ratio",
         "The share that is free, or being freed, in the audit's scope.",
         labels,
-        [(name, s.resource_class, s.percentage(s.free_before) / 100) for name, s in shares],
+        [
+            (name, s.resource_class, s.percentage(s.free_before) / 100)
+            for name, s in shares
+            if s.capacity
+        ],
     )
     yield gauge(
         "audit_shortfall",

@@ -5,6 +5,7 @@ from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUE
 from watcher_preemptible.model.cloud import SOFT_DELETED
 from watcher_preemptible.ops.report.sums import Incident, Subject
 from watcher_preemptible.records.history import MOVED, PREEMPTED, RESUMED, PreemptionRow
+from watcher_preemptible.records.inputs import Delivery
 from watcher_preemptible.records.model import ActionRecord
 
 MANUAL = "manual"
@@ -23,6 +24,7 @@ def incident_of(record: ActionRecord, server: Server | None) -> Incident | None:
         return Incident(subject, at, MOVED) if outcome == MOVED else None
     # A soft-deleted server only waits with the others.
     told = inputs.preempt_at and inputs.status != SOFT_DELETED
+    told = told and inputs.delivered != Delivery.NOTHING
     cause = str(inputs.cause) if inputs.cause in CAUSES else MANUAL
     return Incident(subject, at, cause, (inputs.notice_seconds or 0) if told else 0)
 

@@ -251,7 +251,7 @@ class Replay:
         else:
             cloud = views.in_scope(cloud, owner)
         parameters = replace(parameters, may_move=self._setting.moves != NONE)
-        return decide(cloud, parameters, only=plan.ids if plan else None)
+        return decide(cloud, parameters, only=plan.ids if plan else None, routes={})
 
     def _carry_out(
         self, decision: Decision, parameters: Parameters, owner: _Boot | SimulatedAudit

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from watcher_preemptible.engine.resumption import Shelved
+from watcher_preemptible.engine.targets.admission import headroom_of
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import MIGRATE, Flavor
 from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE, unresolvable
@@ -47,7 +48,7 @@ def under(policy: Policy, cloud: Cloud, victim_hosts: Sequence[str | None]) -> C
             for each in instances
         ]
     policies = policy.by_host(policy.places.nodes, victim_hosts)
-    return replace(cloud, instances=instances, policies=policies)
+    return replace(cloud, instances=instances, policies=policies, headroom=headroom_of(policy))
 
 
 def in_scope(cloud: Cloud, audit: SimulatedAudit) -> Cloud:
@@ -57,6 +58,7 @@ def in_scope(cloud: Cloud, audit: SimulatedAudit) -> Cloud:
         cloud,
         hosts=[each for each in cloud.hosts if each.name in hosts],
         instances=[each for each in cloud.instances if each.host in hosts],
+        headroom=[each for each in cloud.headroom if each.hosts.issubset(hosts)],
     )
 
 

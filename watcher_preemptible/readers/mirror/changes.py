@@ -46,7 +46,7 @@ def by_changes(
         held, summaries = read_anew(surprising, summaries)
         found = _unmatched(topology, servers.values(), held)
     memory.servers = KnownServers(now, servers, unmatched | found)
-    return Observation(topology, list(servers.values()), held, summaries)
+    return Observation(topology, list(servers.values()), held, summaries, frozenset(topology.hosts))
 
 
 def _after_changes(clients: Clients, known: KnownServers) -> tuple[dict[str, Server], set[str]]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
+from watcher_preemptible.engine.targets.admission import headroom_of
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import (
@@ -16,6 +17,7 @@ from watcher_preemptible.model.cloud import (
     Allocation,
     Cloud,
     Host,
+    Instance,
     Summary,
     allocation_of,
 )
@@ -66,6 +68,7 @@ def estimate(
         builder.without_instances(Summary(activity.now, hosts, ())),
         instances=with_history(instances, activity, claims),
         mobility=activity.mobility(),
+        headroom=headroom_of(builder.policy),
         # Only a fresh read shows since when a server has been leaving, and so whether it is stuck.
         delete_timeout=sys.maxsize,
         shelve_timeout=sys.maxsize,
@@ -110,7 +113,12 @@ def with_misjudged_hosts(
 def corrected(cloud: Cloud, fresh: Cloud) -> Cloud:
     """Return an estimate with what a fresh read of some of its hosts has shown."""
     read = {host.name: host for host in fresh.hosts}
-    protected = {each.id: each.protected for each in fresh.instances if each.protected}
+    known = {each.id: each for each in fresh.instances}
+
+    def with_facts(each: Instance) -> Instance:
+        real = known[each.id]
+        protected = real.protected or each.protected
+        return replace(each, protected=protected, resumed=real.resumed, resized=real.resized)
 
     def as_read(host: Host) -> Host:
         inventories = read[host.name].inventories
@@ -120,9 +128,6 @@ def corrected(cloud: Cloud, fresh: Cloud) -> Cloud:
     return replace(
         cloud,
         hosts=[as_read(host) if host.name in read else host for host in cloud.hosts],
-        instances=[
-            replace(each, protected=protected[each.id]) if each.id in protected else each
-            for each in cloud.instances
-        ],
+        instances=[with_facts(each) if each.id in known else each for each in cloud.instances],
         mobility={**cloud.mobility, **fresh.mobility},
     )

@@ -129,16 +129,18 @@ def _listed(query: Any) -> Any:
     return query(
         *(server.uuid, server.project_id, server.host, extra.flavor, server.vm_state),
         *(server.task_state, server.created_at, server.locked, image, server.deleted),
+        server.launched_at,
     ).join(extra, extra.instance_uuid == server.uuid)
 
 
 def _server(row: Any) -> Server:
-    key, project, host, flavor, state, task, created, locked, image, deleted = row
+    key, project, host, flavor, state, task, created, locked, image, deleted, launched = row
     host = None if deleted or state == "deleted" else host
     return Server(
         *(key, "", project, host, flavor_in(flavor, "cur"), _STATUSES.get(state, state.upper())),
         *(task, at := created.replace(tzinfo=timezone.utc).timestamp(), at, {}),
         *(bool(locked), image),
+        launched=launched.replace(tzinfo=timezone.utc).timestamp() if launched else at,
     )
 
 

@@ -7,6 +7,7 @@ from importlib import metadata
 from operator import attrgetter
 from typing import Any
 
+import oslo_messaging as messaging
 from nova import context as nova_context
 from nova import rpc, service
 from nova.db.api import api as top_api
@@ -37,7 +38,7 @@ _MIRROR_COLUMNS = (
     "Instance.project_id Instance.locked Instance.image_ref ComputeNode.uuid ComputeNode.vcpus "
     "ComputeNode.hypervisor_type Service.disabled Service.forced_down Service.last_seen_up "
     "Instance.updated_at PciDevice.instance_uuid BlockDeviceMapping.boot_index "
-    "InstanceMetadata.key"
+    "InstanceMetadata.key Instance.launched_at"
 )
 
 
@@ -54,7 +55,7 @@ def check_scheduler_hooks() -> None:
     stock, state = manager.SchedulerManager, host_manager.HostState("", "", None)
     check_hooks({
         **DATABASE_HOOKS,
-        rpc: "LEGACY_NOTIFIER",
+        rpc: "NOTIFICATION_TRANSPORT RequestContextSerializer JsonPayloadSerializer",
         stock: "_schedule _get_all_host_states _consume_selected_host",
         host_manager.HostManager: "_get_host_states",
         models: f"{DATABASE_HOOKS[models]} {_MIRROR_COLUMNS}",
@@ -107,7 +108,12 @@ def use_manager(path: str) -> None:
 
 
 def notify(context: Any, event_type: str, payload: Mapping[str, Any]) -> None:
-    notifier = rpc.LEGACY_NOTIFIER.prepare(publisher_id=f"scheduler.{service.CONF.host}")
+    """Send on the usual topics. Nova's notifier for those is mute if its format is versioned."""
+    notifier = messaging.Notifier(
+        rpc.NOTIFICATION_TRANSPORT,
+        publisher_id=f"scheduler.{service.CONF.host}",
+        serializer=rpc.RequestContextSerializer(rpc.JsonPayloadSerializer()),
+    )
     notifier.warn(context, event_type, payload)
 
 

@@ -89,13 +89,18 @@ class Chooser:
             return False
 
     def _can_do_better(self, dry_run: DryRun, choice: Choice) -> bool:
-        """Return whether free room, or servers that are warned anyway, would serve better."""
+        """Return whether free room, moves or servers that are warned anyway would serve better."""
         snapshot, victims = dry_run.snapshot, choice.decision.displaced_ids
         avoid = snapshot.hosts_still_holding(self.slow)
         if choice.needs_fitting:
             avoid |= self._busy_hosts().difference(choice.hosts)
         if not victims:
             avoid.update(choice.hosts)
+        if any(each.instance.flavor.terms.movable for each in choice.decision.victims):
+            # Room that is too small for the request may have come, and be enough for a victim.
+            moving = dry_run.choose(victims, avoid, moving=True)
+            if moving and moving.decision.moves and moving.harm < choice.harm:
+                return True
         if not (other := dry_run.choose(snapshot.warned().keys() - victims, avoid)):
             return False
         if other.harm != choice.harm:

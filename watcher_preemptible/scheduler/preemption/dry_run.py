@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
@@ -11,6 +12,7 @@ from watcher_preemptible.engine.hindrances import hindrances
 from watcher_preemptible.engine.ranking import Ranking
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.request import FitTest
+from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.schema import MAX_REQUEST_HOSTS
 from watcher_preemptible.readers.mirror.estimate import corrected, with_misjudged_hosts
@@ -22,6 +24,12 @@ from watcher_preemptible.scheduler.preemption.snapshot import Snapshot
 _FEW_HOSTS = 16
 # After this many servers whose moves the filters refuse, the request does without moves.
 _MOST_REFUSED_MOVES = 8
+
+
+class _Allowed(NamedTuple):
+    victims: Collection[str] | None
+    """Their ids, or ``None`` for any."""
+    moves: bool
 
 
 class DryRun:
@@ -37,23 +45,29 @@ class DryRun:
         closed = self._filters.constraints.group.closed_hosts
         #: Less those that Nova's filters have refused.
         self._usable = {host.name for host in self._estimate.hosts if host.counts} - closed
+        if snapshot.connected_hosts is not None:
+            self._usable.intersection_update(snapshot.connected_hosts)
         self._passed: set[str] = set()
         #: The hosts to which the filters do not let a server move, by its id.
         self._refused_moves: dict[str, set[str]] = {}
+        #: The server group of each that it has wanted to move, by its id.
+        self._groups: dict[str, list[ServerGroup]] = {}
         self._destinations: set[str] = set()
         self._is_capped = False
 
     def choose(
-        self, only: Collection[str] | None = None, avoid: Collection[str] = ()
+        self, only: Collection[str] | None = None, avoid: Collection[str] = (), moving: bool = False
     ) -> Choice | None:
         """Return the best way to make room: with victims among ``only``, on no host to ``avoid``.
 
-        More and more hosts are read afresh, until the estimate shows that no other could do better.
+        With ``only``, servers are moved only if ``moving`` says so. More and more hosts are read
+        afresh, until the estimate shows that no other could do better.
         """
+        allowed = _Allowed(only, moves=moving or only is None)
         cost, read, best = self._ranking.cost, set[str](), None
         while len(read) < MAX_REQUEST_HOSTS:
             # A host that was read can still be part of something better, beside one that was not.
-            bound = self._lower_bound(only, {*avoid, *(() if self._spans_hosts else read)})
+            bound = self._lower_bound(allowed, {*avoid, *(() if self._spans_hosts else read)})
             if best and (not bound or cost(bound) >= cost(best.decision)):
                 return best if best.decision.satisfied else None
             proposed = [*(hosts_of(bound, self._estimate) if bound else ()), *self._underrated]
@@ -63,7 +77,7 @@ class DryRun:
                 break
             read |= more
             self._destinations |= _destinations_of(bound)
-            best = self._decide_afresh(read, only)
+            best = self._decide_afresh(read, allowed, bound)
             if bound and best.decision.satisfied and best.decision.is_like(bound):
                 return best
         return replace(best, proven=False) if best and best.decision.satisfied else None
@@ -105,11 +119,11 @@ class DryRun:
         spreads = self._parameters.request_count > 1 and not self._parameters.request_same_host
         return spreads or self._ranking.has_movers
 
-    def _lower_bound(self, only: Collection[str] | None, avoid: set[str]) -> Decision | None:
+    def _lower_bound(self, allowed: _Allowed, avoid: set[str]) -> Decision | None:
         """Return the best that the estimate promises, on hosts that pass Nova's filters."""
         batch = 0
         while hosts := self._usable - avoid:
-            decision = self._decide(self._estimate, _on(hosts, self._summed), only)
+            decision = self._decide(self._estimate, _on(hosts, self._summed), allowed)
             if not decision.satisfied:
                 break
             proposed = set(hosts_of(decision, self._estimate))
@@ -120,14 +134,18 @@ class DryRun:
             self._passing(list(islice(self._in_order(avoid | self._passed), batch)))
         return None
 
-    def _decide_afresh(self, hosts: set[str], only: Collection[str] | None) -> Choice:
+    def _decide_afresh(self, hosts: set[str], allowed: _Allowed, bound: Decision | None) -> Choice:
         """Read those hosts, and decide on them with Nova's filters as the test of fit."""
         cloud = self.snapshot.read(hosts | self._destinations, for_moves=bool(self._destinations))
         if self._spans_hosts:
             self._estimate = corrected(self._estimate, cloud)
         # After the cloud, so that Nova counts every server that the cloud has on a host.
         fit_test, parameters = self._filters.fit_test(cloud, hosts), _on(hosts, self._parameters)
-        decision = self._decide(cloud, parameters, only, fit_test)
+        # Only the estimate has whole pools, and so knows which moves would cost their headroom.
+        if bound and bound.kept_from:
+            cloud = cloud.with_refused_moves(bound.kept_from)
+            allowed = allowed._replace(moves=bool(bound.moves))
+        decision = self._decide(cloud, parameters, allowed, fit_test)
         needs_fitting = self._filters.constraints.needs_fitting
         return Choice(
             decision, cloud, parameters, self.snapshot.provider_ids, decision.proven, needs_fitting
@@ -137,30 +155,46 @@ class DryRun:
         self,
         cloud: Cloud,
         parameters: Parameters,
-        only: Collection[str] | None,
+        allowed: _Allowed,
         fit_test: FitTest | None = None,
     ) -> Decision:
-        """Call ``decide``, again and again while the filters refuse a destination of its moves."""
+        """Call ``decide``, and again as long as Nova has news about the servers that it moves."""
         while True:
-            may_move = parameters.may_move and len(self._refused_moves) < _MOST_REFUSED_MOVES
+            may_move = allowed.moves and len(self._refused_moves) < _MOST_REFUSED_MOVES
+            groups = [group for some in self._groups.values() for group in some]
+            known = replace(cloud, server_groups=groups) if groups else cloud
             decision = decide(
-                cloud.with_refused_moves(self._refused_moves),
-                replace(parameters, may_move=may_move),
-                only=only,
+                known.with_refused_moves(self._refused_moves),
+                replace(parameters, may_move=parameters.may_move and may_move),
+                only=allowed.victims,
                 fit_test=fit_test,
             )
-            self._is_capped |= only is None and Reason.OVER_THE_CAP in decision.passed_over
-            unchecked = [m for m in decision.moves if m.instance.id not in self._refused_moves]
-            refused = [
-                move.instance.id
-                for move in unchecked
-                if self._filters.refusing_move(move.instance.id, [move.destination])
-            ]
-            if not refused:
+            if allowed.victims is None:
+                self._is_capped |= Reason.OVER_THE_CAP in decision.passed_over
+            if not (self._learn_groups(decision, known) or self._learn_refusals(decision)):
                 return decision
-            for server_id in refused:
-                everywhere = [host.name for host in self._estimate.hosts]
-                self._refused_moves[server_id] = self._filters.refusing_move(server_id, everywhere)
+
+    def _learn_groups(self, decision: Decision, cloud: Cloud) -> bool:
+        """Read the groups of its movers. Return whether any is new."""
+        unknown = [each.instance for each in decision.moves if each.instance.id not in self._groups]
+        for mover in (each for each in unknown if not cloud.group_of(each)):
+            self._groups[mover.id] = self.snapshot.groups_of(mover.id)
+            if self._groups[mover.id]:  # The next mover may be of the same group.
+                return True
+        return False
+
+    def _learn_refusals(self, decision: Decision) -> bool:
+        """Put its destinations through Nova's filters. Return whether they refuse any."""
+        refused = [
+            move.instance.id
+            for move in decision.moves
+            if move.instance.id not in self._refused_moves
+            and self._filters.refusing_move(move.instance.id, [move.destination])
+        ]
+        everywhere = [host.name for host in self._estimate.hosts]
+        for server_id in refused:
+            self._refused_moves[server_id] = self._filters.refusing_move(server_id, everywhere)
+        return bool(refused)
 
     def _in_order(self, besides: Collection[str]) -> Iterable[str]:
         """Yield the usable hosts, the most promising first."""

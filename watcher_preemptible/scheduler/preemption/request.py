@@ -71,3 +71,5 @@ class PendingRequest:
     """Runs Nova's scheduling for those servers, which claims their room. A host may narrow it."""
     shortage: Callable[[Mapping[str, int]], str | None]
     """Says what runs short, if that much of ``quota`` is taken."""
+    connected_hosts: Callable[[], Collection[str] | None] = lambda: None
+    """Gives the only hosts on which ``shortage`` has found addresses, if not on all."""

@@ -6,9 +6,11 @@ from dataclasses import replace
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.order import shares_by_pool
 from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.mirror.estimate import estimate
+from watcher_preemptible.readers.server_groups import group_of_one
 from watcher_preemptible.readers.topology import check_mostly_up
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.scheduler.preemption.request import PendingRequest
@@ -38,6 +40,7 @@ class Snapshot:
             lambda: (mirror.read(), mirror.database.flavors()),
         )
         self._nodes, self.filters = mirrored.nodes, request.filters(mirrored)
+        self.connected_hosts = request.connected_hosts()
         self.provider_ids = {host: node.provider_id for host, node in mirrored.nodes.items()}
         self._policy = reader.policy_around(mirrored.places, pools, flavors)
 
@@ -56,7 +59,8 @@ class Snapshot:
         traits = (*self.parameters.request_traits, *demand.required_anywhere)
         self.summed_parameters = replace(self.parameters, request_traits=traits, request_groups={})
 
-        claims = self._activity.claims_beside(rivals)
+        self._claims = claims = self._activity.claims_beside(rivals)
+        self._mirrored = mirrored.servers
         builder = reader.builder(self._policy, self._scope, self.parameters, self._activity, claims)
         self.estimate = estimate(mirrored, demand.required_anywhere, builder, rivals)
         check_mostly_up(self.estimate.hosts)
@@ -75,6 +79,11 @@ class Snapshot:
         # Only the mirror knows the cells, and the projects' shares of a whole pool.
         in_cells = [replace(host, move_group=self._nodes[host.name].cell) for host in cloud.hosts]
         return replace(cloud, hosts=in_cells, project_shares=shares_by_pool(self.estimate))
+
+    def groups_of(self, server_id: str) -> list[ServerGroup]:
+        """Read a server's group, if it is in one."""
+        hosts = {server.id: str(server.host) for server in self._mirrored}
+        return group_of_one(self._reader.clients, server_id, hosts, self._claims)
 
     def _servers_on(self, hosts: Collection[str]) -> list[Server]:
         """Return their servers, each with what the mirror has just read of its host."""

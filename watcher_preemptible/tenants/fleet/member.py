@@ -14,18 +14,22 @@ _PROVIDER_TAG = "fleet-provider="
 _REPLACES_TAG = "fleet-replaces="
 # A notice that is this long overdue was left behind, and its server is not going anywhere.
 _STALE_NOTICE = 900
+_FROZEN = ("PAUSED", "SUSPENDED", "RESCUE")
 
 
 class State(enum.Enum):
     BUILDING = "building"
     RUNNING = "running"
     STOPPED = "stopped"
+    """Powered off, or frozen."""
     LEAVING = "leaving"
     """Under notice, or being deleted or shelved."""
     DEAD = "dead"
-    """Shelved, or broken after it ran."""
+    """Broken after it ran."""
     REFUSED = "refused"
     """Nova could not build it."""
+    SHELVED = "shelved"
+    """It keeps its disk, and may come back."""
 
 
 ALIVE = (State.BUILDING, State.RUNNING, State.STOPPED)
@@ -40,11 +44,18 @@ class Member:
     created: float
     spot: bool = False
     detail: str = ""
-    """Why it is leaving, dead or refused."""
+    """Why it is leaving, shelved, dead or refused."""
     launched: float = 0
     locked: bool = False
     replaces: str | None = None
     """The id of the on-demand server in whose place it was asked for."""
+    frozen: bool = False
+    """Its owner has paused, suspended or rescued it, so it has not finished a job."""
+
+    @property
+    def counts_towards_ceiling(self) -> bool:
+        """One that is leaving is still paid for. A shelved spot server has to be replaced."""
+        return not (self.state is State.REFUSED or (self.spot and self.state is State.SHELVED))
 
 
 def tags(fleet: str, provider: str, replaces: str | None = None) -> list[str]:
@@ -72,6 +83,7 @@ def member_of(fleet: str, body: Json, now: float) -> Member | None:
         launched=to_seconds(body.get("OS-SRV-USG:launched_at") or body["created"]),
         locked=bool(body.get("locked")),
         replaces=replaced[0] if replaced else None,
+        frozen=body["status"] in _FROZEN,
     )
 
 
@@ -82,11 +94,13 @@ def _state(body: Json, now: float) -> tuple[State, str]:
     if task.startswith("shelving"):
         return State.LEAVING, "shelved"
     if status.startswith("SHELVED"):
-        return State.DEAD, "shelved"
+        return State.SHELVED, "shelved"
     if status == "ERROR":
         state = State.DEAD if body.get("OS-SRV-USG:launched_at") else State.REFUSED
         return state, body.get("fault", {}).get("message", "in ERROR").strip()
     with contextlib.suppress(KeyError, ValueError):
         if now < to_seconds(due := body["metadata"][TIME_KEY]) + _STALE_NOTICE:
             return State.LEAVING, f"under notice for {due}"
-    return {"BUILD": State.BUILDING, "SHUTOFF": State.STOPPED}.get(status, State.RUNNING), ""
+    if status == "SHUTOFF" or status in _FROZEN:
+        return State.STOPPED, ""
+    return State.BUILDING if status == "BUILD" else State.RUNNING, ""

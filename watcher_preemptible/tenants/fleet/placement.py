@@ -42,8 +42,7 @@ def next_offer(
     blueprint: Blueprint, search: Search, servers: Collection[Member], resting: Collection[str]
 ) -> Offer | None:
     fleet = blueprint.fleet
-    # A server that is leaving is still paid for.
-    held = Counter(each.provider for each in servers if each.state is not State.REFUSED)
+    held = Counter(each.provider for each in servers if each.counts_towards_ceiling)
     alive = Counter(each.provider for each in servers if each.state in ALIVE)
     open_providers = {
         provider.name
@@ -74,9 +73,14 @@ def better_on_spot(blueprint: Blueprint, provider: str) -> set[Offer]:
 def surplus(fleet: Fleet, alive: Collection[Member]) -> list[Member]:
     """Return the servers beyond the count: those that do least, cost most, or came last."""
     # One that runs a job goes by itself.
-    spare = [each for each in alive if not (fleet.one_job and each.state is State.RUNNING)]
+    at_work = [each for each in alive if each.state is State.RUNNING or each.frozen]
+    spare = [each for each in alive if not (fleet.one_job and each in at_work)]
+    # One that is back from a shelve may have put its provider over the ceiling.
+    held = Counter(each.provider for each in alive)
+    over = {p.name for p in fleet.providers if p.max_servers and held[p.name] > p.max_servers}
     spare.sort(
         key=lambda each: (
+            each.provider not in over,
             each.state is State.RUNNING,
             each.spot and fleet.placement != SPREAD,
             -each.created,

@@ -55,6 +55,7 @@ class Reconciler:
         self._searches: list[Search] = []
         self._refused_returns: frozenset[Offer] = frozenset()
         self._undeletable: set[str] = set()
+        self._shelved: set[str] = set()
         self._waiting = False
 
     def tend(self) -> None:
@@ -71,6 +72,7 @@ class Reconciler:
         self._undeletable &= self.servers.keys()
         for server in list(self.servers.values()):
             self._observe(server)
+        self._shelved = {key for key, each in self.servers.items() if each.state is State.SHELVED}
         for trial in trials(self.servers):
             self._judge(trial)
         for server in surplus(self.blueprint.fleet, counted(self.servers)):
@@ -97,17 +99,22 @@ class Reconciler:
         if server.state is State.REFUSED:
             self._refused_late(server, sighting)
             self._delete(server)
-        elif server.state is State.STOPPED and fleet.one_job:
+        elif server.state is State.STOPPED and fleet.one_job and not server.frozen:
             if self._write_off(sighting, "finished", "powered off"):
                 backoff.lived(server.created)
                 self._searches.append(Search(spot_first=True))
             self._delete(server)
-        elif server.state in (State.LEAVING, State.DEAD):
+        elif server.state in (State.LEAVING, State.SHELVED, State.DEAD):
             self._lose(sighting, server.detail)
-            if server.state is State.DEAD:
+            # A shelved server has its work on its disk, unless that was one job, now given up.
+            if server.state is State.DEAD or (server.state is State.SHELVED and fleet.one_job):
                 self._delete(server)
         elif sighting.written_off:
-            self._report(Event("spared", server.provider, server.name, "it stays after all"))
+            was_shelved = server.id in self._shelved
+            kind, detail = (
+                ("returned", "unshelved") if was_shelved else ("spared", "it stays after all")
+            )
+            self._report(Event(kind, server.provider, server.name, detail))
             sighting.written_off = None
         elif server.state is State.RUNNING and age >= fleet.young_seconds:
             backoff.lived(server.created)

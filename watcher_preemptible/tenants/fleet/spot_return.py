@@ -37,7 +37,7 @@ def counted(servers: Mapping[str, Member]) -> list[Member]:
 
 
 def is_replaceable(server: Member) -> bool:
-    """One that its owner has stopped or locked is left alone."""
+    """One that its owner has stopped, suspended or locked is left alone."""
     return server.state is State.RUNNING and not server.spot and not server.locked
 
 

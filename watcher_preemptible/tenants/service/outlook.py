@@ -9,7 +9,6 @@ from functools import cached_property
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.engine.decision import LIFETIME
 from watcher_preemptible.engine.offers import hosts_able_to_run, hosts_with_room
 from watcher_preemptible.engine.targets.admission import kept_room
 from watcher_preemptible.engine.targets.usage import Usage
@@ -18,7 +17,6 @@ from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.flavor_demand import unresolvable
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.quota import usage_of
-from watcher_preemptible.readers.shelved import NOT_RUNNING
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.tenants.service.events import why
 from watcher_preemptible.tenants.service.terms import Guarantee, Guarantees
@@ -47,7 +45,8 @@ class CloudOutlook:
     offloaded: Sequence[Server]
     our_shelves: Mapping[str, ActionRecord]
     """For each shelved server that preemption was the last to shelve, our record of that."""
-    resumes: bool
+    resuming: Collection[str]
+    """Those of them that an acting resumption audit will bring back."""
     keeps_headroom: bool
     """Whether our scheduler runs. A stock one does not say whether it has the filter for that."""
 
@@ -88,7 +87,7 @@ class CloudOutlook:
 
     def _on_a_host(self, instance: Instance) -> Json:
         guarantee = self.guarantees.on(instance.flavor, [str(instance.host)])
-        safe_until = guarantee.safe_until(instance.resumed or instance.created, self.as_of)
+        safe_until = guarantee.safe_until(instance.born, self.as_of)
         notice = None
         if claim := self.claims.get(instance.id):
             inputs = claim.inputs
@@ -124,9 +123,8 @@ class CloudOutlook:
         if server.status.startswith("SHELVED"):
             shelved = {"preempted_at": None, "resumes": False}
             if record := self.our_shelves.get(server.id):
-                owed = record.inputs.cause != LIFETIME and record.inputs.status not in NOT_RUNNING
                 at = to_text(int(record.done_at or 0))
-                shelved = {"preempted_at": at, "resumes": owed and self.resumes}
+                shelved = {"preempted_at": at, "resumes": server.id in self.resuming}
         return {
             "id": server.id,
             "name": server.name,

@@ -15,10 +15,10 @@ from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.common.times import to_seconds
-from watcher_preemptible.model.cloud import Instance
 from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.readers.limits import read_limits
 from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.readers.shelved import to_be_resumed
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import RESUMPTION_STRATEGY, pools_among
 from watcher_preemptible.records.history import PreemptionRow, RecentActions, preempted
@@ -120,7 +120,9 @@ class Reads:
         cloud = self._reader.read()
         # After the others, so that one that is shelved meanwhile is in at least one list.
         offloaded = nova.servers(SHOWS_PINNED_ZONE, status="SHELVED_OFFLOADED")
-        shelved = [i for i in cloud.instances if i.status == "SHELVED"]
+        on_hosts = (nova.server(each.id) for each in cloud.instances if each.status == "SHELVED")
+        shelved = [*offloaded, *filter(None, on_hosts)]
+        our_shelves = self._our_shelves(shelved, history.records)
         policy, activity = self._reader.policy(cloud.flavors), self._reader.activity()
         return CloudOutlook(
             as_of=now,
@@ -129,13 +131,15 @@ class Reads:
             claims={c.server_id: c for c in activity.claims() if c.action},
             failed=activity.failed().keys(),
             offloaded=offloaded,
-            our_shelves=self._our_shelves([*offloaded, *shelved], history.records),
-            resumes=any(pool.acts for pool in pools_among(resumption, now)),
+            our_shelves=our_shelves,
+            resuming=to_be_resumed(
+                shelved, our_shelves, pools_among(resumption, now), policy.places
+            ),
             keeps_headroom=bool(running_schedulers(self._clients.watcher, now)),
         )
 
     def _our_shelves(
-        self, servers: Sequence[Server | Instance], records: Sequence[ActionRecord]
+        self, servers: Sequence[Server], records: Sequence[ActionRecord]
     ) -> dict[str, ActionRecord]:
         shelves = (r for r in records if r.action == SHELVE and r.done_at)
         latest = {r.server_id: r for r in sorted(shelves, key=lambda r: r.done_at or 0)}

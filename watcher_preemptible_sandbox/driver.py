@@ -66,6 +66,12 @@ class SandboxDriver:
     def create_aggregate(self, name: str, *hosts: str, zone: str | None = None) -> Record:
         return fixtures.create_aggregate(self.admin, layout.AggregateSpec(name, hosts, zone))
 
+    def create_group(self, policy: str) -> str:
+        """Return the id of a new server group of the first tenant's."""
+        body = {"server_group": {"name": policy, "policy": policy}}
+        made = self.users[layout.TENANTS[0]].nova.post("/os-server-groups", body)
+        return str(made["server_group"]["id"])
+
     def create_image(self, name: str, **properties: Any) -> str:
         return fixtures.create_image(self.admin, name, **{"visibility": "public", **properties})
 
@@ -100,13 +106,15 @@ class SandboxDriver:
         user: str = layout.TENANTS[0],
         wait: bool = True,
         volumes: Sequence[Record] = (),
+        group: str | None = None,
         **fields: Any,
     ) -> list[str]:
         """Boot servers, and wait until they are ACTIVE. ``fields`` go into Nova's request.
 
         With an ``age`` in seconds, the last is made that old, and each before it a second older.
         Servers that are not waited for are all sent at once, and race for their places.
-        ``volumes`` are block device mappings, as the module ``volumes`` makes them.
+        ``volumes`` are block device mappings, as the module ``volumes`` makes them. ``group`` is
+        the id of a server group.
         """
         body = {
             "flavorRef": self.flavor_id(flavor),
@@ -116,6 +124,7 @@ class SandboxDriver:
             **fields,
         }
         nova = self.users[user].nova
+        hints = {"os:scheduler_hints": {"group": group}} if group else {}
         ids: list[str] = []
         for _ in range(count):
             # Nova claims only the first of a host's allocation candidates, and tries no other.
@@ -123,7 +132,7 @@ class SandboxDriver:
             if ids and (wait or age):
                 self._wait_until_scheduled(ids[-1])
             server = {"name": name or f"{flavor}-{next(self._serial)}", **body}
-            ids.append(nova.post("/servers", {"server": server})["server"]["id"])
+            ids.append(nova.post("/servers", {"server": server, **hints})["server"]["id"])
         now = datetime.now(timezone.utc)  # One for all, so that a slow boot cannot reorder them.
         for younger, server_id in enumerate(reversed(ids)):
             if wait or age:

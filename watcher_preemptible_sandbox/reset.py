@@ -31,6 +31,8 @@ def reset(cloud: SandboxDriver) -> None:
         cloud.networks.clear(cloud.databases)
     fixtures.arrange(cloud.admin, cloud.settings)
     cloud.databases.run("nova_api", "DELETE FROM quotas", "DELETE FROM project_user_quotas")
+    of_groups = "instance_group_member", "instance_group_policy", "instance_groups"
+    cloud.databases.run("nova_api", *(f"DELETE FROM {table}" for table in of_groups))
     # Deleted servers would still show in usage reports and in lists of changes.
     cloud.databases.in_cells("DELETE FROM migrations", "DELETE FROM instances")
     cloud.databases.run("nova_api", "DELETE FROM instance_mappings", "DELETE FROM request_specs")

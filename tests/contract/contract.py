@@ -18,7 +18,7 @@ from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.inputs import ActionInputs, Phase
 from watcher_preemptible.records.pause import read_marker, remove_marker, set_marker
 from watcher_preemptible.records.runner import AuditOutcome, AuditRunner
-from watcher_preemptible.workflow.guest_notice import TIME_KEY
+from watcher_preemptible.workflow.guest_notice import TIME_KEY, post_notice
 from watcher_preemptible.workflow.orders import was_refused
 from watcher_preemptible.workflow.request import LAPSED
 
@@ -241,6 +241,7 @@ class Contract:
             self.assertEqual((4, 4), (self.held(server), self.held(migration.id)))
             self.assertEqual(self.HOST, nova.server(server).host)
             self.assertRefused(nova.order, "stop", server)
+            self.assertIn("compute_live_migration", nova.events(server, "live-migration"))
         self.until(lambda: nova.last_migration(server).has_ended and not self.held(migration.id))
         self.assertEqual("completed", nova.last_migration(server).status)
         self.assertEqual(self.OTHER_HOST, nova.server(server).host)
@@ -252,6 +253,60 @@ class Contract:
         self.reach(server, "ACTIVE")
         self.assertEqual((self.OTHER_HOST, 4), (nova.server(server).host, self.held(server)))
         self.assertIn("No valid host", str(nova.events(server, "live-migration")))
+        self.assertNotIn("compute_live_migration", nova.events(server, "live-migration"))
+
+    def test_a_second_migration_waits_in_the_queue_of_its_host_and_can_be_taken_out(self):
+        first, second, nova = self.spot(), self.spot(), self.clients.nova
+        with self.slow("migrate"):
+            for server, status in (first, "running"), (second, "queued"):
+                nova.order("live_migrate", server, host=self.OTHER_HOST, block_migration="auto")
+                self.until(
+                    lambda s=server, n=status: getattr(nova.last_migration(s), "status", "") == n
+                )
+            nova.abort_migration(second, nova.last_migration(second).number)
+            self.reach(second, "ACTIVE")
+        self.reach(first, "ACTIVE")
+        self.assertEqual("cancelled", nova.last_migration(second).status)
+        self.assertEqual([second], self.listed(host=self.HOST))
+
+    def test_a_group_lists_its_members_and_a_strict_affinity_lets_none_move(self):
+        nova, server = self.clients.nova, self.member_of("affinity")
+        (group,) = nova.server_groups()
+        self.assertEqual(
+            ("affinity", {}, [server]), (group["policy"], group["rules"], group["members"])
+        )
+        self.assertEqual(
+            (group, None), (nova.server_group_of(server), nova.server_group_of(self.spot()))
+        )
+        nova.order("live_migrate", server, host=self.OTHER_HOST, block_migration="auto")
+        self.until(lambda: getattr(nova.last_migration(server), "status", "") == "error")
+
+    def test_an_unconfirmed_resize_holds_its_source_and_takes_no_metadata(self):
+        server, nova = self.spot(), self.clients.nova
+        self.owner_resizes(server)
+        self.reach(server, "VERIFY_RESIZE")
+        shown, (resize, *_) = nova.server(server), nova.done_to(server)
+        self.assertEqual(("resize", shown.project_id), (resize.kind, resize.project_id))
+        for moment in shown.launched, resize.ended:
+            self.assertAlmostEqual(self.now(), moment, delta=60)
+        self.assertEqual(
+            ({server: True}, None), (nova.revertible_from(self.HOST), nova.last_migration(server))
+        )
+        self.assertEqual(4, self.held(old := nova.last_migration(server, "resize").id))
+        self.assertRefused(nova.set_metadata, server, {"a": "b"})
+        self.assertRefused(nova.order, "shelve", server)
+        nova.order("confirm_resize", server)
+        self.reach(server, "ACTIVE")
+        self.until(lambda: not (self.held(old) or nova.revertible_from(self.HOST)))
+        self.assertEqual("confirmResize", nova.done_to(server)[0].kind)
+
+    def test_a_notice_is_cut_down_to_the_quota_of_metadata(self):
+        server, nova = self.spot(), self.clients.nova
+        nova.set_metadata(server, dict.fromkeys(map(str, range(127)), ""))
+        self.assertEqual("time only", post_notice(self.clients, server, "delete", self.now()))
+        nova.delete_metadata(server, TIME_KEY)
+        nova.set_metadata(server, {"last": ""})
+        self.assertEqual("nothing", post_notice(self.clients, server, "delete", self.now()))
 
     def test_a_server_without_a_cell_mapping_is_listed_and_not_found(self):
         self.unmap(server := self.spot())

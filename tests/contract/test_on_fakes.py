@@ -6,7 +6,7 @@ import testtools
 from tests.contract.contract import Contract
 from tests.protocol.loop import Loop
 from tests.protocol.watcher import FakeWatcher
-from tests.protocol.world import BOB, OLD, OWNER, Timing, World
+from tests.protocol.world import BOB, OLD, OWNER, Group, Timing, World
 
 
 class FakesTest(Contract, testtools.TestCase):
@@ -37,6 +37,14 @@ class FakesTest(Contract, testtools.TestCase):
 
     def a_project(self):
         return BOB
+
+    def member_of(self, policy):
+        self.world.groups.append(Group(policy, [self.world.guests[server := self.spot()]]))
+        return server
+
+    def owner_resizes(self, server):
+        options = {"flavor": "ondemand.4", "host": self.OTHER_HOST}
+        self.world.order("resize", self.world.guests[server], OWNER, **options)
 
     def owner_stops(self, server):
         self.world.order("stop", self.world.guests[server], OWNER)

@@ -41,6 +41,14 @@ class SandboxTest(Contract, MishapTestCase):
     def a_project(self):
         return self.cloud.users["bob"].project_id
 
+    def member_of(self, policy):
+        return self.old(1, "spot.large", group=self.cloud.create_group(policy))[0]
+
+    def owner_resizes(self, server):
+        self.cloud.act(
+            server, "resize", {"flavorRef": self.cloud.flavor_id("ondemand.large")}, "alice"
+        )
+
     def owner_stops(self, server):
         self.cloud.act(server, "os-stop", user="alice")
 

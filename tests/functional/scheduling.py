@@ -4,7 +4,7 @@ import time
 
 from tests.functional import preempting
 from watcher_preemptible.scheduler.admission import FRESH_SECONDS
-from watcher_preemptible_sandbox import fixtures, layout
+from watcher_preemptible_sandbox import layout
 from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 
 WITH_NOTICE = {**layout.SPOT, "lifecycle:preempt_notice": "120"}
@@ -84,22 +84,5 @@ class SchedulingTestCase(preempting.PreemptingTestCase):
         self.assertIn("No valid host was found", message)
         return message
 
-    def boot_in_group(self, group, flavor, user="alice", **fields):
-        body = {
-            "server": {
-                "name": "member",
-                "flavorRef": self.cloud.flavor_id(flavor),
-                "imageRef": fixtures.IMAGE_ID,
-                "networks": "none",
-                **fields,
-            },
-            "os:scheduler_hints": {"group": group},
-        }
-        return self.cloud.users[user].nova.post("/servers", body)["server"]["id"]
-
-    def create_group(self, policy):
-        nova = self.cloud.users["alice"].nova
-        body = {"server_group": {"name": policy, "policy": policy}}
-        group = nova.post("/os-server-groups", body)["server_group"]["id"]
-        self.addCleanup(nova.delete, f"/os-server-groups/{group}")
-        return group
+    def boot_in_group(self, group, flavor, **options):
+        return self.cloud.boot(flavor, group=group, wait=False, **options)

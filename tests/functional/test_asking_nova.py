@@ -172,7 +172,7 @@ class FiltersTest(AskingNovaTestCase):
 
     def test_a_stranger_goes_and_never_the_partner(self):
         self.only("compute-1")
-        group = self.create_group("affinity")
+        group = self.cloud.create_group("affinity")
         partner = self.boot_in_group(group, "spot.large")
         self.cloud.wait_for_status(partner, "ACTIVE")
         self.cloud.backdate(partner, 9 * 3600)

@@ -146,7 +146,7 @@ class EvictionTest(EvictionTestCase, SchedulingTestCase):
 
     def test_resumption_turns_to_another_host_and_wakes_nobody_whom_an_owner_stopped(self):
         self.only("compute-1")
-        groups = [self.create_group("anti-affinity") for _ in range(2)]
+        groups = [self.cloud.create_group("anti-affinity") for _ in range(2)]
         movable, barred = (self.boot_in_group(group, "spot.shelve") for group in groups)
         stopped = self.cloud.boot("spot.shelve")
         self.cloud.act(stopped, "os-stop", user="alice")

@@ -53,7 +53,7 @@ class MovingTest(MovingTestCase):
         self.assertEqual([], self.command("history"))
 
     def test_one_whose_group_forbids_the_move_is_preempted(self):
-        group = self.create_group("anti-affinity")
+        group = self.cloud.create_group("anti-affinity")
 
         def member(flavor, host):
             server = self.boot_in_group(group, flavor, host=host)

@@ -5,7 +5,6 @@ import uuid
 
 from tests.functional import base
 from tests.functional.evicting import EvictionTestCase
-from tests.functional.test_notice import AT
 from watcher_preemptible_sandbox import volumes
 from watcher_preemptible_sandbox.guest import DiskRecord
 
@@ -64,13 +63,11 @@ class OutageTest(EvictionTestCase):
         self.watcher.run_plan(self.plan_for(QEMU_ZONE, **everything))
         self.assertDeleted(deleted)
         cloud.volumes.wait_for_status(root, "available")
-        # As the manual tells tenants: a server on a volume gets no shutdown before a delete.
-        self.assertEqual(DiskRecord(boots=1, clean=False), cloud.volumes.record(root))
+        self.assertEqual(DiskRecord(boots=1, clean=True), cloud.volumes.record(root))
         self.assertShelved(shelved)
-        self.assertIn(AT, self.metadata(shelved))
+        self.assertEqual({}, self.metadata(shelved))
         self.resume(QEMU_ZONE)
         self.assertEqual([DiskRecord(boots=2, clean=True)], cloud.wait_for_guest(shelved))
-        self.assertEqual({}, self.metadata(shelved))
 
     def test_a_shelve_that_loses_cinder_is_finished_once_that_is_back(self):
         server = self.slow_guest_on_a_volume(6)
@@ -105,3 +102,22 @@ class OutageTest(EvictionTestCase):
         self.assertDeleted(server)
         self.assertEqual(["delete", "delete"], self.orders(server))
         self.assertEqual([], self.cloud.networks.all("port", device_id=server))
+
+
+@base.needs_real
+class DefaultTermsTest(EvictionTestCase):
+    def test_a_guest_on_a_volume_is_preempted_and_its_volume_is_clean(self):
+        cloud = self.cloud
+        root = cloud.volumes.create(imageRef=cloud.create_guest_image("slow", shutdown_seconds=3))
+        (server,) = self.old(
+            1, "spot.small", "qemu-1", volumes=[volumes.mapping(root, boot_index=0)]
+        )
+        cloud.wait_for_guest(server)
+        self.assertEqual(DiskRecord(boots=1, clean=False), cloud.volumes.record(root))
+
+        self.preempt(QEMU_ZONE, cpu_free_percentage=100)
+
+        self.assertDeleted(server)
+        self.assertEqual(["stop", "delete"], self.orders(server))
+        cloud.volumes.wait_for_status(root, "available")
+        self.assertEqual(DiskRecord(boots=1, clean=True), cloud.volumes.record(root))

@@ -57,3 +57,45 @@ class NeedsTest(scheduling.SchedulingTestCase):
         self.assertIn(f"no address on network {network}", self.fault(second))
         self.assertIn("no address", self.refused("ondemand.large", networks="auto"))
         self.assertEqual(spot[:1], self.gone(spot))
+
+    def test_an_address_outside_the_pools_refuses_no_boot(self):
+        spot, networks = self.fill("compute-1", user="bob"), self.cloud.networks
+        network = networks.create(allocation_pools=[{"start": "10.0.0.9", "end": "10.0.0.9"}])
+        networks.add_port(network, fixed_ips=[{"ip_address": "10.0.0.200"}])
+
+        self.cloud.boot("ondemand.large", networks=[{"uuid": network}])
+
+        self.assertIn("no address", self.refused("ondemand.large", networks=[{"uuid": network}]))
+        self.assertEqual(spot[:1], self.gone(spot))
+
+
+@base.needs_real
+class RoutedNetworkTest(scheduling.SchedulingTestCase):
+    options = {"neutron": {"DEFAULT": {"service_plugins": "router,segments"}}}
+
+    def test_the_victim_is_on_the_segment_that_has_an_address(self):
+        spot, networks = self.fill("compute-1", "compute-2", user="bob"), self.cloud.networks
+        network = networks.add("network", "admin", shared=True)["id"]
+        networks.add("segment", "admin", network_id=network, network_type="local")
+        for number, segment in enumerate(networks.all("segment", network_id=network), 1):
+            host, only = f"compute-{number}", f"10.0.{number}.9"
+            pools = [{"start": only, "end": only}]
+            fields = {"segment_id": segment["id"], "allocation_pools": pools, "enable_dhcp": False}
+            # An agent would report this.
+            mapping = "INSERT INTO segmenthostmappings (segment_id, host) VALUES (:id, :host)"
+            self.cloud.databases.run("neutron", mapping, id=segment["id"], host=host)
+            networks.add_subnet(network, f"10.0.{number}.0/24", "admin", **fields)
+
+        def segments_hosts():
+            aggregates = self.cloud.admin.nova.get("/os-aggregates")["aggregates"]
+            return [
+                host for each in aggregates if "segment" in each["name"] for host in each["hosts"]
+            ]
+
+        self.wait_for(lambda: len(segments_hosts()) == 2, "Neutron to make its aggregates")
+        networks.add_port(network, "admin", fixed_ips=[{"ip_address": "10.0.1.9"}])
+
+        server = self.cloud.boot("ondemand.large", networks=[{"uuid": network}])
+
+        self.assertEqual(("compute-2", spot[2:3]), (self.host(server), self.gone(spot)))
+        self.assertIn("no address", self.refused("ondemand.large", networks=[{"uuid": network}]))

@@ -63,7 +63,7 @@ class MakingRoomTest(scheduling.SchedulingTestCase):
 
     def test_multi_create_with_anti_affinity(self):
         spot = self.fill("compute-1", "compute-2")
-        group = self.create_group("anti-affinity")
+        group = self.cloud.create_group("anti-affinity")
 
         self.boot_in_group(group, "ondemand.small", min_count=2)
 
@@ -106,7 +106,7 @@ class MakingRoomTest(scheduling.SchedulingTestCase):
 
     def test_concurrent_members_of_a_group_get_room_on_different_hosts(self):
         spot = self.fill("compute-1", "compute-2")
-        group = self.create_group("anti-affinity")
+        group = self.cloud.create_group("anti-affinity")
 
         members = [self.boot_in_group(group, "ondemand.large") for _ in range(2)]
 

@@ -15,6 +15,8 @@ class SpareTest(scheduling.SchedulingTestCase):
         "nova": {
             "preemptible": {"wait_for_spare": True},
             "oslo_messaging_notifications": {"driver": "log"},
+            # Nova's own notifier for the usual topics is then mute.
+            "notifications": {"notification_format": "versioned"},
         }
     }
 

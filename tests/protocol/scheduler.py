@@ -77,7 +77,7 @@ class FakeFilters:
         return self.world.hosts_with_room(self._guest)
 
     def might_pass(self, hosts):
-        return set(hosts) - self.world.filtered
+        return set(hosts) - self.world.filtered - self.world.closed_to_boots
 
     def fit_test(self, cloud, hosts):
         return self

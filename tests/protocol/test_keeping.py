@@ -64,6 +64,14 @@ class DestinationTest(KeepingTestCase):
         site.cycle(site.pool("all", request_resources={"VCPU": 4}))
         self.assertEqual(("f", {}), (mover.host, site.taken()))
 
+    def test_a_host_that_refuses_only_the_boot_takes_the_server_in_its_way(self):
+        site = Site("a", "b")
+        site.pool("all")
+        mover = site.server("a", "move.8")
+        site.world.closed_to_boots.add("b")
+        self.assertIsNone(site.boot())
+        self.assertEqual(("b", {}), (mover.host, site.taken()))
+
     def test_it_is_preempted_once_every_host_has_refused_and_the_reason_says_so(self):
         site = self.cloud("abcde")
         mover = site.server("a", "move.2")
@@ -181,7 +189,7 @@ class QueueTest(KeepingTestCase):
         mover, _other = site.server("a", "move.4"), site.server("a", "ondemand.2")
         site.server("c", "ondemand.4"), site.server("c", "ondemand.2")
         site.server("b", "ondemand.4")
-        self.world.passes = lambda guest, host, gone=(): guest.host or host == "a"
+        self.world.closed_to_boots.update("bc")
         self.behind_an_operators_move(site)
         self.assertIsNotNone(site.boot("ondemand.4"))
         self.assertEqual((["a"], ["live_migrate"]), (self.places(mover), self.tries(mover)))

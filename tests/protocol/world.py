@@ -155,6 +155,8 @@ class World:
         self.down = set()
         #: The hosts that Nova's filters refuse, whatever room they have.
         self.filtered = set()
+        #: Those that they refuse only to new servers, as if these were pinned to another zone.
+        self.closed_to_boots = set()
         self.disabled = set()
         #: The hosts of each aggregate.
         self.aggregates = {"rack-1": list(hosts)[:1]}
@@ -193,6 +195,8 @@ class World:
 
     def passes(self, guest, host, gone=()):
         """Whether Nova's filters accept it there, without those."""
+        if guest.status == "BUILD" and host in self.closed_to_boots:
+            return False
         if group := self.group_of(guest):
             used = {each.host for each in group.members if each.id in self.guests}
             if group.policy == ("anti-affinity" if host in used else "affinity"):

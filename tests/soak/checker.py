@@ -1,5 +1,6 @@
 """Judges what Watcher did to each server by Nova's records. It shares no code with the plugin."""
 
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -27,6 +28,20 @@ class Deed:
     by_watcher: bool
     request_id: str
     failed: bool
+
+
+def _renewals(deeds):
+    """Yield those from which an age counts anew. The soak's tenants never revert a resize."""
+    was_preempted = False
+    for deed, following in itertools.pairwise([*deeds, None]):
+        if deed.action == "shelve":
+            was_preempted = deed.by_watcher
+        is_confirmed = following and following.action == "confirmResize"
+        is_return = (
+            deed.action == "unshelve" and was_preempted and (deed.by_watcher or not deed.failed)
+        )
+        if is_return or (deed.action == "resize" and is_confirmed):
+            yield deed
 
 
 class Checker:
@@ -61,6 +76,22 @@ class Checker:
             if truce.began + _SLACK_SECONDS < self._earliest(deed.at) and deed.at + 1 < truce.ended
             if server_id not in truce.past_saving
         ]
+
+    def judge_cancelled_moves(self, hanging, hindered):
+        """A move on a fake host is quick unless it hangs. One that we gave up never had its try."""
+        for server_id, deed, before in self._evictions:
+            ours = [each for each in before if each.by_watcher]
+            moves = [each for each in ours if each.action == "live-migration"]
+            gave_up = moves and ours[-1].action == "live_migration_cancel"
+            # Minutes later, a pool may need it for its headroom.
+            soon_after = gave_up and deed.at < ours[-1].at + 120
+            if soon_after and server_id not in hanging and not hindered(moves[-1].at, ours[-1].at):
+                hosts = self._hosts_of(server_id, deed)
+                if not any("qemu" in h for h in hosts):
+                    self.violations.append(
+                        f"{deed.action} of server {server_id} ({deed.request_id}): "
+                        "its move had only waited in Nova's queue"
+                    )
 
     def judge_promises(self, promises):
         """Hold each eviction to all that the tenants' API had said of its server until then."""
@@ -159,14 +190,12 @@ class Checker:
         elif flavor.policy != deed.action:
             yield f"its policy was {flavor.policy}"
 
-        resumed = [self._earliest(d.at) for d in before if d.by_watcher and d.action == "unshelve"]
-        born = resumed[-1] - _SLACK_SECONDS if resumed else seconds(server["created"])
+        renewed = [self._earliest(each.at) for each in _renewals(before)]
+        born = renewed[-1] - _SLACK_SECONDS if renewed else seconds(server["created"])
         if deed.at - born < scenario.MIN_AGE:
             yield f"it was too young, at {deed.at - born:.0f} s"
 
-        path = f"/servers/{server['id']}/os-instance-actions/{deed.request_id}"
-        events = self.cloud.admin.nova.get(path)["instanceAction"]["events"]
-        hosts = {event["host"] for event in events if event["event"].startswith("compute_")}
+        hosts = self._hosts_of(server["id"], deed)
         if outside := hosts.difference(scenario.hosts_in_scope(self.cloud.settings)):
             yield f"it was on {min(outside)}, which is out of scope"
 
@@ -174,6 +203,11 @@ class Checker:
             since = max((d.at for d in before if d.action == "unshelve"), default=0)
             if not any(self._served(n, flavor.notice, since, deed.at) for n in notices):
                 yield f"it did not get its notice of {flavor.notice} s"
+
+    def _hosts_of(self, server_id, deed):
+        path = f"/servers/{server_id}/os-instance-actions/{deed.request_id}"
+        events = self.cloud.admin.nova.get(path)["instanceAction"]["events"]
+        return {event["host"] for event in events if event["event"].startswith("compute_")}
 
     def _served(self, notice, length, since, until):
         sent = seconds(notice["at"])

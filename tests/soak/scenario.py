@@ -11,9 +11,21 @@ REQUEST_FLAVOR = "soak.ondemand-4"
 
 # Short, so that an outage of seconds runs into every deadline.
 _TIMEOUTS = {"api_timeout": 8, "delete_timeout": 40, "shelve_timeout": 40, "move_timeout": 15}
-OPTIONS = {"watcher": {"preemptible": _TIMEOUTS}}
+# One more at a time than Nova allows, so that moves wait in its queue.
+OPTIONS = {"watcher": {"preemptible": {**_TIMEOUTS, "max_moves_per_host": 2}}}
+GROUP_POLICIES = ("anti-affinity", "soft-anti-affinity", "soft-affinity")
 #: What a fake host does with a server's moves. The hang outlasts the time-out and the abort.
-MOVE_FATES = ({}, {}, {"precheck_fails": True}, {"migration_delay": 40})
+HANG = {"migration_delay": 40}
+MOVE_FATES = (
+    {},
+    {},
+    {},
+    {},
+    {"migration_delay": 5},
+    {"migration_delay": 5},
+    {"precheck_fails": True},
+    HANG,
+)
 # Long enough for a fault to strike in the middle of an operation.
 HYPERVISOR_DELAYS = {"destroy_delay": 1, "snapshot_delay": 2, "migration_delay": 1}
 

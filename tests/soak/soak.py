@@ -17,6 +17,7 @@ from tests.soak import scenario
 from tests.soak.asker import Asker
 from tests.soak.checker import Checker
 from tests.soak.faults import Faults
+from tests.soak.moves import Drainer, count_moves
 from tests.soak.operator import Operator
 from tests.soak.requester import Requester
 from tests.soak.tenants import NOTICE_KEY, REFUSALS, Tenants, condition_of, is_unsettled
@@ -90,6 +91,7 @@ class _Soak:
         )
         draws = random.Random(f"operator {seed}")
         self.operator = Operator(sandbox.settings, self.watcher, draws, say)
+        self.drainer = Drainer(sandbox.settings, self.tenants, say)
         self.checker = Checker(self.cloud, self.faults.earliest, self.operator.truces)
         self.asker = Asker(impatient.users["alice"].preemptible)
         self.calm = {}
@@ -114,15 +116,17 @@ class _Soak:
         asking.result()
         self.checker.judge_all(began)
         self.checker.judge_truces()
+        self.checker.judge_cancelled_moves(self.tenants.hanging, self.faults.hindered)
         self.checker.judge_promises(self.asker.promises)
         for audit in map(self.watcher.audit, self.audits):
             if audit["state"] != "ONGOING" and not violations:
                 violations.append(f"audit {audit['uuid']} is {audit['state']}")
+        moves = count_moves(self._actions(), self.tenants.group_of)
         figures = {
             "tenants": self.tenants.done,
-            "operator": self.operator.done,
+            "operator": self.operator.done + self.drainer.done,
             "faults": Counter(fault.kind for fault in self.faults.history),
-            "moves": {**self._moves(), "hosts killed meanwhile": self.faults.during_moves},
+            "moves": {**moves, "hosts killed meanwhile": self.faults.during_moves},
             "nova": self.checker.counts,
             "actions": Counter(f"{a['action_type']} {a['state']}" for a in self._actions()),
             "calm": self.calm,
@@ -133,15 +137,6 @@ class _Soak:
             figures |= {"requests": self.requester.done, "victims of requests": victims}
         return Report(violations, {key: dict(sorted(f.items())) for key, f in figures.items()})
 
-    def _moves(self):
-        def outcome(action):
-            inputs = action["input_parameters"]
-            if action["state"] != "FAILED":
-                return action["state"].lower()
-            return "timed out" if "took more" in inputs.get("immovable", "") else "refused or lost"
-
-        return Counter(outcome(a) for a in self._actions() if a["action_type"] == "preempt_migrate")
-
     def _meddling(self):
         return Meddling(
             lambda *times: self.faults.hindered(*times) or self.operator.hindered(*times),
@@ -151,8 +146,10 @@ class _Soak:
 
     def _churn(self, seconds):
         stop, deadline = threading.Event(), time.monotonic() + seconds
-        with futures.ThreadPoolExecutor() as pool:
-            actors = filter(None, (self.tenants, self.faults, self.operator, self.requester))
+        with futures.ThreadPoolExecutor(max_workers=5) as pool:
+            actors = filter(
+                None, (self.tenants, self.faults, self.operator, self.drainer, self.requester)
+            )
             running = [pool.submit(each.run, stop) for each in actors]
             try:
                 while (left := deadline - time.monotonic()) > 0 and not self.checker.violations:

@@ -30,9 +30,9 @@ class GuestTestCase(testtools.TestCase):
 
 
 class ExampleHooksTest(GuestTestCase):
-    def told(self, hook, event, answer=""):
+    def told(self, hook, event, answer="", **variables):
         self.log.write_text("")
-        for name in ("sinfo", "kubectl"):
+        for name in ("sinfo", "kubectl", "scancel", "sleep"):
             self.program(name, f"echo '{answer}'")
         self.program("squeue", "echo 7; echo 8")
         self.program("scontrol", '[ "$2" != 7 ]')
@@ -41,6 +41,7 @@ class ExampleHooksTest(GuestTestCase):
             **dict.fromkeys(("SLURM_NODE", "KUBERNETES_NODE"), "n1"),
             "PREEMPT_AT": "soon",
             "PREEMPT_SECONDS_LEFT": "0",
+            **variables,
         }
         command = [GUEST / "hooks" / hook, event]
         subprocess.run(command, env=environment, check=True, capture_output=True)
@@ -54,6 +55,14 @@ class ExampleHooksTest(GuestTestCase):
             self.assertIn("State=RESUME", self.told("slurm", "withdrawn", reason))
         for event in ("notice", "withdrawn"):
             self.assertNotIn("scontrol update", self.told("slurm", event, "bad disk"))
+
+    def test_slurm_jobs_get_the_notice_to_checkpoint_before_they_are_requeued(self):
+        told = self.told("slurm", "notice", PREEMPT_SECONDS_LEFT="300")
+        self.assertRegex(told, r"State=DRAIN.*\nsleep 270\nsqueue.*\nscontrol requeue 7")
+        told = self.told(
+            "slurm", "notice", PREEMPT_SECONDS_LEFT="300", SLURM_CHECKPOINT_SIGNAL="USR1"
+        )
+        self.assertRegex(told, r"scancel --nodelist=n1 .*--signal=USR1\nsleep 270")
 
     def test_kubernetes_is_drained_and_uncordoned_unless_an_administrator_cordoned_it(self):
         self.assertRegex(self.told("kubernetes", "notice"), r"annotate.*\n.*drain n1.*timeout=1s")
@@ -87,8 +96,16 @@ class WatchScriptTest(GuestTestCase):
         is_served = runpy.run_path(str(GUEST / "preemption-watch"))["is_served"]
         overdue, long_ago = to_text(time.time() - 1), "2001-01-01T00:00:00Z"
         self.assertTrue(is_served("shelve", long_ago))
+        self.assertTrue(is_served(None, long_ago))
         for notice in ("shelve", overdue), ("shelve", "no time"), ("delete", long_ago):
             self.assertFalse(is_served(*notice))
+
+    def test_the_keys_that_go_as_a_shelve_begins_are_no_reprieve_for_a_while(self):
+        hook = self.hook("")
+        for seconds_ago, is_withdrawn in (1, False), (600, True), (-600, True):
+            hook.follow(("shelve", to_text(time.time() - seconds_ago)))
+            hook.follow(None)
+            self.assertEqual(is_withdrawn, hook.notice is None)
 
     def test_a_withdrawal_stops_a_drain_that_is_still_running(self):
         hook = self.hook('[ "$1" = withdrawn ] || sleep 600')

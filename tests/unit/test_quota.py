@@ -114,6 +114,21 @@ class KeystoneTest(testtools.TestCase):
         self.assertEqual(["own", "a"], self.limits(own, both))
         self.assertEqual(["own"], self.limits(own, rescoping=exceptions.Unauthorized))
 
+    def test_a_system_token_is_asked_for_once_whatever_the_answer(self):
+        for rescoping in None, exceptions.Unauthorized:
+            session = mock.Mock()
+            session.auth.get_access().project_id = "own"
+            session.get().json.return_value = {"limits": []}
+            keystone = KeystoneApi(session, 0)
+            with mock.patch(
+                "keystoneauth1.identity.v3.Token.get_access", side_effect=rescoping
+            ) as ask:
+                keystone.limits("ours"), keystone.limits("ours")
+                self.assertEqual(1, ask.call_count)
+                session.auth.get_access().auth_token = "its successor"
+                keystone.limits("ours")
+                self.assertEqual(2, ask.call_count)
+
     def test_a_list_that_is_cut_short_is_an_error(self):
         error = self.assertRaises(CloudUnreadable, self.limits, {"limits": [], "truncated": True})
         self.assertIn("list_limit", str(error))

@@ -2,7 +2,7 @@ import testtools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.engine.clouds import decided, flavor, host, snapshot, spot, vm
+from tests.unit.engine.clouds import decided, flavor, host, provider, snapshot, spot, vm
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved, decide_resumption
 from watcher_preemptible.model.flavor import Flavor
@@ -53,6 +53,20 @@ class ResumptionTest(testtools.TestCase):
             ),
         ]:
             self.assertEqual(expected, resumed(self.CLOUD, waiting, **values), waiting)
+
+    def test_groups_stay_groups_and_so_do_the_devices_of_an_alias(self):
+        cards = [provider(f"card-{n}", "a", VGPU=1, CUSTOM_PCI_X=1) for n in range(2)]
+        cloud = snapshot(host("a", VCPU=4, MEMORY_MB=4), *cards)
+        for specs, held in (
+            ({"resources1:VGPU": "1", "resources2:VGPU": "1", "group_policy": "isolate"}, "VGPU"),
+            ({"pci_passthrough:alias": "x:2"}, "CUSTOM_PCI_X"),
+        ):
+            of = Flavor("f", 4, 4, 20, extra_specs=specs)
+            # On a volume, and counted twice since it was evacuated.
+            demand = Demand.of_returning(of, {"VCPU": 8, "MEMORY_MB": 8, held: 2})
+            waiting = [Shelved("s", "s", of, demand, NOW - 1000)]
+            self.assertEqual([("s", "a")], resumed(cloud, waiting), held)
+            self.assertEqual([], resumed(cloud, waiting, resource_free_percentage={held: 50}))
 
     def test_a_target_is_needed(self):
         self.assertRaises(InvalidParameters, ResumptionParameters.parse, {"margin_percentage": 5})

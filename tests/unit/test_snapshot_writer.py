@@ -75,3 +75,25 @@ class SnapshotWriterTest(testtools.TestCase):
                 for v in replayed.victims
             ],
         )
+
+    def test_custom_resource_classes_are_renamed_wherever_they_stand(self):
+        asks = {"resources1:CUSTOM_SECRET_FPGA": "1", "hw:pmem": "secret"}
+        own = {"CUSTOM_SECRET_FPGA": 3, "CUSTOM_PMEM_NAMESPACE_SECRET": 1}
+        request = {"resources": {"CUSTOM_SECRET_FPGA": 1}}
+        kept = {"pool": "secret", "hosts": ["h"], "percentages": {"CUSTOM_SECRET_FPGA": 5}}
+        document = snapshot(
+            host("h", vm("s", spot(1, specs=asks)), VCPU=8, **own),
+            flavors={
+                "a": flavor(1, specs=asks),
+                "z": flavor(1, specs={"resources:CUSTOM_SECRET": "1"}),
+            },
+            other_allocations={"h": {"CUSTOM_SECRET_FPGA": 1}},
+            waiting=[{**request, "groups": {"1": request}}],
+            headroom=[{**kept, "request": request}],
+            server_groups=[{"policy": "affinity", "members": {"s": "h", "secret": "secret"}}],
+        )
+        anonymous = anonymized(written(document))
+        self.assertNotIn("secret", json.dumps(anonymous).lower())
+        for cloud, name in (document, "a"), (anonymous, "flavor-1"):
+            decision = decided(cloud, request_flavor=name)
+            self.assertEqual((True, 1), (decision.satisfied, len(decision.victims)))

@@ -32,6 +32,7 @@ def violations(
     notice=None,
     truce=None,
     promise=None,
+    hanging=(),
 ):
     """Judge a server that was created at second 0. A deed is ``instance_action``'s arguments."""
     cloud = mock.Mock(users={"bob": SimpleNamespace(project_id="bob")})
@@ -55,6 +56,7 @@ def violations(
     checker = Checker(cloud, lambda moment: moment, truces)
     checker.judge_all(START)
     checker.judge_truces()
+    checker.judge_cancelled_moves(hanging, lambda began, ended: False)
     checker.judge_promises({"s": [Promise(*map(seconds, map(at, promise)))]} if promise else {})
     return [violation.partition(": ")[2] for violation in checker.violations]
 
@@ -71,6 +73,30 @@ class CheckerTest(testtools.TestCase):
             (None, violations("move-1", ("watcher", "live-migration", 1))),
             ("its flavor allows no move", violations("delete-1", ("watcher", "live-migration", 1))),
             (None, violations("move-1", ("watcher", "live-migration", 1), abort, abort)),
+            (
+                None,
+                violations("move-1", ("watcher", "live-migration", 1), abort, delete, hanging="s"),
+            ),
+            (
+                "its move had only waited in Nova's queue",
+                violations("move-1", ("watcher", "live-migration", 1), abort, delete),
+            ),
+            (
+                "it was too young, at 13 s",
+                violations(
+                    "ondemand-1",
+                    ("alice", "resize", 50),
+                    ("alice", "confirmResize", 55),
+                    delete,
+                    resized_to="delete-1",
+                ),
+            ),
+            (
+                "it was too young, at 8 s",
+                violations(
+                    "shelve-2", shelve, ("alice", "unshelve", 70), ("watcher", "shelve", 75)
+                ),
+            ),
             ("the move was not ours", violations("move-1", ("admin", "live-migration", 1), abort)),
             (None, violations("ondemand-1", ("alice", "delete", 1))),
             (None, violations("delete-2", delete, notice=(50, 58))),

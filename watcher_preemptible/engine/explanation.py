@@ -17,6 +17,7 @@ from watcher_preemptible.engine.decision import (
     Victim,
 )
 from watcher_preemptible.engine.due import outlived
+from watcher_preemptible.engine.moving.movers import RUNNING
 from watcher_preemptible.engine.selection.problem import Choice, Dropped
 from watcher_preemptible.engine.targets.headroom import Headroom, Share
 from watcher_preemptible.engine.targets.request_fit import RequestFit
@@ -166,6 +167,8 @@ def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]
         return victim
     if mobility.immovable:
         why = plain(mobility.immovable, 100)
+    elif instance.status not in RUNNING:
+        why = f"it is {plain(instance.status)}, and only a running server can be"
     elif instance.id in kept_from:
         why = "a pool would pay more for its headroom"
     elif mobility.refused_by:

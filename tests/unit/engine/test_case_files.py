@@ -1,6 +1,7 @@
 """Runs a folder of cases, each a JSON file with ``snapshot``, ``parameters`` and ``expect``.
 
-The folder is ``shared/cases`` beside the checkout, unless ``WATCHER_PREEMPTIBLE_CASES`` names one.
+The folders are ``cases`` and ``move-cases`` in ``shared`` beside the checkout.
+``WATCHER_PREEMPTIBLE_CASES`` names one in place of the first.
 """
 
 import json
@@ -13,7 +14,8 @@ from tests.unit.engine.clouds import decided
 from watcher_preemptible.common.errors import PreemptibleError
 
 NAMED = os.environ.get("WATCHER_PREEMPTIBLE_CASES")
-FOLDER = Path(NAMED or Path(__file__).resolve().parents[4] / "shared" / "cases")
+SHARED = Path(__file__).resolve().parents[4] / "shared"
+FOLDER, OF_MOVES = Path(NAMED or SHARED / "cases"), SHARED / "move-cases"
 
 
 def gives_expected(case):
@@ -35,7 +37,14 @@ def gives_expected(case):
 class CaseFilesTest(testtools.TestCase):
     @testtools.skipUnless(NAMED or FOLDER.is_dir(), f"there is no folder {FOLDER}")
     def test_every_case(self):
-        paths = sorted(FOLDER.rglob("*.json"))
-        self.assertNotEqual([], paths, f"{FOLDER} holds no case")
+        self.assertAllHold(FOLDER)
+
+    @testtools.skipUnless(OF_MOVES.is_dir(), f"there is no folder {OF_MOVES}")
+    def test_every_case_of_moves(self):
+        self.assertAllHold(OF_MOVES)
+
+    def assertAllHold(self, folder):
+        paths = sorted(folder.rglob("*.json"))
+        self.assertNotEqual([], paths, f"{folder} holds no case")
         wrong = [path.name for path in paths if not gives_expected(json.loads(path.read_bytes()))]
         self.assertEqual([], wrong)

@@ -139,6 +139,85 @@ class MovingTest(testtools.TestCase):
         self.assertPlan({}, [], decided(document, only=(), routes={"m": "b"}, **FOUR))
 
 
+def drained(*servers, **keys):
+    return host("a", *servers, **{"VCPU": 64, "enabled": False, **keys})
+
+
+def pooled(*hosts, **headroom):
+    """Return a snapshot in which one pool has all the hosts, and keeps that free."""
+    kept = {"pool": "p", "hosts": [each["name"] for each in hosts], **headroom}
+    return snapshot(*({**each, "pool": {"name": "p"}} for each in hosts), headroom=[kept])
+
+
+class WhoIsSavedTest(testtools.TestCase):
+    def assertDrain(self, moves, going, document):
+        decision = decided(document, drain_hosts="a")
+        self.assertEqual((moves, going), (routes(decision), victims(decision)))
+        return decision
+
+    def test_the_higher_level_then_the_greater_number_then_the_last_in_order(self):
+        small = [vm(f"s{n}", movable(2)) for n in range(3)]
+        for level, moves, going in (
+            (9, {"big": "b"}, ["s0", "s1", "s2"]),
+            (0, {"s2": "b", "s1": "b"}, ["s0", "big"]),
+        ):
+            big = vm("big", movable(4, preempt_priority=level))
+            self.assertDrain(moves, going, snapshot(drained(*small, big), host("b", VCPU=4)))
+
+    def test_among_many_too_the_pinned_get_the_room_of_their_zone(self):
+        servers = [vm(f"s{n:02}", movable(1)) for n in range(41)]
+        pinned = {each["id"]: {"zone": "z"} for each in servers[1:21]}
+        others = host("b", VCPU=20, zone="z"), host("c", VCPU=20, zone="y")
+        moves = {each["id"]: "b" if each["id"] in pinned else "c" for each in servers[1:]}
+        self.assertDrain(
+            moves, ["s00"], snapshot(drained(*servers, zone="z"), *others, mobility=pinned)
+        )
+
+    def test_a_soft_pair_stays_apart_or_together_although_another_host_fits_tighter(self):
+        parts = drained(vm("x", movable(2)), vm("y", movable(2))), host("c", VCPU=8)
+        for policy, tight, hosts in ("soft-anti-affinity", 4, "bc"), ("soft-affinity", 2, "cc"):
+            groups = [{"policy": policy, "members": {"x": "a", "y": "a"}}]
+            document = snapshot(*parts, host("b", VCPU=tight), server_groups=groups)
+            self.assertEqual([*hosts], sorted(routes(decided(document, drain_hosts="a")).values()))
+        groups = [{"policy": "soft-anti-affinity", "members": {"x": "a", "y": "a"}}]
+        self.assertDrain({"x": "c", "y": "c"}, [], snapshot(*parts, server_groups=groups))
+
+    def test_anti_affinity_allows_as_many_members_as_its_rule_says(self):
+        servers = [vm(key, movable(1)) for key in "xyz"]
+        members = {"x": "a", "y": "a", "z": "a", "elsewhere": "b"}
+        groups = [{"policy": "anti-affinity", "members": members, "max_per_host": 3}]
+        document = snapshot(drained(*servers), host("b", VCPU=8), server_groups=groups)
+        self.assertDrain({"z": "b", "y": "b"}, ["x"], document)
+
+    def test_an_evacuated_server_moves_though_it_still_holds_its_dead_host(self):
+        held = {"allocations": {"a": {"VCPU": 4}, "dead": {"VCPU": 4}}}
+        others = host("b", VCPU=4), host("dead", VCPU=8, up=False)
+        self.assertDrain({"m": "b"}, [], snapshot(drained(vm("m", movable(4), **held)), *others))
+
+    def test_a_move_takes_headroom_only_if_that_costs_no_more_than_it_saves(self):
+        half = {"percentages": {"VCPU": 50}}
+        mover = drained(vm("m", movable(4), created=ago(7200)))
+        four = host("b", *(vm(f"s{n}", spot(1)) for n in range(4)), VCPU=8)
+        (victim,) = self.assertDrain({}, ["m"], pooled(mover, four, **half)).victims
+        self.assertIn("a pool would pay more", victim.reason)
+        hidden = anonymized(snapshot_of(parse_snapshot(pooled(mover, four, **half))))
+        self.assertEqual(["server-1"], victims(decided(hidden, drain_hosts="host-1")))
+        self.assertDrain({"m": "b"}, [], pooled(mover, host("b", vm("s", spot(4)), VCPU=8), **half))
+
+        young = vm("m", movable(4), created=ago(1))
+        dear = host("b", vm("s", spot(4, preempt_priority=9)), VCPU=8)
+        document = pooled(drained(young), dear, **half)
+        for each in document["hosts"]:
+            each["pool"]["terms"] = {"min_instance_age": 60}
+        self.assertDrain({}, [], document)
+
+    def test_the_room_that_a_pool_keeps_for_its_request_is_passed_over_for_another_host(self):
+        others = host("b", vm("s0", spot(1)), vm("s1", spot(1)), MEMORY_MB=8, VCPU=6)
+        parts = drained(vm("m", movable(2), created=ago(7200))), others, host("c", VCPU=9)
+        kept = {"request": {"resources": {"VCPU": 4, "MEMORY_MB": 1}}}
+        self.assertDrain({"m": "c"}, [], pooled(*parts, **kept))
+
+
 class Fragments:
     """A few hosts of vCPUs and memory, and a request. Uses none of the engine."""
 

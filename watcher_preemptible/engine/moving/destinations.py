@@ -2,11 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model import server_group
 from watcher_preemptible.model.cloud import OWN_HOST, Allocation, Cloud, Host, Instance
@@ -25,8 +23,7 @@ _EACH_MEMBER = 2**23
 class Destinations:
     """Offers only room that is free both now and ``in_the_end``, so no move waits for another.
 
-    With ``routes``, each server has only its own destination. With ``request``, which has the
-    movers gone and is met, a server gets only room that the request can do without.
+    With ``routes``, each server has only its own destination.
     """
 
     def __init__(
@@ -36,10 +33,8 @@ class Destinations:
         movers: Sequence[Instance],
         closed: Collection[str] = (),
         routes: Mapping[str, str] | None = None,
-        request: RequestFit | None = None,
     ) -> None:
         self._cloud, self._routes, self._in_the_end = cloud, routes, in_the_end
-        self._request = request and request.after(())
         self._now = now = Usage(cloud)
         self._all = {host.name: host for host in cloud.hosts}
         self._providers = {provider.name: provider for provider in cloud.providers}
@@ -89,20 +84,25 @@ class Destinations:
         rows, penalties = self._with_room(instance, strictly_apart)
         if len(rows) and self._pools_allow(instance):
             for position in _lowest_first(penalties):
-                host = self._hosts[int(rows[position])].name
-                if self._request_allows(instance, host):
-                    yield host
+                yield self._hosts[int(rows[position])].name
+
+    def claims(self, instance: Instance, host: str) -> dict[object, tuple[int, int]]:
+        """Return each thing that it would take of a host: how much, and how much is left."""
+        row, (columns, amounts) = self._rows[host], self._vectors[instance.allocation]
+        claims: dict[object, tuple[int, int]] = {
+            self._classes[column]: (int(amount), int(self._free[row, column]))
+            for column, amount in zip(columns, amounts, strict=True)
+        }
+        if (group := self._cloud.group_of(instance)) and group.policy == server_group.ANTI_AFFINITY:
+            claims[group] = 1, group.max_per_host - self._members[group][host]
+        return claims
 
     def take(self, instance: Instance, host: str) -> None:
         """Keep room for it there."""
         self._change(instance, host, 1)
-        if self._request:
-            self._request.spare([_landed(instance, host)])
 
     def give_back(self, instance: Instance, host: str) -> None:
         self._change(instance, host, -1)
-        if self._request:
-            self._request.take([_landed(instance, host)])
 
     def keep(self, host: str, amounts: Mapping[str, int]) -> None:
         """Keep that much more of a host's room in the end, or less if it is negative."""
@@ -149,9 +149,6 @@ class Destinations:
             if host in self._rows:
                 counts[self._rows[host]] = count
         return counts
-
-    def _request_allows(self, instance: Instance, host: str) -> bool:
-        return not (self._request and self._request.needs(_landed(instance, host)))
 
     def _vector(self, allocation: Allocation) -> tuple[np.ndarray, np.ndarray]:
         own = sorted((self._classes.index(name), n) for at, name, n in allocation if at == OWN_HOST)
@@ -222,8 +219,3 @@ def _lowest_first(penalties: np.ndarray) -> Iterator[int]:
     """Yield their positions. Mostly the first will do, so the others are sorted only on demand."""
     yield int(np.argmin(penalties))
     yield from np.argsort(penalties, kind="stable")[1:].tolist()
-
-
-def _landed(instance: Instance, host: str) -> Instance:
-    # Without its id, or a test of fit would take it to be back on its source.
-    return replace(instance, id="", host=host)

@@ -11,7 +11,7 @@ from watcher_preemptible.policy.parameters import Parameters
 
 MOVE_WAIT_SECONDS = 300
 
-_RUNNING = ("ACTIVE", "PAUSED")
+RUNNING = ("ACTIVE", "PAUSED")
 # These keep a server from being preempted, but not from being moved.
 _NO_OBSTACLE = (Reason.TOO_YOUNG, Reason.NOTICE_TOO_LONG)
 
@@ -37,7 +37,7 @@ def movers_among(
     def may_move(instance: Instance) -> bool:
         terms = in_force.on(instance.host)
         return (
-            (even_busy if instance.task_state else instance.status in _RUNNING)
+            (even_busy if instance.task_state else instance.status in RUNNING)
             and not (instance.locked and terms.skip_locked)
             and in_force.is_open(instance.host)
             and not (cloud.mobility_of(instance).immovable or unresolvable(instance.flavor))

@@ -12,20 +12,24 @@ from watcher_preemptible.engine.candidates import Reason, without
 from watcher_preemptible.engine.decision import DRAIN, REQUEST, Move
 from watcher_preemptible.engine.due import due_among
 from watcher_preemptible.engine.moving.destinations import Destinations, Route
-from watcher_preemptible.engine.moving.for_request import MoveSearch
+from watcher_preemptible.engine.moving.for_request import MoveSearch, Option
 from watcher_preemptible.engine.moving.movers import movers_among, why_it_waits
 from watcher_preemptible.engine.moving.next_cycles import NextCycles
+from watcher_preemptible.engine.moving.program import MoveProgram
 from watcher_preemptible.engine.moving.rescue import rescue
 from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.problem import Choice, Problem
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Amount, Usage
 from watcher_preemptible.model.cloud import Instance
+from watcher_preemptible.model.request import Request
 
 # Each search for moves may take one part in this many of a decision's work, on top of it.
 MOVING_SHARE = 3
 # After this many sets of moves that would cost a pool too much, a request does without.
 _MOST_COSTLY_SETS = 3
+# So few hosts all fit in one integer program.
+_FEW_HOSTS = 8
 
 
 def with_moves(
@@ -58,7 +62,7 @@ def with_moves(
 
 
 class _MovePlanner:
-    """Gathers a plan's moves step by step. Each step takes room out of ``_destinations``."""
+    """Plans once: a drain's moves first, and then a request's in the room that they leave."""
 
     def __init__(self, problem: Problem, unmoved: Choice, routes: Mapping[str, str] | None) -> None:
         self._problem, self._unmoved, self._routes = problem, unmoved, routes
@@ -75,36 +79,43 @@ class _MovePlanner:
             for each in movers
             if each.id not in too_old and (routes is None or each.id in routes)
         ]
-        self._moves: list[Move] = []
+        self._drain_moves: list[Move] = []
         #: Those that have a destination, but must stay for now, by the reason.
         self._waiting: dict[Reason, list[Instance]] = defaultdict(list)
-        #: The victims that go with the request's moves.
-        self._victims: list[Instance] = []
 
     def plan(self, budget: Budget, for_request: bool) -> Choice:
         """Return the best choice, which may be the one without moves."""
         if not (self._movers and self._destinations.any_room()):
             return self._unmoved
         self._move_off_drained_hosts()
+        request = self._problem.request if for_request else None
+
+        # A plan that is being verified makes those of its moves that are still possible.
         if self._routes is not None:
-            planned = rescue(self._ready[::-1], self._destinations, budget)
-            self._moves += map(_for_request, planned if self._problem.request else ())
-            return self._add_victims()
-        if for_request:
-            self._move_for_request(budget)
-        choice = self._add_victims()
+            planned = rescue(self._ready[::-1], self._destinations, budget) if request else []
+            return self._with(Option([], planned))
+
+        found = self._search(request, budget) if request else Option([], [])
+        choice = self._with(found)
         if not _is_better(choice, self._unmoved):
             choice = self._unmoved
-        if for_request and self._rescue_victims_of(choice):
-            rescued = self._add_victims()
-            if self._harm(rescued) < self._harm(choice) and _is_better(rescued, self._unmoved):
-                return rescued
+        if request and (proposed := self._reconsider(request, choice)):
+            other = self._with(proposed)
+            if _levels(other) < _levels(choice) and _is_better(other, self._unmoved):
+                return other
         return choice
 
     @cached_property
     def _destinations(self) -> Destinations:
+        return self._free_room()
+
+    def _free_room(self) -> Destinations:
+        """Return the destinations, less what the drain's moves take."""
         problem, closed = self._problem, self._problem.parameters.drain_hosts
-        return Destinations(problem.cloud, problem.usage, self._movers, closed, self._routes)
+        places = Destinations(problem.cloud, problem.usage, self._movers, closed, self._routes)
+        for each in self._drain_moves:
+            places.take(each.instance, each.destination)
+        return places
 
     @cached_property
     def _ready(self) -> list[Instance]:
@@ -126,93 +137,67 @@ class _MovePlanner:
                 self._waiting[why].append(mover)
             else:
                 reason = f"is on {mover.host}, which is being drained"
-                self._moves.append(Move(mover, destination, DRAIN, reason))
+                self._drain_moves.append(Move(mover, destination, DRAIN, reason))
 
-    def _move_for_request(self, budget: Budget) -> None:
+    def _search(self, request: Request, budget: Budget) -> Option:
         """Make its room with no more victims than without moves, and none of a higher level."""
-        problem, taken = self._problem, self._unmoved.selection.victims
-        if not problem.request:
-            return
-        going_anyway = without([each for each in taken if each.id in self._due], self._saved)
-        usage = after_moves(problem.usage, self._moves)
-        fit = RequestFit(usage.after(usage.counted_parts(going_anyway)), problem.request)
-        allowed = [each for each in self._unmoved.candidates if each.id not in self._due]
-        top_level = _top(taken)
-        allowed = [each for each in allowed if each.level <= top_level]
-        found = MoveSearch(fit, allowed, self._ready, self._destinations, budget).run(len(taken))
-        self._victims = found.victims
-        self._moves += map(_for_request, found.routes)
+        taken, fit = self._unmoved.selection.victims, RequestFit(self._drained_usage, request)
+        allowed = self._allowed_beside(taken)
+        return MoveSearch(fit, allowed, self._ready, self._destinations, budget).run(len(taken))
 
-    def _rescue_victims_of(self, choice: Choice) -> bool:
-        """Share the free room out anew among all who leave for the request.
+    def _reconsider(self, request: Request, choice: Choice) -> Option | None:
+        """If a victim's flavor asks for a move, look harder on the hosts that the choice frees."""
+        victims, usage = choice.selection.victims, self._drained_usage
+        if len(without(self._ready, victims)) == len(self._ready):
+            return None
+        fit = RequestFit(usage, request)
+        hosts = {each.host for each in (*victims, *(move.instance for move in choice.moves))}
+        hosts.update(fit.hosts if len(fit.hosts) <= _FEW_HOSTS else ())
+        allowed = [each for each in self._allowed_beside(victims) if each.host in hosts]
+        movers = [each for each in self._ready if each.host in hosts]
+        return MoveProgram(usage, fit, allowed, movers, self._free_room()).solve(Budget())
 
-        The search has served one of its servers at a time, and tried few destinations. Return
-        whether any victim could be moved in this way.
-        """
-        problem, victims = self._problem, choice.selection.victims
-        movable_victims = without(self._ready, without(self._ready, victims))
-        if not (movable_victims and problem.request and choice.fit_after and choice.fit_after.met):
-            return False
-        of_drains = [each for each in choice.moves if each.cause == DRAIN]
-        routes = {m.instance.id: m.destination for m in choice.moves if m.cause == REQUEST}
-        moved = [each for each in self._ready if each.id in routes]
-        usage = problem.usage.after([*victims, *moved])
-        places = Destinations(
-            problem.cloud,
-            usage,
-            self._movers,
-            closed=problem.parameters.drain_hosts,
-            request=RequestFit(usage, problem.request),
-        )
-        for each in of_drains:
-            places.take(each.instance, each.destination)
+    def _allowed_beside(self, victims: Sequence[Instance]) -> list[Instance]:
+        """Return the candidates that a request could take, up to the level of those victims."""
+        top_level, candidates = _top(victims), self._unmoved.candidates
+        return [i for i in candidates if i.id not in self._due and i.level <= top_level]
 
-        # One that is no candidate has to move, whoever is left out.
-        settled = without(moved, problem.candidates)
-        leaving = without(self._ready, without(self._ready, [*moved, *movable_victims]))
-        wanted = without(leaving, settled)[::-1]
-        found = rescue(wanted, places, Budget(MOVING_SHARE), [(i, routes[i.id]) for i in settled])
-        self._moves = [*of_drains, *map(_for_request, found)]
-        others = [each for each in (*victims, *moved) if each.id not in self._due]
-        self._victims = without(others, [mover for mover, _destination in found])
-        return any(mover.id not in routes for mover, _destination in found)
+    @cached_property
+    def _drained_usage(self) -> Usage:
+        """The usage once the drain's moves are made, and those that are due anyway have gone."""
+        due = [each for each in self._unmoved.selection.victims if each.id in self._due]
+        usage = after_moves(self._problem.usage, self._drain_moves)
+        return usage.after(usage.counted_parts(without(due, self._saved_by(self._drain_moves))))
 
-    def _add_victims(self) -> Choice:
-        """Choose victims for what the moves leave undone, and drop moves that become needless."""
-        while self._saved:
-            choice = self._choose_victims()
+    def _with(self, option: Option) -> Choice:
+        """Return the choice that has the drain's moves, and the option's if it needs them."""
+        reason = "makes room for the request"
+        moves = [*self._drain_moves, *(Move(*each, REQUEST, reason) for each in option.routes)]
+        first = option.victims
+        while self._saved_by(moves):
+            choice = self._choose_victims(moves, first)
             fit = choice.fit_after
-            if fit is None or (needed := _needed(self._moves, fit)) == self._moves:
+            if fit is None or (needed := _needed(moves, fit)) == moves:
                 return choice
-            self._moves = needed
-            self._victims = [each for each in choice.selection.victims if each.id not in self._due]
+            moves = needed
+            first = [each for each in choice.selection.victims if each.id not in self._due]
         return self._unmoved
 
-    @property
-    def _saved(self) -> list[Instance]:
-        return [*chain(*self._waiting.values()), *(each.instance for each in self._moves)]
+    def _saved_by(self, moves: Sequence[Move]) -> list[Instance]:
+        return [*chain(*self._waiting.values()), *(each.instance for each in moves)]
 
-    def _choose_victims(self) -> Choice:
-        problem, saved = self._problem, self._saved
+    def _choose_victims(self, moves: list[Move], first: Sequence[Instance]) -> Choice:
+        """Choose them for what the moves leave undone, starting with ``first``."""
+        problem, saved = self._problem, self._saved_by(moves)
         dropped = {why: without(list(some), saved) for why, some in problem.dropped.items()}
         rest = replace(
             problem,
-            usage=after_moves(problem.usage, self._moves),
+            usage=after_moves(problem.usage, moves),
             candidates=without(problem.candidates, saved),
             dropped={**dropped, **self._waiting},
         )
-        choice = rest.solve(spared=self._routes or (), first=self._victims)
-        return choice._replace(moves=self._moves, unmoved=self._unmoved.targets.fit)
-
-    def _harm(self, choice: Choice) -> tuple[list[int], list[int]]:
-        """Return its victims' levels, and then their places in the order. Each from the top."""
-        ids = {each.id for each in choice.selection.victims}
-        ranks = [rank for rank, each in enumerate(self._problem.candidates) if each.id in ids]
-        return _levels(choice), ranks[::-1]
-
-
-def _for_request(route: Route) -> Move:
-    return Move(*route, REQUEST, "makes room for the request")
+        choice = rest.solve(spared=self._routes or (), first=first)
+        return choice._replace(moves=moves, unmoved=self._unmoved.targets.fit)
 
 
 def _is_better(choice: Choice, unmoved: Choice) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
+from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.targets.admission import headroom_of
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
@@ -82,11 +83,15 @@ def estimate(
 
 
 def with_misjudged_hosts(
-    cloud: Cloud, parameters: Parameters, with_room: Callable[[], Collection[str]]
+    cloud: Cloud,
+    parameters: Parameters,
+    with_room: Callable[[], Collection[str]],
+    passing: Callable[[Collection[str]], set[str]],
 ) -> tuple[Cloud, set[str]]:
     """Compare an estimate with the hosts that really have room for one server, if that matters.
 
     Return it without the room that is not there, and the hosts whose room it does not show.
+    ``passing`` keeps those of some hosts that the request could use if they had room.
     """
     request = parameters.request({})
     assert request
@@ -98,6 +103,8 @@ def with_misjudged_hosts(
         return cloud, free - seem_free
     # Something holds these hosts' room that no flavor shows. Any one victim may be enough.
     fuller = seem_free - free - {each.host for each in cloud.instances if each.is_going}
+    if parameters.may_move and any_movable(cloud.instances):
+        fuller = passing(fuller)  # The others refuse only this request, and may take a mover.
     resources = request.demand.resources
     name = "MEMORY_MB" if "MEMORY_MB" in resources else min(resources)
 

@@ -38,16 +38,16 @@ class DryRun:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self._filters = snapshot, snapshot.filters
         self._parameters, self._summed = snapshot.parameters, snapshot.summed_parameters
-        self._estimate, self._underrated = with_misjudged_hosts(
-            snapshot.estimate, self._summed, self._filters.with_room
-        )
-        self._ranking = Ranking(self._estimate, self._summed)
         closed = self._filters.constraints.group.closed_hosts
         #: Less those that Nova's filters have refused.
-        self._usable = {host.name for host in self._estimate.hosts if host.counts} - closed
+        self._usable = {host.name for host in snapshot.estimate.hosts if host.counts} - closed
         if snapshot.connected_hosts is not None:
             self._usable.intersection_update(snapshot.connected_hosts)
         self._passed: set[str] = set()
+        self._estimate, self._underrated = with_misjudged_hosts(
+            snapshot.estimate, self._summed, self._filters.with_room, self._passing
+        )
+        self._ranking = Ranking(self._estimate, self._summed)
         #: The hosts to which the filters do not let a server move, by its id.
         self._refused_moves: dict[str, set[str]] = {}
         #: The server group of each that it has wanted to move, by its id.

@@ -96,3 +96,22 @@ class MovingTest(MovingTestCase):
         self.assertEqual({young: "would be moved", pinned: "would be deleted"}, preview)
         self.assertEqual({young: "moved", pinned: "deleted"}, done)
         self.assertEqual("compute-3", self.host(young))
+
+    def test_a_boot_gets_the_source_of_a_resize_that_was_left_unconfirmed(self):
+        self.only("compute-1", "compute-2")
+        (resized,) = self.old(1, "ondemand.large")
+        self.cloud.create_flavor("ondemand.wide", 5)
+        self.cloud.boot("ondemand.large", "compute-1")
+        self.cloud.boot("ondemand.wide", "compute-2")
+        self.cloud.act(
+            resized,
+            "resize",
+            {"flavorRef": self.cloud.create_flavor("spot.tall", 1, 512, 80, layout.SPOT)},
+        )
+        self.cloud.wait_for_status(resized, "VERIFY_RESIZE")
+        self.refused("ondemand.large")
+        self.cloud.backdate(resized, 3601, columns=("launched_at",))
+
+        self.assertEqual("compute-1", self.host(self.cloud.boot("ondemand.large")))
+
+        self.assertEqual("ACTIVE", self.cloud.status(resized))

@@ -71,12 +71,19 @@ class NeedsTest(scheduling.SchedulingTestCase):
 
 @base.needs_real
 class RoutedNetworkTest(scheduling.SchedulingTestCase):
-    options = {"neutron": {"DEFAULT": {"service_plugins": "router,segments"}}}
+    options = {
+        "neutron": {
+            "DEFAULT": {"service_plugins": "router,segments"},
+            "ml2": {"type_drivers": "local,flat"},
+        }
+    }
 
     def test_the_victim_is_on_the_segment_that_has_an_address(self):
         spot, networks = self.fill("compute-1", "compute-2", user="bob"), self.cloud.networks
-        network = networks.add("network", "admin", shared=True)["id"]
-        networks.add("segment", "admin", network_id=network, network_type="local")
+        first = {"provider:network_type": "flat", "provider:physical_network": "rack-1"}
+        network = networks.add("network", "admin", shared=True, **first)["id"]
+        second = {"network_type": "flat", "physical_network": "rack-2"}
+        networks.add("segment", "admin", network_id=network, **second)
         for number, segment in enumerate(networks.all("segment", network_id=network), 1):
             host, only = f"compute-{number}", f"10.0.{number}.9"
             pools = [{"start": only, "end": only}]

@@ -211,6 +211,18 @@ class AgeTest(PathsTestCase):
                 ask()
                 self.assertEqual(["confirm_resize", verb], our_orders(guest))
 
+    def test_a_boot_gets_the_host_that_only_an_unconfirmed_resize_holds(self):
+        self.site = site = Site("a", "b", *"cdefghijklmnopqrstuvwxyz")
+        site.pool("all")
+        guest, _neighbour = self.resized("spot.8", "spot.2"), site.server("a", "ondemand.2")
+        for host in "cdefghijklmnopqrstuvwxyz":
+            for flavor in "spot.2", "spot.2", "ondemand.4":
+                site.server(host, flavor)
+        self.assertIsNotNone(site.boot())
+        site.loop.sleep(MIN_AGE)
+        self.assertIsNone(site.boot())
+        self.assertEqual((["confirm_resize"], {}), (our_orders(guest), site.taken()))
+
     def test_its_old_room_counts_too_and_if_that_is_enough_it_stays(self):
         site = self.site
         guest, bystander = self.resized("spot.8", "spot.2"), site.server("a", "spot.4", age=60)

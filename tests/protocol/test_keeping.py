@@ -10,6 +10,7 @@ from tests.protocol.watcher import SETTINGS
 from tests.protocol.world import OWNER, US, Group
 from watcher_preemptible.ops.drain import HostDrain
 from watcher_preemptible.records.activity import NO_TURN
+from watcher_preemptible.workflow import move
 
 PRIORITY = "lifecycle:preempt_priority"
 ON_A = {"drain_hosts": ["a"]}
@@ -79,6 +80,17 @@ class DestinationTest(KeepingTestCase):
         site.drain("a")
         self.assertEqual(["live_migrate"] * 4 + ["delete"], self.tries(mover))
         self.assertIn("not moved: Nova refuses 4 hosts", site.said[-1].reason)
+
+    def test_it_stays_if_so_many_hosts_refuse_that_the_drain_has_to_end(self):
+        self.patch(move, "_MOST_HOSTS", 2)
+        site = self.cloud("abcde")
+        mover = site.server("a", "move.2")
+        self.world.filtered.update("bcd")
+        (left,) = site.drain("a").remaining()
+        self.assertIn("more are left to try", left.reason)
+        site.loop.sleep(301)
+        site.drain("a")
+        self.assertEqual((["e"], 4), (self.places(mover), len(self.tries(mover))))
 
     def test_a_refusal_during_an_outage_is_not_held_against_the_host(self):
         site = self.cloud("ab")

@@ -37,6 +37,7 @@ class Drill(Command):
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         from watcher_preemptible.clients.calls import API_ERRORS, describe
+        from watcher_preemptible.records.inputs import Delivery
         from watcher_preemptible.workflow.guest_notice import TIME_KEY, post_notice
 
         if parsed_args.seconds is not None and not 1 <= parsed_args.seconds <= MAX_NOTICE_SECONDS:
@@ -55,7 +56,14 @@ class Drill(Command):
             signal.signal(number, signal.default_int_handler)
         try:
             with contextlib.suppress(KeyboardInterrupt):
-                post_notice(self.clients, server["id"], action, at)
+                delivered = post_notice(self.clients, server["id"], action, at)
+                if delivered == Delivery.NOTHING:
+                    raise PreemptibleError(
+                        f"cannot give {name} a notice: its metadata is at the quota, or Nova does "
+                        f"not change that while it is {plain(server['status'])}"
+                    )
+                if delivered == Delivery.TIME_ONLY:
+                    self.say(f"The metadata of {name} has room only for the notice's time.")
                 self.say(f"Drill: {name} is told to expect a {action} in {seconds} s.")
                 self.app.stdout.flush()
                 time.sleep(max(0, at - time.time()))

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +12,6 @@ from watcher_preemptible.model.cloud import (
     DEFAULT_DELETE_TIMEOUT,
     DEFAULT_SHELVE_TIMEOUT,
     SOFT_DELETED,
-    UNCONFIRMED,
     Cloud,
     Instance,
     Summary,
@@ -31,6 +29,7 @@ from watcher_preemptible.readers.observation import Observation
 from watcher_preemptible.readers.obstacles import frozen_among, screened
 from watcher_preemptible.readers.placement import Allocations
 from watcher_preemptible.readers.recorded import less_vanished, reaching_back, with_history
+from watcher_preemptible.readers.resizes import Held, is_unconfirmed_spot, old_room, together
 from watcher_preemptible.readers.server_groups import groups_of_all
 from watcher_preemptible.readers.servers import InstanceBuilder
 from watcher_preemptible.records.activity import DEFAULT_MOVE_TIMEOUT, Activity
@@ -154,11 +153,9 @@ class CloudBuilder:
 
         return with_renewed_ages(self.clients, instances, servers, born_by, self.memory.renewals)
 
-    def _all_held(self, server: Server, held: Allocations) -> Mapping[str, Mapping[str, int]]:
+    def _all_held(self, server: Server, held: Allocations) -> Held:
         """Return what would be free without a server: an unconfirmed resize holds its old room."""
         own = held.get(server.id, {})
-        if not (own and server.status == UNCONFIRMED and server.flavor.preemptible):
-            return own
-        resize = self.clients.nova.last_migration(server.id, "resize")
-        old = held.get(resize.id, {}) if resize else {}
-        return {name: Counter(own.get(name)) + Counter(old.get(name)) for name in {*own, *old}}
+        if own and is_unconfirmed_spot(server):
+            return together(own, old_room(self.clients, server, held.get))
+        return own

@@ -21,8 +21,9 @@ SHUNNED = _MISSING, _FAILED, _UNSETTLED = (
 )
 #: A server is left alone for a shorter time if Nova could not serve it, with one of these reasons.
 POSTPONED_SECONDS = 300
-POSTPONED = NO_TURN, NOT_WARNED, NOT_CONFIRMED, NOT_STOPPED = (
+POSTPONED = NO_TURN, NO_HOST_YET, NOT_WARNED, NOT_CONFIRMED, NOT_STOPPED = (
     "its move got no turn in Nova's queue",
+    "Nova has refused many hosts for its move, and more are left to try",
     "Nova failed to put its notice on it",
     "Nova failed to confirm its resize",
     "Nova failed to shut it down",

@@ -45,6 +45,7 @@ class Evict(Displace):
         if self._server.status == UNCONFIRMED:
             self._confirm_resize()
             self._check_victim()
+            self._note(status=self._server.status)  # Only now does it show whether it is running.
         if self._shut_down():
             self._check_victim()
         self._commit()

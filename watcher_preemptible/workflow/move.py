@@ -10,7 +10,7 @@ from watcher_preemptible.engine.candidates import filter_candidates, notice_owed
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.moving.movers import movers_among
 from watcher_preemptible.policy.in_force import TermsInForce
-from watcher_preemptible.records.activity import NO_TURN
+from watcher_preemptible.records.activity import NO_HOST_YET, NO_TURN
 from watcher_preemptible.records.model import MOVE_TYPE, ActionRecord
 from watcher_preemptible.workflow.context import MOVED
 from watcher_preemptible.workflow.displace import Displace
@@ -28,7 +28,7 @@ ABORT_SECONDS = 20
 _SHORTEST_SECONDS = 30
 # A move waits in Nova's queue for as long as this many moves before it may take.
 _MOVES_AHEAD = 6
-# The record names each host that has refused. The next plan goes on with the others.
+# The record names each host that has refused, and a drain has to end. A later plan goes on.
 _MOST_HOSTS = 100
 # How often a move that waits says so, or other plans would stop counting on it.
 _SIGN_OF_LIFE_SECONDS = 60
@@ -129,9 +129,10 @@ class Migrate(Displace):
 
         # 1. Wait for its turn. That is no try, so running out of time is not held against it.
         seconds, to_abort = self._seconds_for(timeout * _MOVES_AHEAD)
+        deadline = clock.monotonic() + seconds
         clock.wait_until(lambda: is_past_the_queue() or watch.is_queued, min(seconds, timeout))
-        if watch.is_queued:
-            clock.wait_until(is_past_the_queue, seconds)
+        if watch.is_queued:  # Otherwise a conductor has lost it, and a longer wait is no use.
+            clock.wait_until(is_past_the_queue, deadline - clock.monotonic())
         if not is_past_the_queue():
             self._note(postponed=(why := NO_TURN))
         else:
@@ -172,7 +173,10 @@ class Migrate(Displace):
         host = next(
             (each.destination for each in moves if each.instance.id == self.server_id), None
         )
-        if not host or len(refused_by) >= _MOST_HOSTS:
+        if not host:
+            return False
+        if len(refused_by) >= _MOST_HOSTS:
+            self._note(postponed=NO_HOST_YET)
             return False
         self._note(destination=host)
         if self._wait_for_turn():

@@ -1,14 +1,14 @@
 """The ``preference`` selection: take candidates in order, then spare the needless."""
 
 from collections.abc import Iterator, Sequence
-from operator import add, sub
+from operator import add, attrgetter, sub
 
 import numpy as np
 
 from watcher_preemptible.engine.selection.gain_bounds import GainBounds
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.request_fit import RequestFit
-from watcher_preemptible.model.cloud import Instance
+from watcher_preemptible.model.cloud import UNCONFIRMED, Instance
 
 _STRIDE = 256
 # Up to this many candidates, trying each is quicker than setting up arrays.
@@ -88,8 +88,10 @@ def _steps(candidates: Sequence[Instance], fit: RequestFit) -> Iterator[list[int
     Most candidates free nothing that a server could use yet. They are put off until their host
     is close to gaining room, and on most hosts that never happens.
     """
-    if len(candidates) <= FEW or fit.short_of_pools:
-        # Any of them may free a pool. Those that are taken too many are the first to be spared.
+    frees_elsewhere = fit.short_of_pools or UNCONFIRMED in map(attrgetter("status"), candidates)
+    if len(candidates) <= FEW or frees_elsewhere:
+        # Any of them may free a pool, or the old host of its resize. Those that are taken too many
+        # are the first to be spared.
         ranks, step = range(len(candidates)), 1 + len(candidates) // _MOST_STEPS
         yield from (list(ranks[start : start + step]) for start in ranks[::step])
         return

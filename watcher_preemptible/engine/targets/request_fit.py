@@ -10,7 +10,15 @@ from operator import add, sub
 from watcher_preemptible.engine.targets.layout import Arrangement, Layout, Slot
 from watcher_preemptible.engine.targets.providers import large_enough
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import OWN_HOST, Allocation, Host, Instance, amount_of
+from watcher_preemptible.model.cloud import (
+    OWN_HOST,
+    UNCONFIRMED,
+    Allocation,
+    Host,
+    Instance,
+    allocation_of,
+    amount_of,
+)
 from watcher_preemptible.model.request import Demand, Footprint, Request
 
 
@@ -132,7 +140,7 @@ class RequestFit:
 
     def needs(self, taken: Instance) -> bool:
         """Say whether the request would no longer fit without this instance."""
-        if self.pools or self.test:
+        if self.pools or self.test or taken.status == UNCONFIRMED:
             self.spare((taken,))
             met = self.met
             self.take((taken,))
@@ -222,6 +230,11 @@ class RequestFit:
             if host := self.hosts.get(name := instance.host or ""):
                 vector = host.layout.vector(instance.allocation)
                 free[name] = tuple(map(operator, free.get(name, host.free), vector))
+            if instance.status == UNCONFIRMED:  # It also holds its old room, on another host.
+                for name, room in instance.allocations().items():
+                    if name != instance.host and (host := self.hosts.get(name)):
+                        vector = host.layout.vector(allocation_of({name: room}, name))
+                        free[name] = tuple(map(operator, free.get(name, host.free), vector))
             for provider, resource_class, amount in instance.allocation if self.pools else ():
                 if (pool := (provider, resource_class)) in self.pools:
                     self.pools[pool] = operator(self.pools[pool], amount)

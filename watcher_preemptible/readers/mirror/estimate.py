@@ -1,4 +1,4 @@
-"""A cloud worked out from servers' flavors, without reading a single allocation.
+"""A cloud worked out from servers' flavors, without reading their allocations.
 
 It errs only towards more room and more candidates, so its victims are a lower bound.
 """
@@ -9,6 +9,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
+from watcher_preemptible.clients.nova_types import Server
+from watcher_preemptible.engine.candidates import CONFIRM_SECONDS
 from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.targets.admission import headroom_of
 from watcher_preemptible.engine.targets.request_fit import RequestFit
@@ -31,6 +33,7 @@ from watcher_preemptible.readers.mobility import with_moves_under_way
 from watcher_preemptible.readers.nominated import with_nominated
 from watcher_preemptible.readers.placement import USUAL_CLASSES
 from watcher_preemptible.readers.recorded import with_history
+from watcher_preemptible.readers.resizes import Held, is_unconfirmed_spot, old_room, together
 from watcher_preemptible.readers.servers import InstanceBuilder
 from watcher_preemptible.records.boot_plan import BootPlan
 
@@ -58,6 +61,10 @@ def estimate(
             used[host][name] += count * amount
 
     activity, claims, names = builder.activity, builder.claims, mirrored.nodes
+    old_rooms = _old_rooms(mirrored, builder)
+    for host, amounts in (each for room in old_rooms.values() for each in room.items()):
+        for name, amount in amounts.items():
+            used[host][name] += amount
     hosts = mirrored.hosts(traits, activity.now - builder.settings.host_grace_period, used)
     instance_builder = InstanceBuilder(builder.policy, builder.scope, activity.shunned())
     instances = [
@@ -65,6 +72,7 @@ def estimate(
         for server in servers
         if (server.flavor.preemptible or server.is_leaving) and server.host in names
     ]
+    instances = [_holding_too(i, old_rooms[i.id]) if i.id in old_rooms else i for i in instances]
     cloud = replace(
         builder.without_instances(Summary(activity.now, hosts, ())),
         instances=with_history(instances, activity, claims),
@@ -80,6 +88,25 @@ def estimate(
     waiting = {server for rival in rivals for server in rival.servers}
     placed = {s.id: [str(s.host)] for s in (servers if waiting else ()) if s.id in waiting}
     return with_nominated(cloud, rivals, placed)
+
+
+def _old_rooms(mirrored: MirroredCloud, builder: CloudBuilder) -> dict[str, Held]:
+    """Return, by server id, what each resize that has been left unconfirmed holds on its source."""
+    clients, since = builder.clients, builder.activity.now - CONFIRM_SECONDS
+    overdue = [s for s in mirrored.servers if is_unconfirmed_spot(s) and s.launched <= since]
+    host_of = {node.provider_id: host for host, node in mirrored.nodes.items()} if overdue else {}
+
+    def read(server: Server) -> Held:
+        held = old_room(clients, server, clients.placement.allocations_of)
+        return {host_of[key]: amounts for key, amounts in held.items() if key in host_of}
+
+    rooms = clients.concurrently(read, overdue)
+    return {server.id: room for server, room in zip(overdue, rooms, strict=True)}
+
+
+def _holding_too(instance: Instance, more: Held) -> Instance:
+    held = together(instance.allocations(), more)
+    return replace(instance, allocation=allocation_of(held, instance.host))
 
 
 def with_misjudged_hosts(

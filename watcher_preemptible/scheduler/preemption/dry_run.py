@@ -10,7 +10,7 @@ from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision
 from watcher_preemptible.engine.hindrances import hindrances
 from watcher_preemptible.engine.ranking import Ranking
-from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.cloud import UNCONFIRMED, Cloud
 from watcher_preemptible.model.request import FitTest
 from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.policy.parameters import Parameters
@@ -52,7 +52,8 @@ class DryRun:
         self._refused_moves: dict[str, set[str]] = {}
         #: The server group of each that it has wanted to move, by its id.
         self._groups: dict[str, list[ServerGroup]] = {}
-        self._destinations: set[str] = set()
+        #: Those that are read for the sake of a move or a victim, and not for the request.
+        self._other_hosts: set[str] = set()
         self._is_capped = False
 
     def choose(
@@ -73,10 +74,10 @@ class DryRun:
             proposed = [*(hosts_of(bound, self._estimate) if bound else ()), *self._underrated]
             doubling = islice(self._in_order({*read, *avoid}), len(read))
             more = self._passing({*proposed, *doubling} - {*read, *avoid})
-            if not (more or _destinations_of(bound) - self._destinations):
+            if not (more or _other_hosts_of(bound) - self._other_hosts):
                 break
             read |= more
-            self._destinations |= _destinations_of(bound)
+            self._other_hosts |= _other_hosts_of(bound)
             best = self._decide_afresh(read, allowed, bound)
             if bound and best.decision.satisfied and best.decision.is_like(bound):
                 return best
@@ -136,7 +137,7 @@ class DryRun:
 
     def _decide_afresh(self, hosts: set[str], allowed: _Allowed, bound: Decision | None) -> Choice:
         """Read those hosts, and decide on them with Nova's filters as the test of fit."""
-        cloud = self.snapshot.read(hosts | self._destinations, for_moves=bool(self._destinations))
+        cloud = self.snapshot.read(hosts | self._other_hosts, for_moves=bool(self._other_hosts))
         if self._spans_hosts:
             self._estimate = corrected(self._estimate, cloud)
         # After the cloud, so that Nova counts every server that the cloud has on a host.
@@ -214,5 +215,9 @@ def _on(hosts: Iterable[str], parameters: Parameters) -> Parameters:
     return replace(parameters, request_hosts=tuple(hosts))
 
 
-def _destinations_of(decision: Decision | None) -> set[str]:
-    return {move.destination for move in (decision.moves if decision else ())}
+def _other_hosts_of(decision: Decision | None) -> set[str]:
+    """Return its destinations, and the hosts of the victims that free the source of a resize."""
+    if not decision:
+        return set()
+    resized = (each.instance for each in decision.victims if each.instance.status == UNCONFIRMED)
+    return {*(move.destination for move in decision.moves), *(str(each.host) for each in resized)}

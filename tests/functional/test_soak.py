@@ -18,6 +18,7 @@ class SoakTest(base.SandboxTestCase):
         self.assertEqual([], report.violations)
         self.assertNotEqual({}, report.figures["faults"])
         self.assertNotEqual({}, report.figures["operator"])
+        self.assertGreater(report.figures["moves"]["finished"], 1)
         for deed in ("deleted", "shelved", "resumed", "notices", "evictions held to a promise"):
             self.assertGreater(report.figures["nova"][deed], 0, deed)
 

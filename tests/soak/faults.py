@@ -28,26 +28,30 @@ class Faults:
         self.random = random
         self.say = say
         self.history = []
+        self._dealt = self._deck()
 
     def run(self, stop):
         slowness = scenario.slowness(self.sandbox.settings).faults
-        deck = self._deck()
         while not stop.wait(slowness * self.random.uniform(*_CALM_SECONDS)):
-            # Chance alone would seldom take the host of a move.
-            moving = self._hosts_moved_from()
-            kind, service = ("kill", moving[0]) if moving else next(deck)
-            self.during_moves += bool(moving)
-            fault = Fault(kind, service, time.time())
-            self.history.append(fault)
-            seconds = self.random.uniform(*_OUTAGE_SECONDS)
-            self.say(f"{kind} {service} for {seconds:.0f} s")
-            getattr(self.sandbox, kind)(service)
-            stop.wait(seconds)
-            self.sandbox.start(service)
-            if (kind, service) == ("kill", "mariadb"):
-                # As the manual says: losing its database can end Watcher's scheduling thread.
-                self.sandbox.restart("watcher-decision-engine")
-            fault.ended = time.time()
+            self.strike(stop.wait)
+
+    def strike(self, wait=time.sleep):
+        """Break one service for a while, and mend it."""
+        # Chance alone would seldom take the host of a move.
+        moving = self._hosts_moved_from() if len(self.history) % 2 == 0 else []
+        kind, service = ("kill", moving[0]) if moving else next(self._dealt)
+        self.during_moves += bool(moving)
+        fault = Fault(kind, service, time.time())
+        self.history.append(fault)
+        seconds = self.random.uniform(*_OUTAGE_SECONDS)
+        self.say(f"{kind} {service} for {seconds:.0f} s")
+        getattr(self.sandbox, kind)(service)
+        wait(seconds)
+        self.sandbox.start(service)
+        if (kind, service) == ("kill", "mariadb"):
+            # As the manual says: losing its database can end Watcher's scheduling thread.
+            self.sandbox.restart("watcher-decision-engine")
+        fault.ended = time.time()
 
     def earliest(self, moment):
         """Return when a call that arrived at this moment may have been sent."""

@@ -1,52 +1,66 @@
-"""An operator who keeps draining hosts, and the count of what became of the moves."""
+"""Rounds of host maintenance, and the count of what became of the moves.
 
+The churn keeps the cloud too full for many of them, and its operator calls most drains off.
+"""
+
+import contextlib
 from collections import Counter
 
+from tests.soak import scenario
 from tests.soak.checker import seconds
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import API_ERRORS
-from watcher_preemptible.common.clock import REAL_CLOCK
+from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.model.terms import Initiator
+from watcher_preemptible.records.clearing import Clearing
 from watcher_preemptible.records.runner import AuditRunner
 from watcher_preemptible_sandbox.client import Client
 
-_CALM_SECONDS = 10
 _CALL_SECONDS = 15
-_PLAN_SECONDS = 45
+_MOVERS = 5
+_LONGEST_WAIT = 120
 
 
-class Drainer:
-    """Drains the host with the most servers that it has not yet tried to move."""
+class _Impatient(Clock):
+    """A fault can leave an audit or a plan running for good."""
 
-    def __init__(self, settings, tenants, say):
-        self._clients = Clients(Client(settings).session)
+    def wait_until(self, look, seconds=_LONGEST_WAIT):
+        return super().wait_until(look, min(seconds, _LONGEST_WAIT))
+
+
+class Maintenance:
+    """In each cell, one host gets movable servers and is drained, so that they go to the other."""
+
+    def __init__(self, cloud, tenants, random):
+        self._clients = Clients(Client(cloud.settings).session)
         self._clients.limit_calls(_CALL_SECONDS)
-        self._tenants, self._say, self._tried = tenants, say, set()
-        self.done = Counter()
+        self._tenants, self._random = tenants, random
+        self._groups = {policy: cloud.create_group(policy) for policy in scenario.GROUP_POLICIES}
+        hosts = scenario.hosts_in_scope(cloud.settings)
+        self._sources, self._destinations = hosts[::2], hosts[1::2]
 
-    def run(self, stop):
-        while not stop.wait(_CALM_SECONDS):
-            for host, _count in self._tenants.movable_by_host(self._tried).most_common(1):
-                self._say(f"the operator drains {host}")
-                try:
-                    self._drain(host, stop)
-                except (PreemptibleError, *API_ERRORS):
-                    self.done["failed"] += 1
+    def move_in(self):
+        """Fill the sources of an empty cloud. Now and then, a group forbids a move."""
+        strict, *soft = self._groups.values()
+        for source, destination in zip(self._sources, self._destinations, strict=True):
+            for group in [strict, *self._random.choices([None, None, *soft], k=_MOVERS - 1)]:
+                self._tenants.boot_movable(source, group)
+            if self._random.random() < 0.25:
+                self._tenants.boot_movable(destination, strict)
 
-    def _drain(self, host, stop):
-        """It brings no terms, so only the pools protect anybody."""
-        audits = AuditRunner(self._clients, Initiator.DRAIN)
-        audits.create("drain", {"drain_hosts": [host], "min_instance_age": 0})
-        outcome = REAL_CLOCK.wait_until(audits.outcome, _CALL_SECONDS)
-        self._tried.update(self._tenants.ids_on(host))
-        if outcome and (plan := outcome.plan_id):
-            audits.start(plan)
-            self.done["drain"] += 1
-            REAL_CLOCK.wait_until(lambda: stop.is_set() or audits.state_at_end(plan), _PLAN_SECONDS)
+    def drain(self):
+        """Return how many were moved."""
+        audits, moved = AuditRunner(self._clients, Initiator.DRAIN), 0
+        clearing = Clearing(
+            audits, "drain", {"drain_hosts": list(self._sources)}, clock=_Impatient()
+        )
+        with contextlib.suppress(PreemptibleError):  # A service is down.
+            for row in clearing.run(_MOVERS * len(self._sources)):
+                moved += row.outcome == "moved"
+        return moved
 
 
-def count_moves(actions, group_of):
+def count_moves(actions, grouped):
     """Count them by outcome, and the finished ones by what they went through."""
     moves = [
         (a["state"], a["input_parameters"])
@@ -67,7 +81,7 @@ def count_moves(actions, group_of):
 
     return {
         **Counter(_outcome(*each) for each in moves),
-        "finished, of a group's member": sum(each["resource_id"] in group_of for each in finished),
+        "finished, of a group's member": sum(each["resource_id"] in grouped for each in finished),
         "finished, after Nova's queue": sum(
             was_queued(each) for each in finished if "ended_at" in each
         ),

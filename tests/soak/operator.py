@@ -1,4 +1,4 @@
-"""An operator who pauses, suspends and cancels, while the services break."""
+"""An operator who pauses, suspends, cancels and drains, while the services break."""
 
 import math
 import time
@@ -11,10 +11,11 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import API_ERRORS
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.plans import open_plans
-from watcher_preemptible.records.runner import cancel_plan
+from watcher_preemptible.records.runner import AuditRunner, cancel_plan
 from watcher_preemptible.workflow.pause import pause, unpause
 from watcher_preemptible_sandbox.client import Client
 
@@ -40,12 +41,13 @@ class Operator:
         self.watcher, self.random, self.say = watcher, random, say
         self.pools = []
         self.truces = []
+        self._hosts = scenario.hosts_in_scope(settings)
         self._slowness = scenario.slowness(settings).operator
         self._hindrances = []
         self.done = Counter()
 
     def run(self, stop):
-        moves = [self._pause, self._suspend, self._cancel]
+        moves = [self._pause, self._drain, self._suspend, self._cancel]
         while True:
             for move in moves:
                 if stop.wait(self._slowness * self.random.uniform(*_CALM_SECONDS)):
@@ -53,7 +55,8 @@ class Operator:
                 self.say(f"the operator tries to {move.__name__[1:]}")
                 try:
                     self.let_go()
-                    self._hindrances.append([time.time(), math.inf])
+                    if move != self._drain:
+                        self._hindrances.append([time.time(), math.inf])
                     move(stop)
                     self.done[move.__name__[1:]] += 1
                     self.let_go()
@@ -99,3 +102,10 @@ class Operator:
     def _cancel(self, stop):
         for plan in list(open_plans(self.clients.watcher, math.inf)):
             cancel_plan(self.clients.watcher, plan["uuid"], even_running=True)
+
+    def _drain(self, stop):
+        """It brings no terms, so only the pools protect anybody."""
+        audits, host = AuditRunner(self.clients, Initiator.DRAIN), self.random.choice(self._hosts)
+        audits.create("drain", {"drain_hosts": [host], "min_instance_age": 0})
+        if (outcome := REAL_CLOCK.wait_until(audits.outcome, _CALL_SECONDS)) and outcome.plan_id:
+            audits.start(outcome.plan_id)

@@ -16,16 +16,7 @@ OPTIONS = {"watcher": {"preemptible": {**_TIMEOUTS, "max_moves_per_host": 2}}}
 GROUP_POLICIES = ("anti-affinity", "soft-anti-affinity", "soft-affinity")
 #: What a fake host does with a server's moves. The hang outlasts the time-out and the abort.
 HANG = {"migration_delay": 40}
-MOVE_FATES = (
-    {},
-    {},
-    {},
-    {},
-    {"migration_delay": 5},
-    {"migration_delay": 5},
-    {"precheck_fails": True},
-    HANG,
-)
+MOVE_FATES = (*[{}] * 10, *[{"migration_delay": 4}] * 3, *[{"precheck_fails": True}] * 2, HANG)
 # Long enough for a fault to strike in the middle of an operation.
 HYPERVISOR_DELAYS = {"destroy_delay": 1, "snapshot_delay": 2, "migration_delay": 1}
 

@@ -1,7 +1,8 @@
-"""One run: churn and faults, then a calm in which the audits must finish their work."""
+"""One run: churn and faults, a calm in which the audits must finish their work, then drains."""
 
 import contextlib
 import datetime
+import math
 import os
 import random
 import threading
@@ -17,7 +18,7 @@ from tests.soak import scenario
 from tests.soak.asker import Asker
 from tests.soak.checker import Checker
 from tests.soak.faults import Faults
-from tests.soak.moves import Drainer, count_moves
+from tests.soak.moves import Maintenance, count_moves
 from tests.soak.operator import Operator
 from tests.soak.requester import Requester
 from tests.soak.tenants import NOTICE_KEY, REFUSALS, Tenants, condition_of, is_unsettled
@@ -31,6 +32,9 @@ _CHECK_SECONDS = 10
 _CALL_SECONDS = 30
 _CALM_SECONDS = 240
 _POLL_SECONDS = 2
+# After the churn, one move has to finish for each this many of its seconds.
+_SECONDS_PER_MOVE = 15
+_SECONDS_INTO_A_DRAIN = (3, 15)
 _PLUGIN_HOSTS = ("watcher-decision-engine", "watcher-applier")
 
 
@@ -91,7 +95,7 @@ class _Soak:
         )
         draws = random.Random(f"operator {seed}")
         self.operator = Operator(sandbox.settings, self.watcher, draws, say)
-        self.drainer = Drainer(sandbox.settings, self.tenants, say)
+        self.maintenance = Maintenance(self.cloud, self.tenants, random.Random(f"moves {seed}"))
         self.checker = Checker(self.cloud, self.faults.earliest, self.operator.truces)
         self.asker = Asker(impatient.users["alice"].preemptible)
         self.calm = {}
@@ -109,6 +113,7 @@ class _Soak:
                 self._churn(seconds)
                 if not violations:
                     self._settle()
+                    self._maintain(math.ceil(seconds / _SECONDS_PER_MOVE))
             except _Unsettled as unsettled:
                 violations += unsettled.args
             finally:
@@ -121,10 +126,10 @@ class _Soak:
         for audit in map(self.watcher.audit, self.audits):
             if audit["state"] != "ONGOING" and not violations:
                 violations.append(f"audit {audit['uuid']} is {audit['state']}")
-        moves = count_moves(self._actions(), self.tenants.group_of)
+        moves = count_moves(self._actions(), self.tenants.grouped)
         figures = {
             "tenants": self.tenants.done,
-            "operator": self.operator.done + self.drainer.done,
+            "operator": self.operator.done,
             "faults": Counter(fault.kind for fault in self.faults.history),
             "moves": {**moves, "hosts killed meanwhile": self.faults.during_moves},
             "nova": self.checker.counts,
@@ -146,10 +151,8 @@ class _Soak:
 
     def _churn(self, seconds):
         stop, deadline = threading.Event(), time.monotonic() + seconds
-        with futures.ThreadPoolExecutor(max_workers=5) as pool:
-            actors = filter(
-                None, (self.tenants, self.faults, self.operator, self.drainer, self.requester)
-            )
+        with futures.ThreadPoolExecutor() as pool:
+            actors = filter(None, (self.tenants, self.faults, self.operator, self.requester))
             running = [pool.submit(each.run, stop) for each in actors]
             try:
                 while (left := deadline - time.monotonic()) > 0 and not self.checker.violations:
@@ -227,6 +230,25 @@ class _Soak:
             if server["id"] in paying:
                 self.tenants.scrap(server)
         self._wait("a resumption", lambda: did("unshelve"))
+
+    def _maintain(self, moves):
+        """Drain hosts until that many moves have finished. Every other round has a fault."""
+        for number in range(moves):
+            self._wait("no server left", self.tenants.move_out)
+            self.calm["allocations that Nova leaked"] += self._drop_leaked_allocations()
+            self.maintenance.move_in()
+            self._wait("movable servers at rest", self._at_rest)
+            with futures.ThreadPoolExecutor() as pool:
+                draining = pool.submit(self.maintenance.drain)
+                if number % 2:
+                    time.sleep(self.faults.random.uniform(*_SECONDS_INTO_A_DRAIN))
+                    self.tenants.look()
+                    self.faults.strike()
+            if (moves := moves - draining.result()) <= 0:
+                self._wait("no server left", self.tenants.move_out)
+                return
+        if moves > 0:
+            raise _Unsettled(f"the drains have left {moves} of their moves undone")
 
     def _wait(self, what, condition):
         self.say(f"waiting for {what}")

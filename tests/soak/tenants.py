@@ -14,8 +14,6 @@ from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 REFUSALS = (ApiError, ClientException)
 NOTICE_KEY = "lifecycle:preempt_at"
 SPOT_FLAVORS = [name for name, flavor in scenario.FLAVORS.items() if flavor.policy]
-# Each can be moved only once in five minutes, so it takes many.
-_MOVABLE_FLAVORS = ["soak.move-1"] * 4 + ["soak.move-2"]
 _ON_DEMAND_FLAVORS = ["soak.ondemand-1", "soak.ondemand-2"]
 
 _ROUND_SECONDS = 4
@@ -25,7 +23,6 @@ _HIGH_CPUS, _LOW_CPUS = 32, 16
 # More than this could put the targets out of reach.
 _MOST_UNPREEMPTIBLE_CPUS = 7
 _MOST_SHELVED = 10
-_MOST_MEMBERS = 5
 _STUCK_SECONDS = 60
 _NAMES = ("web", "db", "büro ☃", "=1+1", "<b>x</b>", "%s %(a)s", "n" * 255)
 
@@ -59,11 +56,8 @@ class Tenants:
         self._unmapped = set()
         self._servers = []
         self._booted_on = Counter()
-        #: The group of each server that is in one, by id.
-        self.group_of = {}
-        self._groups = {policy: cloud.create_group(policy) for policy in scenario.GROUP_POLICIES}
-        #: The servers whose moves hang.
-        self.hanging = set()
+        #: The servers that are in a server group, and those whose moves hang.
+        self.grouped, self.hanging = set(), set()
 
     def run(self, stop):
         began = time.monotonic()
@@ -89,24 +83,6 @@ class Tenants:
     def hosts_moved_from(self):
         return sorted(s[HOST] for s in self._servers if s["status"] == "MIGRATING")
 
-    def movable_by_host(self, besides):
-        """Count the running servers whose flavors allow a move."""
-        running = (s for s in self._servers if s["status"] == "ACTIVE" and s["id"] not in besides)
-        return Counter(s[HOST] for s in running if flavor_of(s).movable and s[HOST] in self._hosts)
-
-    def ids_on(self, host):
-        return [server["id"] for server in self._servers if server[HOST] == host]
-
-    def _draw_group(self, host):
-        """Return a group that has room for one more member there, or None."""
-        policy = self.random.choice([None, None, *self._groups])
-        there = {
-            self.group_of.get(server["id"]) for server in self._servers if server[HOST] == host
-        }
-        members = sum(self.group_of.get(server["id"]) == policy for server in self._servers)
-        is_full = members >= _MOST_MEMBERS or (policy == "anti-affinity" and policy in there)
-        return None if is_full else policy
-
     def fill(self, flavors):
         """Boot these flavors in turn, until no host in scope has room."""
         while self._boot(flavors[0], "alice", self._hosts):
@@ -115,6 +91,12 @@ class Tenants:
     def boot_on_each(self, hosts, flavors):
         """Return the ids of the new servers."""
         return [self._boot(flavor, "alice", [host]) for flavor in flavors for host in hosts]
+
+    def boot_movable(self, host, group):
+        """Boot a small server whose flavor allows a move, in a server group or not."""
+        flavor = self.random.choice(["soak.move-1"] * 7 + ["soak.move-2"])
+        server_id = self._boot(flavor, "alice", [host], group)
+        self.grouped.update([server_id] if group else [])
 
     def move_out(self):
         """Delete every server that has no task, and return whether none was left."""
@@ -203,17 +185,15 @@ class Tenants:
         return held + 2 <= _MOST_UNPREEMPTIBLE_CPUS
 
     def _boot_any(self, unpreemptible):
-        flavor, user = self.random.choice(SPOT_FLAVORS + _MOVABLE_FLAVORS), "alice"
+        flavor, user = self.random.choice(SPOT_FLAVORS), "alice"
         if unpreemptible:
             if self.random.random() < 0.5:
                 user = scenario.EXCLUDED_TENANT
             else:
                 flavor = self.random.choice(_ON_DEMAND_FLAVORS)
-        self._boot(
-            flavor, user, [*self._hosts, scenario.HOST_OUT_OF_SCOPE], may_join=user == "alice"
-        )
+        self._boot(flavor, user, [*self._hosts, scenario.HOST_OUT_OF_SCOPE])
 
-    def _boot(self, flavor, user, hosts, may_join=False):
+    def _boot(self, flavor, user, hosts, group=None):
         used, size = self._used(), scenario.FLAVORS[flavor].vcpus
         roomy = [host for host in hosts if used[host] + size <= scenario.CPUS_PER_HOST]
         if not roomy:
@@ -222,16 +202,12 @@ class Tenants:
         self._booted_on[host] += size
         # The description tells the checker what the flavor was before a resize.
         things = self._draw_things() if self._network else {}
-        movable = scenario.FLAVORS[flavor].movable
-        if policy := movable and may_join and self._draw_group(host):
-            things["group"] = self._groups[policy]
         server_id = self.cloud.boot(
-            flavor, host, user=user, description=flavor, wait=False, **things
+            flavor, host, user=user, description=flavor, group=group, wait=False, **things
         )
-        self.group_of |= {server_id: policy} if policy else {}
-        if movable and (fate := self.random.choice(scenario.MOVE_FATES)):
-            self.hanging.update([server_id] if fate is scenario.HANG else [])
+        if scenario.FLAVORS[flavor].movable and (fate := self.random.choice(scenario.MOVE_FATES)):
             self.cloud.set_faults(server_id, **fate)
+            self.hanging.update([server_id] if fate is scenario.HANG else [])
         self.done.update(["boot", *(f"boot with {thing}" for thing in things)])
         return server_id
 

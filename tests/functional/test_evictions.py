@@ -11,7 +11,6 @@ import yaml
 from tests.functional.evicting import EvictionTestCase
 from tests.functional.preempting import OLD
 from tests.functional.scheduling import SchedulingTestCase
-from tests.functional.test_notice import AT
 from watcher_preemptible.engine.capacity import Capacity
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible_sandbox import services
@@ -124,7 +123,7 @@ class EvictionTest(EvictionTestCase, SchedulingTestCase):
         self.assertEqual({0}, {row.leaving for row in Capacity(self.reader.read()).usage()})
         self.assertIn(f"never passed the shelve of 1 server ({stopped})", self.doctor())
 
-    def test_a_shelve_that_outlasts_the_time_out_is_sent_once_keeps_its_notice_and_returns(self):
+    def test_a_shelve_that_outlasts_the_time_out_is_sent_once_loses_its_notice_and_returns(self):
         (server,) = self.old(1, "spot.shelve")
         self.cloud.set_faults(server, shutdown_delay=math.inf)
         plan = self.plan_for(cpu_free_percentage=100, notice_seconds=1)
@@ -135,7 +134,7 @@ class EvictionTest(EvictionTestCase, SchedulingTestCase):
         self.wait_for(
             lambda: self.reader.clients.nova.events(server, "shelve"), "the host to begin"
         )
-        self.assertIn(AT, self.metadata(server))
+        self.wait_for(lambda: not self.metadata(server), "its notice to go")
         self.cloud.set_faults(server, shutdown_delay=0)
 
         self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(plan)["state"])

@@ -183,7 +183,13 @@ class TestFleet(FleetTestCase):
         self.cloud.backdate(server, 7200)
         self.preempt(scope=[], drain_hosts=[self.cloud.server(server)[HOST]])
         fleet.find(rf"(?s)lost  spot  {own}  shelved.*running  other")
-        self.cloud.wait_for_status(server, "DELETED")
+        self.cloud.wait_for_status(server, "SHELVED_OFFLOADED")
+        self.wait_for(
+            lambda: json.loads(self.shell(f"{STATUS} -f json", "alice").stdout)[0]["Running"]
+        )
+        self.cloud.act(server, "unshelve", user="alice")
+        fleet.find(rf"returned  spot  {own}.*\n.*removed  other")
+        self.wait_for(lambda: server in self.cloud.servers() and len(self.cloud.servers()) == 5)
 
         fleet.stop(signal.SIGTERM)
         self.assertEqual("Deleted 1 server.\n", self.shell(DELETE, "alice").stdout)

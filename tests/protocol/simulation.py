@@ -256,8 +256,11 @@ def _ids_from(seed):
     return mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=chance.getrandbits(128)))
 
 
-def explore(count, seed=0, shrink=True, settings=SETTINGS, words=""):
-    """Play that many scenarios. Fail on a violation with those words, or return what they did."""
+def explore(count, seed=0, shrink=True, settings=SETTINGS, words="", examples=()):
+    """Play that many scenarios. Fail on a violation with those words, or return what they did.
+
+    The ``examples`` are played besides.
+    """
     tally = Counter()
 
     @hypothesis.seed(seed)
@@ -267,7 +270,11 @@ def explore(count, seed=0, shrink=True, settings=SETTINGS, words=""):
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
-        phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink],
+        phases=[
+            hypothesis.Phase.explicit,
+            hypothesis.Phase.generate,
+            *[hypothesis.Phase.shrink] * shrink,
+        ],
     )
     @hypothesis.given(scenarios)
     def holds(scenario):
@@ -277,5 +284,7 @@ def explore(count, seed=0, shrink=True, settings=SETTINGS, words=""):
         found = [each for each in simulation.checker.violations if words in each]
         assert not found, found
 
+    for each in examples:
+        holds = hypothesis.example(each)(holds)
     holds()
     return tally

@@ -22,12 +22,18 @@ from watcher_preemptible.scheduler.preemption.waiter import Waiter
 from watcher_preemptible.workflow import cleanup, verify
 
 MIXED = ("spot.2", "shelve.2", "ondemand.4")
+# Hypothesis draws other schedules whenever the source changes, and may then miss a rare order.
+RARE = (
+    Scenario((MIXED,), 50, shutdown=20, timing=Timing(stop=14), moves=((3, ("pause", 5)),)),
+    Scenario((("move.2", "ondemand.4"), ("ondemand.4", "spot.2")), boots=((0, "ondemand.4"),)),
+    Scenario((("shelve.4", "spot.4"),), 50, resumes=True, moves=((20, ("delete", 1)),)),
+)
 
 
 class SimulationTest(testtools.TestCase):
     def test_the_invariants_hold_in_schedules_that_do_everything(self):
-        tally = explore(cases(400))
-        self.assertEqual(cases(400), tally["schedules"])
+        tally = explore(cases(400), examples=RARE)
+        self.assertEqual(cases(400) + len(RARE), tally["schedules"])
         if is_quick():
             return  # So few need not do everything.
         for order in (

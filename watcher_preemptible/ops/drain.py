@@ -152,9 +152,8 @@ class HostDrain:
                     )
                     reason = f"is on {server.host}, but a revert of its move brings it back"
                     # Nova does not show the flavor to which a resize would be reverted.
-                    is_spot = was_resized or server.flavor.preemptible
                     yield Remaining(
-                        instance, None, reason, "once that is confirmed", may_be_spot=is_spot
+                        instance, None, reason, "once that is confirmed", may_be_spot=was_resized
                     )
 
     def _staying(self, instance: Instance, why: Reason, cloud: Cloud) -> Remaining:

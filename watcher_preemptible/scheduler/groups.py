@@ -8,15 +8,13 @@ from nova import context as nova_context
 from nova import objects
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.model.server_group import AFFINITY, ANTI_AFFINITY
 from watcher_preemptible.scheduler.preemption.request import GroupRule
-
-_AFFINITY = "affinity"
-_ANTI_AFFINITY = "anti-affinity"
 
 
 def strict_group_id(spec: Any) -> str | None:
     group = spec.instance_group
-    return group.uuid if group and group.policy in (_AFFINITY, _ANTI_AFFINITY) else None
+    return group.uuid if group and group.policy in (AFFINITY, ANTI_AFFINITY) else None
 
 
 def partners(spec: Any) -> set[str]:
@@ -39,7 +37,7 @@ def group_rule(
         for provider in clients.placement.allocations_of(member)
         if provider in host_of_root
     )
-    if group.policy == _AFFINITY:
+    if group.policy == AFFINITY:
         elsewhere = set(host_of_root.values()).difference(members) if members else ()
         return GroupRule(frozenset(elsewhere), same_host=True)
     limit = int(group.rules.get("max_server_per_host", 1))

@@ -55,7 +55,7 @@ class NextCycles:
     def costly_for_request(self, choice: Choice, unmoved: Choice) -> dict[str, frozenset[str]]:
         """Weigh a request's moves together, since none makes room by itself."""
         own = [each for each in choice.moves if each.cause == REQUEST]
-        if not (own and unmoved.fit_after and unmoved.fit_after.met):
+        if not (own and (fit := unmoved.fit_after) and fit.met):
             return {}
         victims, otherwise = choice.selection.victims, unmoved.selection.victims
         if not (later := self._forecast(victims, choice.moves)):

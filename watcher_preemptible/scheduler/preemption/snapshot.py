@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import cached_property
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.order import shares_by_pool
@@ -82,8 +83,11 @@ class Snapshot:
 
     def groups_of(self, server_id: str) -> list[ServerGroup]:
         """Read a server's group, if it is in one."""
-        hosts = {server.id: str(server.host) for server in self._mirrored}
-        return group_of_one(self._reader.clients, server_id, hosts, self._claims)
+        return group_of_one(self._reader.clients, server_id, self._host_by_server, self._claims)
+
+    @cached_property
+    def _host_by_server(self) -> dict[str, str]:
+        return {server.id: str(server.host) for server in self._mirrored}
 
     def _servers_on(self, hosts: Collection[str]) -> list[Server]:
         """Return their servers, each with what the mirror has just read of its host."""

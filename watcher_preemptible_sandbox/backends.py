@@ -57,6 +57,9 @@ def _mariadb_options(settings: Settings, name: str) -> list[str]:
     return [
         "--no-defaults",
         f"--datadir={settings.data(name)}",
+        # Race: a server that starts removes all temporary tables in this directory, even those
+        # of another server. So each keeps them in its own data directory.
+        "--tmpdir=.",
         *(["--user=root"] if os.geteuid() == 0 else []),
         "--innodb-log-file-size=16M",
         "--innodb-flush-log-at-trx-commit=2",

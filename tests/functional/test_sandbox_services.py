@@ -1,5 +1,8 @@
 """The sandbox's services can be broken, and come back."""
 
+from pathlib import Path
+
+import fixtures
 from keystoneauth1 import exceptions
 
 from tests.functional import base
@@ -37,6 +40,16 @@ class TestFullSandbox(base.SandboxTestCase):
         self.assertEqual(["ACTIVE", "UNKNOWN"], list(map(self.cloud.status, (first, second))))
         self.sandbox.start("mariadb-cell2")
         self.wait_for(lambda: self.cloud.status(second) == "ACTIVE")
+
+    def test_a_database_that_starts_leaves_the_temporary_tables_of_others(self):
+        server = self.cloud.boot(host="compute-3")
+        shared = self.useFixture(fixtures.TempDir()).path
+        table = Path(shared, "#sql-temptable-1-1-1.MAI")
+        table.touch()
+        with fixtures.EnvironmentVariable("TMPDIR", shared):
+            self.sandbox.restart("mariadb-cell2")
+        self.wait_for(lambda: self.cloud.status(server) == "ACTIVE")
+        self.assertTrue(table.exists())
 
     def test_a_delete_waits_for_its_dead_host(self):
         server = self.cloud.boot(host="compute-4")

@@ -75,13 +75,28 @@ class Browser(fixtures.Fixture):
     def all(self, selector):
         return self.driver.find_elements(By.CSS_SELECTOR, selector)
 
+    def find_message(self, text):
+        """Wait for Horizon's word on an action, even if it has faded, as it does after 3 s."""
+        self._wait.until(
+            lambda driver: text in driver.execute_script(_MESSAGES), f"No message says {text!r}"
+        )
+
     def click(self, selector, text=""):
-        self._wait.until(lambda _driver: self.find(selector, text).click() is None)
+        def clicked(_driver):
+            element = self.find(selector, text)
+            # Race: a click goes to a point, and is lost without an error if the element moves away.
+            self._wait_until_still()
+            element.click()
+            return True
+
+        self._wait.until(clicked, f"No {selector} that says {text!r} can be clicked")
 
     def fill(self, **fields):
         for name, value in fields.items():
             field = self.find(f"#id_{name}")
+            self._wait_until_still()  # A dialog takes the focus once it has slid in.
             if field.tag_name == "select":
+                self.find(f"#id_{name} option", value)  # One choice can fetch the next's options.
                 Select(field).select_by_visible_text(value)
             else:
                 field.send_keys(value)
@@ -96,13 +111,17 @@ class Browser(fixtures.Fixture):
         """Make the window that wide, and return the text of each cell that does not fit in it."""
         metrics = {"width": width, "height": 1400, "deviceScaleFactor": 1, "mobile": False}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-        self._wait.until(lambda driver: driver.execute_script(_STILL))
+        self._wait_until_still()
         return self.driver.execute_script(_TOO_WIDE, selector)
 
     def photograph(self, name):
         if directory := os.environ.get("SCREENSHOTS"):
-            self._wait.until(lambda driver: driver.execute_script(_STILL))
+            self._wait_until_still()
             self.driver.save_screenshot(Path(directory, f"{name}.png"))
+
+    def _wait_until_still(self):
+        """Wait until nothing slides, and no part of the page is still being fetched."""
+        self._wait.until(lambda driver: driver.execute_script(_STILL), "The page does not settle")
 
 
 _TOO_WIDE = """
@@ -111,4 +130,9 @@ return [...document.querySelectorAll(`${arguments[0]} td, ${arguments[0]} .btn`)
     || each.scrollWidth > each.clientWidth + 1)
   .map(each => each.innerText)
 """
-_STILL = "return !document.getAnimations().some(each => each instanceof CSSTransition)"
+_STILL = """
+return document.readyState === "complete"
+  && !window.jQuery?.active
+  && !document.getAnimations().some(each => each instanceof CSSTransition)
+"""
+_MESSAGES = 'return document.querySelector("#main_content .messages")?.textContent ?? ""'

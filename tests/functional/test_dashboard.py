@@ -1,14 +1,17 @@
-"""Horizon, in a real browser."""
+"""Horizon's panels, in a real browser, and the approval of a plan that they offer."""
 
 import importlib.util
 import json
 import shutil
+from unittest import mock
 
 import testtools
 
 from tests.functional.preempting import OLD, RACK, PreemptingTestCase
 from tests.functional.scheduling import WITH_NOTICE
 from tests.functional.test_moving import MOVABLE
+from watcher_preemptible.clients import Clients
+from watcher_preemptible.dashboard.plans import start_approved
 from watcher_preemptible_sandbox.driver import HOST
 
 PANEL = "/admin/preemption/"
@@ -16,6 +19,31 @@ PANEL = "/admin/preemption/"
 ODD_NAME, AS_SHOWN = "<b>web</b> {$ 6*7 $}", "<b>web</b> {% 6*7 %}"
 LONG_NAME = "<img src=x onerror=alert(1)>" + "w" * 60
 SUBMIT = ".modal input[type=submit]"
+
+
+class ApprovalTest(PreemptingTestCase):
+    def test_a_plan_that_is_replaced_just_before_its_start_is_started_in_its_successor(self):
+        (victim,) = self.old()
+        pool = self.watcher.create_audit({"cpu_free_percentage": 100}, RACK, interval=10)
+        approved = self.wait_for(lambda: self.watcher.plans(pool))[0]["uuid"]
+        self.wait_for(lambda: self.victims(approved))
+        clients = Clients(self.cloud.admin.session)
+        call, starts = clients.watcher.call, []
+
+        def call_with_a_late_first_start(method, path, *arguments, **options):
+            if path.endswith("/start"):
+                starts.append(path)
+                if len(starts) == 1:
+                    plan = path.split("/")[2]
+                    self.wait_for(lambda: self.watcher.plan(plan)["state"] == "CANCELLED")
+            return call(method, path, *arguments, **options)
+
+        with mock.patch.object(clients.watcher, "call", call_with_a_late_first_start):
+            start_approved(clients, approved)
+
+        self.assertEqual(2, len(set(starts)))
+        self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(starts[1].split("/")[2])["state"])
+        self.assertDeleted(victim)
 
 
 @testtools.skipUnless(
@@ -142,7 +170,7 @@ class DashboardTest(PreemptingTestCase):
         cancel = [{"op": "replace", "path": "/state", "value": "CANCELLED"}]
         self.watcher.api.patch(f"/action_plans/{plan}", cancel)
         browser.click(SUBMIT)
-        browser.find(".alert", "it is CANCELLED, and no longer awaits approval")
+        browser.find_message("it is CANCELLED, and no longer awaits approval")
 
     def approve_across_a_cycle_and_pause_its_notice(self, victim):
         browser = self.browser
@@ -156,7 +184,7 @@ class DashboardTest(PreemptingTestCase):
         seen = len(self.watcher.plans(pool))
         self.wait_for(lambda: len(self.watcher.plans(pool)) > seen, "the plan to be replaced")
         browser.click(SUBMIT)
-        browser.find(".alert", "The plan has started")
+        browser.find_message("The plan has started")
         self.wait_for(lambda: self.cloud.server(victim)["metadata"], "its notice")
         self.watcher.wait_for_audit(
             self.watcher.create_audit({"drain_hosts": "gpu-1"}, name="late")
@@ -179,13 +207,13 @@ class DashboardTest(PreemptingTestCase):
         browser.click("#pause a", "Pause")
         browser.fill(reason=ODD_NAME)
         browser.click(SUBMIT)
-        browser.find(".alert", "Spared 1 victim. Past saving: none.")
+        browser.find_message("Spared 1 victim. Past saving: none.")
         self.assertIn(AS_SHOWN, browser.find("#pause", "paused by admin").text)
         self.assertEqual({}, self.cloud.server(victim)["metadata"])
         self.watcher.update_audit(pool, state="CANCELLED")
         browser.click("#pause a", "Unpause")
         browser.click(SUBMIT)
-        browser.find(".alert", "The pause has ended")
+        browser.find_message("The pause has ended")
         self.assertEqual([], browser.all("#pause.alert"))
 
     def open_until(self, selector, text):

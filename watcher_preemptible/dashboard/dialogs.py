@@ -10,7 +10,7 @@ from watcher_preemptible.clients.calls import API_ERRORS, Json, describe
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted
-from watcher_preemptible.dashboard.plans import PlanView, awaiting_approval
+from watcher_preemptible.dashboard.plans import awaiting_approval, start_approved
 from watcher_preemptible.dashboard.reading import Reading
 from watcher_preemptible.records import history
 from watcher_preemptible.records.pause import LONGEST_REASON, PAUSED
@@ -54,7 +54,8 @@ class StartDialog(_Dialog):
     body, button, failure = "start", "Preempt These Servers", "The plan was not started"
 
     def details(self, **kwargs: Any) -> Json:
-        plan, unchecked = self._plan(kwargs["plan_id"]), None
+        self._refuse_if_paused()
+        plan, unchecked = awaiting_approval(self.clients, kwargs["plan_id"]), None
         try:
             spared = plan.spared_now(self.reader)
         except PreemptibleError as error:
@@ -72,14 +73,13 @@ class StartDialog(_Dialog):
         }
 
     def act(self, **kwargs: Any) -> str:
-        plan = self._plan(kwargs["plan_id"])
-        self.clients.watcher.call("POST", f"/action_plans/{plan.row['uuid']}/start")
+        self._refuse_if_paused()
+        start_approved(self.clients, kwargs["plan_id"])
         return "The plan has started."
 
-    def _plan(self, plan_id: object) -> PlanView:
+    def _refuse_if_paused(self) -> None:
         if self.reader.records.pause():
             raise PreemptibleError(PAUSED)
-        return awaiting_approval(self.clients, plan_id)
 
 
 class DeclineDialog(_Dialog):

@@ -1,9 +1,10 @@
 """The plans that wait, run or have failed, and the one that an approval is meant for."""
 
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import Json, reading
+from watcher_preemptible.clients.calls import API_ERRORS, Json, reading, status_of
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.dashboard.audits import AuditView
@@ -99,6 +100,22 @@ def awaiting_approval(clients: Clients, plan_id: object) -> PlanView:
             return successor
         raise PreemptibleError("a later cycle has replaced it, and plans other victims or none")
     raise PreemptibleError(f"it is {row['state']}, and no longer awaits approval")
+
+
+def start_approved(clients: Clients, plan_id: object) -> None:
+    """Start that plan, or the one by which a later cycle has replaced it with the same victims."""
+
+    def start() -> None:
+        plan = awaiting_approval(clients, plan_id)
+        clients.watcher.call("POST", f"/action_plans/{plan.row['uuid']}/start")
+
+    try:
+        start()
+    except API_ERRORS as error:
+        if status_of(error) != HTTPStatus.BAD_REQUEST:
+            raise
+        # Race: a cycle has replaced the plan since we read it, so Watcher has refused the start.
+        start()
 
 
 def _successor(clients: Clients, plan: PlanView) -> PlanView | None:

@@ -87,26 +87,26 @@ class Notice(Step):
 
     def _tell_all(self, victims: list[ActionRecord]) -> list[ActionRecord]:
         """Return them with what was delivered. Those for whom Nova keeps failing are spared."""
-        context, done = self.context, []
+        context = self.context
         # A soft-deleted server only waits with the others.
-        silent = [each for each in victims if each.inputs.status == SOFT_DELETED]
-        untold = [each for each in victims if each not in silent]
+        done = [each for each in victims if each.inputs.status == SOFT_DELETED]
+        untold = [each for each in victims if each.inputs.status != SOFT_DELETED]
         for earlier_tries in range(_TRIES):
-            if earlier_tries and untold:
+            if earlier_tries:
                 context.clock.sleep(1)
-            told = context.clients.concurrently(self._tell, untold)
+            tried = context.clients.concurrently(self._tell, untold)
             retold_at = context.clock.now() if earlier_tries else None
-            untold = [each for each in told if not each.inputs.delivered]
-            for victim in (each for each in told if each.inputs.delivered):
-                notes = {"delivered": victim.inputs.delivered, "retold_at": retold_at}
-                with carrying_on("note what was delivered of a notice"):
-                    context.note(victim, **notes)
-                done.append(replace(victim, inputs=replace(victim.inputs, retold_at=retold_at)))
-        return [
-            *silent,
-            *done,
-            *(context.spare(r, NOT_WARNED, postponed=NOT_WARNED) for r in untold),
-        ]
+            done += [self._note_delivery(r, retold_at) for r in tried if r.inputs.delivered]
+            untold = [r for r in tried if not r.inputs.delivered]
+            if not untold:
+                break
+        return [*done, *(context.spare(r, NOT_WARNED, postponed=NOT_WARNED) for r in untold)]
+
+    def _note_delivery(self, victim: ActionRecord, retold_at: float | None) -> ActionRecord:
+        """Save what was delivered, and return the victim with that even if the save has failed."""
+        with carrying_on("note what was delivered of a notice"):
+            self.context.note(victim, delivered=victim.inputs.delivered, retold_at=retold_at)
+        return replace(victim, inputs=replace(victim.inputs, retold_at=retold_at))
 
     def _tell(self, victim: ActionRecord) -> ActionRecord:
         if delivered := self._post(victim):

@@ -2,17 +2,20 @@
 
 import contextlib
 import functools
+import logging
 import signal
 
 from watcher_preemptible_sandbox import faults, fixtures, layout, libvirtd, seeding
 from watcher_preemptible_sandbox.client import ApiError
 from watcher_preemptible_sandbox.databases import timestamp
-from watcher_preemptible_sandbox.driver import SandboxDriver
+from watcher_preemptible_sandbox.driver import HOST, TASK_STATE, SandboxDriver
 from watcher_preemptible_sandbox.errors import SandboxError
 from watcher_preemptible_sandbox.launch import compat
 from watcher_preemptible_sandbox.processes import Process
 from watcher_preemptible_sandbox.service import RECOUNTED
 from watcher_preemptible_sandbox.waiting import wait_for
+
+LOG = logging.getLogger(__name__)
 
 
 def reset(cloud: SandboxDriver) -> None:
@@ -98,14 +101,30 @@ def _recount_hosts(cloud: SandboxDriver) -> None:
 
 
 def _delete_servers(cloud: SandboxDriver) -> None:
-    def remaining() -> set[str]:
-        unscheduled = cloud.databases.run("nova_api", "SELECT instance_uuid FROM build_requests")
-        placed = cloud.databases.in_cells("SELECT uuid FROM instances WHERE deleted = 0")
-        return {*unscheduled, *placed}
+    """Delete them all. Nova repeats no delete that has failed or was lost, so this does, once."""
+    failed = "SELECT uuid FROM instances WHERE vm_state = 'error' AND task_state IS NULL"
+    _force_delete_servers(cloud)
+    with contextlib.suppress(SandboxError):
+        wait_for(lambda: _servers(cloud) <= set(cloud.databases.in_cells(failed)), timeout=60)
+    if left := _servers(cloud):
+        for server_id in left:
+            server = cloud.server(server_id) or {}
+            state = [server.get(key) for key in (HOST, "status", TASK_STATE, "fault")]
+            LOG.warning("Deleting server %s again: %s", server_id, state)
+        _force_delete_servers(cloud)
+        wait_for(lambda: not _servers(cloud), "the servers to be deleted")
 
+
+def _servers(cloud: SandboxDriver) -> set[str]:
+    unscheduled = cloud.databases.run("nova_api", "SELECT instance_uuid FROM build_requests")
+    placed = cloud.databases.in_cells("SELECT uuid FROM instances WHERE deleted = 0")
+    return {*unscheduled, *placed}
+
+
+def _force_delete_servers(cloud: SandboxDriver) -> None:
     # Nova ignores the deletion of a server that it believes to be under way.
     cloud.databases.in_cells("UPDATE instances SET task_state = NULL WHERE task_state = 'deleting'")
-    for server_id in remaining():
+    for server_id in _servers(cloud):
         try:
             cloud.act(server_id, "forceDelete")
         except ApiError as error:
@@ -115,7 +134,6 @@ def _delete_servers(cloud: SandboxDriver) -> None:
             cloud.databases.in_cells(
                 "UPDATE instances SET deleted = id WHERE uuid = :id", id=server_id
             )
-    wait_for(lambda: not remaining(), "the servers to be deleted")
 
 
 def _destroy_orphaned_guests(cloud: SandboxDriver) -> None:

@@ -109,10 +109,15 @@ class SandboxTestCase(testtools.TestCase):
         # Before any restart: Nova does not come up while a delete is told to hang.
         faults.clear(self.sandbox.settings)
         self.sandbox.restore(self.options, self.scheduler)
+        self._mark_logs()
+        self.addOnException(self._attach_logged_errors)  # Already, for a reset that fails.
         reset.reset(self.cloud)
+        self._mark_logs()
+
+    def _mark_logs(self):
+        """Leave out what the services have logged so far."""
         logs = (self.sandbox.process(name).log for name in self.sandbox.status())
         self._log_sizes = {log: log.stat().st_size for log in logs}
-        self.addOnException(self._attach_logged_errors)
 
     def logged(self, service):
         """What a service, or every service of a project, has logged during this test."""

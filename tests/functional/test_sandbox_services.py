@@ -1,12 +1,13 @@
 """The sandbox's services can be broken, and come back."""
 
 from pathlib import Path
+from unittest import mock
 
 import fixtures
 from keystoneauth1 import exceptions
 
 from tests.functional import base
-from watcher_preemptible_sandbox import backends, seeding, services
+from watcher_preemptible_sandbox import backends, faults, reset, seeding, services
 from watcher_preemptible_sandbox.driver import TASK_STATE
 
 
@@ -29,6 +30,24 @@ class TestServices(base.SandboxTestCase):
         self.assertEqual(5 * 8 + 3 * 32 - used, self.cloud.free()["VCPU"])
         self.cloud.act(guest, "os-stop")
         self.cloud.wait_for_status(guest, "SHUTOFF")
+
+    def test_a_reset_repeats_a_delete_that_has_failed_and_says_why(self):
+        server = self.cloud.boot(host="compute-1")
+        self.cloud.act(server, "os-stop")  # A running one is purged without a delete.
+        self.cloud.wait_for_status(server, "SHUTOFF")
+        self.cloud.set_faults(server, destroy_fails=True)
+        clear = faults.clear
+        with (
+            mock.patch.object(faults, "clear"),
+            mock.patch.object(reset.LOG, "warning") as warning,
+        ):
+            warning.side_effect = lambda *_: clear(self.sandbox.settings)
+            reset.reset(self.cloud)
+
+        self.assertEqual({}, self.cloud.servers())
+        _, named, (host, status, _, fault) = warning.call_args.args
+        self.assertEqual((server, "compute-1", "ERROR"), (named, host, status))
+        self.assertTrue(fault["message"])
 
 
 @base.needs_full

@@ -25,8 +25,10 @@ def group_of_one(
     clients: Clients, mover: str, hosts: Mapping[str, str], claims: Iterable[ActionRecord]
 ) -> list[ServerGroup]:
     """Do the same for one server, at a cost that does not grow with the cloud."""
-    listed = clients.nova.server_group_of(mover)
-    return _with_hosts(clients, [listed], {**hosts, **routes_of(claims)}) if listed else []
+    if not (listed := clients.nova.server_group_of(mover)):
+        return []
+    of_members = {member: hosts[member] for member in listed["members"] if member in hosts}
+    return _with_hosts(clients, [listed], {**of_members, **routes_of(claims)})
 
 
 def _with_hosts(

@@ -12,6 +12,7 @@ from watcher_preemptible_sandbox.settings import Settings
 #: The sandbox's own client, whose calls are left out.
 DRIVER_AGENT = "sandbox-driver"
 _IN_EACH_SERVER = b'"OS-EXT-STS:task_state"'
+_USER = "HTTP_X_USER_NAME"  # keystonemiddleware sets it.
 
 
 class LoggedCall(NamedTuple):
@@ -22,6 +23,7 @@ class LoggedCall(NamedTuple):
     url: str
     servers: int
     """How many the answer shows."""
+    by_ledger: bool
 
 
 def with_calls_logged(settings: Settings, service: str, application: Any) -> Any:
@@ -40,13 +42,15 @@ def with_calls_logged(settings: Settings, service: str, application: Any) -> Any
             if hasattr(body, "close"):
                 body.close()
         if not environ.get("HTTP_USER_AGENT", "").startswith(DRIVER_AGENT):
-            call = LoggedCall(service, began, time.time(), environ["REQUEST_METHOD"], url, servers)
+            method, by_ledger = environ["REQUEST_METHOD"], environ.get(_USER) == "preemptible"
+            call = LoggedCall(service, began, time.time(), method, url, servers, by_ledger)
             os.write(log, f"{json.dumps(call)}\n".encode())
 
     return logged
 
 
-def calls_since(settings: Settings, moment: float) -> list[LoggedCall]:
+def calls_since(settings: Settings, moment: float, by_ledger: bool = False) -> list[LoggedCall]:
+    """Return the ledger's calls, which go on whatever happens, or else all the others."""
     with settings.log_file("calls").open() as log:
         calls = [LoggedCall(*json.loads(line)) for line in log if line.endswith("\n")]
-    return [call for call in calls if call.began >= moment]
+    return [call for call in calls if call.began >= moment and call.by_ledger == by_ledger]

@@ -151,10 +151,10 @@ def _watcher(settings: Settings) -> Options:
 
 def _preemptible(settings: Settings) -> Options:
     return {
-        "api": {
-            "cache_seconds": 1,
-            "price_file": settings.directory / "etc" / "prices.yaml",
-        },
+        "DEFAULT": {"state_path": settings.directory / "data"},
+        "api": {"price_file": settings.directory / "etc" / "prices.yaml"},
+        # Without a database, it makes itself an SQLite file.
+        "database": database(settings, "ledger") if settings.full else {},
         "service_credentials": service_account(settings, "preemptible"),
     }
 

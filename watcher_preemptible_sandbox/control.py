@@ -13,7 +13,14 @@ from typing import Any
 
 import tenacity
 
-from watcher_preemptible_sandbox import backends, configuration, fixtures, prerequisites, services
+from watcher_preemptible_sandbox import (
+    backends,
+    configuration,
+    fixtures,
+    ledger,
+    prerequisites,
+    services,
+)
 from watcher_preemptible_sandbox.client import Client
 from watcher_preemptible_sandbox.errors import PortTaken, SandboxError
 from watcher_preemptible_sandbox.processes import Process
@@ -173,8 +180,11 @@ class Sandbox:
         self._change(scheduler=scheduler, page_size=page_size)
         self.start(*names)
         if not self.settings.populated:
+            # A ledger that begins before there is any spot flavor knows that it has missed nothing.
+            ledger.catch_up(Client(self.settings))
             self._report("Creating flavors, aggregates and an image")
             fixtures.arrange(Client(self.settings), self.settings)
+            ledger.catch_up(Client(self.settings))
             self._change(populated=True)
 
     @tenacity.retry(

@@ -5,7 +5,7 @@ import functools
 import logging
 import signal
 
-from watcher_preemptible_sandbox import faults, fixtures, layout, libvirtd, seeding
+from watcher_preemptible_sandbox import faults, fixtures, layout, ledger, libvirtd, seeding
 from watcher_preemptible_sandbox.client import ApiError
 from watcher_preemptible_sandbox.databases import timestamp
 from watcher_preemptible_sandbox.driver import HOST, TASK_STATE, SandboxDriver
@@ -21,6 +21,7 @@ LOG = logging.getLogger(__name__)
 def reset(cloud: SandboxDriver) -> None:
     faults.clear(cloud.settings)
     _end_audits(cloud)
+    was_seeded = seeding.is_seeded(cloud)
     seeding.remove(cloud)
     _restore_hosts(cloud)
     purged = _purge_idle_servers(cloud)
@@ -41,6 +42,9 @@ def reset(cloud: SandboxDriver) -> None:
     cloud.databases.run("nova_api", "DELETE FROM instance_mappings", "DELETE FROM request_specs")
     # Again, for what a cycle that was under way has saved meanwhile.
     _end_audits(cloud)
+    ledger.clear(cloud.databases)
+    if was_seeded and Process(cloud.settings, "preemptible").state == "running":
+        ledger.catch_up(cloud.admin)  # It reads a large cloud's hosts only now and then.
     for log in ("notifications", "calls"):
         cloud.settings.log_file(log).write_bytes(b"")
 

@@ -64,7 +64,7 @@ def _add(
     capacity: dict[str, int],
 ) -> None:
     cloud = SandboxDriver(sandbox.settings)
-    if cloud.databases.run("cell1", f"SELECT id FROM services WHERE host LIKE '{_PREFIX}%'"):
+    if is_seeded(cloud):
         raise SandboxError(f"The sandbox in {sandbox.directory} is seeded already")
     sandbox.configure("nova", OPTIONS)
     provider_ids = _copy_providers(cloud, hosts, capacity)
@@ -75,6 +75,12 @@ def _add(
             cloud.act(model, "forceDelete")
             cloud.wait_for_status(model, "DELETED")
     _copy_hosts(cloud, hosts, capacity)
+
+
+def is_seeded(cloud: SandboxDriver) -> bool:
+    return bool(
+        cloud.databases.run("cell1", f"SELECT id FROM services WHERE host LIKE '{_PREFIX}%'")
+    )
 
 
 def remove(cloud: SandboxDriver) -> None:

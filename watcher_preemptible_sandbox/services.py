@@ -31,7 +31,7 @@ def table(settings: Settings) -> dict[str, Service]:
         launched(settings, "placement", "placement", after=storage),
         launched(settings, "glance", "glance", after=storage),
         *(_real(settings) if settings.real else [launched(settings, "network", "network")]),
-        launched(settings, "preemptible", "preemptible"),
+        launched(settings, "preemptible", "preemptible", after=storage),
         launched(settings, "horizon", "horizon", optional=True),
         *(_full(settings) if settings.full else _light(settings)),
     ]
@@ -102,6 +102,7 @@ def _full(settings: Settings) -> list[Service]:
         _scheduler(settings, "nova-scheduler", "controller", nova_needs),
         _scheduler(settings, "nova-scheduler-2", "controller-2", nova_needs),
         *(nova(name, name, settings.cell_of(host)) for name, host in settings.hosts.items()),
+        launched(settings, "preemptible-2", "preemptible", "preemptible-2", optional=True),
         launched(settings, "watcher-api", "watcher", "api", after=("mariadb",)),
         watcher("watcher-decision-engine", "decision-engine"),
         watcher("watcher-decision-engine-2", "decision-engine", "controller-2", optional=True),

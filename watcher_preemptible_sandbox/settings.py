@@ -17,6 +17,7 @@ FILE_NAME = "sandbox.json"
 PORT_NAMES = (
     *("keystone", "placement", "glance", "network", "nova", "metadata", "watcher", "horizon"),
     *("mariadb", "mariadb-cell2", "epmd", "rabbitmq", "erlang", "cinder", "preemptible"),
+    "preemptible-2",
 )
 # Below the kernel's ephemeral range, so that no client takes the port of a restarting service.
 _PORT_RANGE = range(15000, 32000)
@@ -107,7 +108,8 @@ class Settings:
     @property
     def databases(self) -> tuple[str, ...]:
         real = ("cinder", "neutron") if self.real else ()
-        return ("keystone", "placement", "glance", "watcher", "nova_api", *self.cells, *real)
+        usual = ("keystone", "placement", "glance", "watcher", "ledger", "nova_api")
+        return (*usual, *self.cells, *real)
 
     def database_url(self, name: str) -> str:
         if not self.full:

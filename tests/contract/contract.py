@@ -332,6 +332,7 @@ class Contract:
             "contract",
             {**request, "request_expires_at": to_text(self.now() + 900), **parameters},
             lease_until=0,
+            last_heard=0,
         )
         return self.until(self.audits.outcome)
 
@@ -387,7 +388,7 @@ class Contract:
 
         self.assertEqual(str(pause), str(remove_marker(watcher)))
         outcome = self.ask()
-        self.audits.set_lease(0, expires_at=self.now())
+        self.audits.set_lease(0, expires_at=self.now(), now=self.now())
         self.audits.start(outcome.plan_id)
         self.assertEqual(("SUCCEEDED", ["SKIPPED"]), self.end_of(outcome))
 
@@ -397,14 +398,16 @@ class Contract:
         plan = BootPlan([server], {"VCPU": 8}, {self.HOST: 1}, actions=[("preempt_delete", inputs)])
         self.audits = AuditRunner(self.clients, Initiator.BOOT)
         asked = {"request_resources": {"VCPU": 8}, "request_expires_at": to_text(self.now() + 900)}
-        self.audits.create("contract", asked, auto_trigger=True, plan=plan.stored(), lease_until=0)
+        self.audits.create(
+            "contract", asked, auto_trigger=True, plan=plan.stored(), lease_until=0, last_heard=0
+        )
 
         self.until(lambda: (self.audits.plan() or {}).get("state") == "SUCCEEDED")
         (record,) = self.audits.actions()
         self.assertEqual((action_id, "SKIPPED"), (record.id, record.state))
         self.assertEqual(LAPSED, record.inputs.spared)
         self.audits.audit_id = None  # As if the answer had been lost.
-        renewed = self.audits.set_lease(7, self.now())
+        renewed = self.audits.set_lease(7, self.now(), self.now())
         self.assertEqual(7, renewed["parameters"]["request"]["lease_until"])
         self.assertIsNotNone(ReadSettings.parse(renewed["status_message"]))
 
@@ -419,7 +422,7 @@ class Contract:
     def test_an_action_runs_although_its_parent_was_skipped(self):
         self.spot()
         outcome = self.ask(notice_seconds=5)
-        self.audits.set_lease(0, expires_at=self.now())
+        self.audits.set_lease(0, expires_at=self.now(), now=self.now())
         self.audits.start(outcome.plan_id)
         self.assertEqual(("SUCCEEDED", ["SKIPPED", "SKIPPED"]), self.end_of(outcome))
 

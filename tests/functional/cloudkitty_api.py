@@ -70,6 +70,9 @@ class CloudKitty(fixtures.Fixture):
             parent = {"field_id": self._id("field", name=field, **parent)}
         self._api.post("/mappings", {"type": kind, "cost": str(cost), **parent, **more})
 
+    def group(self, name):
+        return self._id("group", name=name)
+
     def _id(self, kind, **body):
         key = (kind, *body.values())
         if key not in self._ids:

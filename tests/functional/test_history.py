@@ -1,4 +1,4 @@
-"""The record of preemptions: the history command, the exporter, and pruning."""
+"""The record of preemptions: the history command and the exporter."""
 
 import csv
 import io
@@ -8,14 +8,12 @@ import signal
 import subprocess
 import time
 
-import testtools
 from keystoneauth1.session import Session
 
 from tests.functional import manual, preempting
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.ops.exporter.audits import audit_metrics
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible_sandbox.databases import timestamp
 
 
 class TestHistory(manual.ManualTestCase):
@@ -52,21 +50,6 @@ class TestHistory(manual.ManualTestCase):
         self.assertEqual(("third", "planned", None), (row["Name"], row["Outcome"], row["Time"]))
         self.assertEqual("", self.shell(f"{history} --until 1h -f value").stdout)
         self.assertUntouched(third)
-
-    @testtools.skipUnless(shutil.which("jq"), "needs jq")
-    def test_pruning_takes_only_old_empty_plans(self):
-        servers = self.old(2, "spot.large")
-        acted = [self.preempt(cpu_free_percentage=share) for share in (50, 100)]
-        empty = self.preempt(cpu_free_percentage=10)
-        age = "UPDATE action_plans SET created_at = :time"
-        self.cloud.databases.run("watcher", age, time=timestamp(2 * 86400))
-        fresh = self.preempt(cpu_free_percentage=10)
-
-        self.shell(f"'{manual.ROOT / 'etc' / 'prune-empty-plans'}'")
-
-        left = {plan["uuid"] for plan in self.watcher.api.pages("/action_plans", "action_plans")}
-        self.assertEqual({*acted, fresh}, left, f"only {empty} should have gone")
-        self.assertEqual(servers, [victim for plan in acted for victim in self.victims(plan)])
 
     def test_the_reads_do_not_grow_with_empty_plans_or_one_shot_audits(self):
         audit = self.keep(interval=3600, cpu_free_percentage=10)
@@ -129,6 +112,8 @@ class TestExporter(manual.ManualTestCase):
         reaches(1, "audit_running", audit=name, strategy="workload_preemption")
         reaches(0, "audit_fault", audit=name)
         reaches(1, "preemptions_total", action="shelve", cause="headroom")
+        reaches(1, "shelved_servers", cause="headroom")
+        self.assertLess(0, manual.sample(manual.get(url).text, "shelved_oldest_seconds"))
         page = manual.get(url).text
         cycle = manual.sample(page, "audit_last_cycle_timestamp_seconds")
         self.assertLess(abs(time.time() - cycle), 120)
@@ -137,7 +122,7 @@ class TestExporter(manual.ManualTestCase):
 
         self.sandbox.kill("placement")
         reaches(1, "audit_fault", audit=name)
-        exporter.find(r"capacity: not refreshed; the data is \d+ s old: cannot read Placement")
+        exporter.find(r"capacity: not refreshed; the data is \d+ s old: .* cannot read Placement")
         page = manual.get(url).text
         self.assertEqual(10, manual.sample(page, "free", **cpus))
         self.assertLess(0, manual.sample(page, "refresh_total", outcome="failure"))

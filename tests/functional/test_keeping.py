@@ -6,7 +6,7 @@ from concurrent import futures
 from tests.functional.evicting import EvictionTestCase
 from tests.functional.test_moving import MOVABLE
 from tests.functional.test_notice import AT
-from watcher_preemptible_sandbox import fixtures, layout
+from watcher_preemptible_sandbox import fixtures, layout, ledger
 from watcher_preemptible_sandbox.driver import HOST
 
 
@@ -165,6 +165,7 @@ class ProductionTest(KeepingTestCase):
         report = "UPDATE compute_nodes SET disk_available_least = :left"
         self.addCleanup(self.cloud.databases.in_cells, report, left=0)
         self.cloud.databases.in_cells(report, left=1)
+        ledger.clear(self.cloud.databases)  # It lists the hypervisors only once an hour.
 
         plan = self.cloud.openstack(
             "preemptible", "plan", "-p", "disk_free_percentage=100", "-f", "json"

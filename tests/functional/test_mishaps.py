@@ -8,9 +8,9 @@ from tests.functional.mishaps import MishapTestCase
 from tests.functional.preempting import RACK
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.ops.doctor.examine import examine
-from watcher_preemptible.ops.exporter.audits import audit_metrics
-from watcher_preemptible.ops.exporter.preemptions import PreemptionCounter
+from watcher_preemptible.ops.exporter.audits import applier_metrics, audit_metrics
 from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.history import RecentActions
 from watcher_preemptible_sandbox import configuration
 from watcher_preemptible_sandbox.client import Client
 from watcher_preemptible_sandbox.driver import TASK_STATE
@@ -88,7 +88,7 @@ class BlindApplierTest(MishapTestCase):
             faults = [f.problem for result in examine(clients) for f in result.faults]
             metrics = [
                 *audit_metrics(clients),
-                *PreemptionCounter(ApiRecords(clients), 0).read().metrics,
+                *applier_metrics(RecentActions(ApiRecords(clients), 3600)),
             ]
             raised = {m.name for m in metrics if m.name.endswith("_fault") and m.samples[0].value}
             return sum("has no credentials" in each for each in faults), len(raised)

@@ -9,6 +9,7 @@ import testtools
 
 from tests.functional import cloudkitty_api, manual
 from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible_sandbox import ledger
 
 PRICE = ("price_per_hour", "price_source")
 RISK = ("interruption_probability", "probability_source")
@@ -25,12 +26,14 @@ class TestPrices(manual.ManualTestCase):
         ranking, exporting, fetching = manual.commands("prices")
         (self.directory / "prices.yaml").write_text(manual.blocks("prices", "yaml")[0])
         billing = self.useFixture(cloudkitty_api.CloudKitty(self.cloud))
-        # Eleven servers, more than a page of Nova's report, have run for 20 hours each.
+        # Eleven servers have run for 20 hours each.
         self.old(3, "spot.small", age=20 * 3600)
         self.old(8, "spot.small", "compute-3", age=20 * 3600)
         self.preempt(cpu_free_percentage=87)
         bob = self.cloud.users["bob"].project_id
         billing.wait_until_up()
+        ledger.catch_up(self.cloud.admin)
+        self.cloud.databases.in_cells("DELETE FROM instances WHERE deleted != 0")  # An archive.
         billing.map("vcpus", 0.1)
         billing.map("instance", 3, "flavor_id", value=self.cloud.flavor_id("ondemand.gpu"))
         billing.map("instance", 2, "availability_zone", "rate", value="zone-b")
@@ -80,9 +83,18 @@ class TestPrices(manual.ManualTestCase):
             (0.16, "file"), figures(json.loads(members.stdout), PRICE, "ondemand.large")
         )
         self.assertIn("No probability is measured", members.stderr)
+        gpus = [row["zone"] for row in json.loads(members.stdout) if row["flavor"] == "spot.gpu"]
+        self.assertEqual((["zone-b"], False), (gpus, "every zone" in members.stderr))
+
+        billing.map("instance", 1.5, group_id=billing.group("flat"))
+        billing.map("instance", 1, "vcpus", value="2", group_id=billing.group("licence"))
+        rows = json.loads(self.shell(f"{ranking} -f json").stdout)
+        self.assertEqual((1.5 + 0.12, "cloudkitty"), figures(rows, PRICE, "ondemand.small"))
+        self.assertEqual((1.5 + 1 + 0.24, "cloudkitty"), figures(rows, PRICE, "spot.medium"))
+        self.wait_for(lambda: figures(table(), PRICE, "ondemand.large") == (1.98, "cloudkitty"))
 
         billing.process.send_signal(signal.SIGSTOP)
-        self.assertEqual((0.48, "cloudkitty"), figures(table(), PRICE, "ondemand.large"))
+        self.assertEqual((1.98, "cloudkitty"), figures(table(), PRICE, "ondemand.large"))
         billing.stop()
         exporter.find(r"prices: not refreshed; the data is \d+ s old: cannot read CloudKitty")
         page = manual.get(metrics).text
@@ -93,7 +105,7 @@ class TestPrices(manual.ManualTestCase):
         fetched = self.shell(fetching.replace("http://127.0.0.1:9840/prices", public), OS_CLOUD="")
         rows = json.loads(fetched.stdout)
         self.assertEqual({"zone-a"}, {row["zone"] for row in rows})
-        self.assertEqual((0.48, "cloudkitty"), figures(rows, PRICE, "ondemand.large"))
+        self.assertEqual((1.98, "cloudkitty"), figures(rows, PRICE, "ondemand.large"))
         self.assertEqual("just preempted", figures(rows, RISK, "spot.small")[1])
 
         fallback = self.shell(f"{ranking} -f json")

@@ -1,4 +1,4 @@
-"""``openstack preemptible report``, on servers whose pasts Nova and Watcher wrote themselves."""
+"""``openstack preemptible report``, from a ledger that follows the real Nova and Watcher."""
 
 import csv
 import json
@@ -7,12 +7,13 @@ from datetime import datetime, timedelta, timezone
 
 from tests.functional.preempting import RACK
 from tests.functional.shell import ShellTestCase
-from watcher_preemptible_sandbox import calls, layout
+from watcher_preemptible_sandbox import layout, ledger
 from watcher_preemptible_sandbox.databases import timestamp
 
 MONTH_START = datetime.now(timezone.utc).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
 LAST_MONTH = (MONTH_START - timedelta(days=1)).strftime("%Y-%m")
 HOURS = ("Servers", "Hours Run", "vCPU Hours", "GPU Hours", "Hours Shelved")
+THE_PAST = ("--month", LAST_MONTH)
 
 
 def before(hours):
@@ -20,19 +21,35 @@ def before(hours):
     return timestamp(hours * 3600, MONTH_START)
 
 
-class ReportTest(ShellTestCase):
-    def report(self, by, *more):
-        out, notes = self.openstack("preemptible", "report", "--by", by, "-f", "json", *more)
+class ReportTestCase(ShellTestCase):
+    def setUp(self):
+        super().setUp()
+        # An earlier test may have left it in an outage, which only its next round notices.
+        ledger.catch_up(self.cloud.admin)
+        ledger.clear(self.cloud.databases)
+
+    def report(self, by, *more, code=0):
+        arguments = "preemptible", "report", "--by", by, "-f", "json", *more
+        out, notes = self.openstack(*arguments, code=code)
         return json.loads(out), notes
 
-    def order(self, server, verb, status):
-        self.cloud.act(server, verb, user="alice")
+    def order(self, server, verb, status, body=None, user="alice"):
+        self.cloud.act(server, verb, body, user=user)
         self.cloud.wait_for_status(server, status)
+
+    def resize(self, server, flavor):
+        self.order(server, "resize", "VERIFY_RESIZE", {"flavorRef": self.cloud.flavor_id(flavor)})
 
     def delete(self, server):
         self.cloud.users["alice"].nova.delete(f"/servers/{server}")
         self.cloud.wait_for_status(server, "DELETED")
 
+    def archive_nova(self):
+        """Run Nova's own archive. Its databases must have no foreign keys for a plain delete."""
+        self.cloud.databases.in_cells("DELETE FROM instances WHERE deleted != 0")
+
+
+class ReportTest(ReportTestCase):
     def redate(self, server, orders=(), **columns):
         """Move its times, and those of its creation, shelves and unshelves, to the last month."""
         run = self.cloud.databases.in_cells
@@ -45,8 +62,14 @@ class ReportTest(ShellTestCase):
             statement = f"UPDATE instance_actions SET {change} WHERE request_id = :id"
             run(statement, t=before(hours), id=action["request_id"])
 
-    def test_the_hours_of_a_past_month(self):
+    def test_nova_fills_in_what_happened_while_the_service_was_down(self):
         cloud, keystone = self.cloud, self.cloud.admin.keystone
+        self.delete(cloud.boot("ondemand.small"))  # It shows that Nova has archived nothing since.
+        ledger.catch_up(cloud.admin)
+        self.sandbox.kill("preemptible")
+        self.assertIn(
+            "the ledger does not answer", self.openstack("preemptible", "report", code=1)[1]
+        )
         flavor = cloud.create_flavor("=retired", 2, 512, 1, layout.SPOT)
         cycled, abandoned = cloud.boot_many(2, "=retired", "compute-1", wait=False)
         plain = cloud.boot("spot.gpu", user="bob")
@@ -75,8 +98,8 @@ class ReportTest(ShellTestCase):
         self.addCleanup(keystone.patch, bob, {"project": {"name": "bob"}})
         keystone.patch(bob, {"project": {"name": "Total"}})
 
-        began = time.time()
-        rows, notes = self.report("project", "--month", LAST_MONTH)
+        self.sandbox.start("preemptible")
+        rows, notes = self.report("project", *THE_PAST)
         self.assertEqual(
             [
                 ["project", "alice", 2, 10 + 30, 80, 0, 20 + 40 + 5],
@@ -85,20 +108,69 @@ class ReportTest(ShellTestCase):
             ],
             [[row[name] for name in ("Kind", "Name", *HOURS)] for row in rows],
         )
+        # By the sandbox's price file, spot costs 0.4 of 0.03 a vCPU and 0.005 a GiB.
+        self.assertEqual([1.0, 0.112, 1.112], [row["Cost"] for row in rows])
         self.assertEqual("", notes)
-        urls = [call.url for call in calls.calls_since(cloud.settings, began)]
-        asked = [url.split("/")[-2] for url in urls if "os-instance-actions" in url]
-        self.assertEqual(sorted([cycled, abandoned]), sorted(asked))
 
-        arguments = "preemptible", "report", "--month", LAST_MONTH, "--by", "flavor", "-f", "csv"
+        self.archive_nova()
+        arguments = "preemptible", "report", *THE_PAST, "--by", "flavor", "zone", "-f", "csv"
         lines = list(csv.DictReader(self.openstack(*arguments)[0].splitlines()))
         self.assertEqual(
-            [("", "'=retired", "80.0"), (cloud.flavor_id("spot.gpu"), "spot.gpu", "7.0")],
-            [(line["ID"], line["Name"], line["vCPU Hours"]) for line in lines[:-1]],
+            [
+                ("", "'=retired", "zone-a", "80.0"),
+                (cloud.flavor_id("spot.gpu"), "spot.gpu", "zone-b", "7.0"),
+            ],
+            [(r["Flavor ID"], r["Flavor"], r["Zone"], r["vCPU Hours"]) for r in lines[:-1]][-2:],
         )
         refusal = self.openstack("preemptible", "report", user="alice", code=1)
         self.assertEqual("", refusal[0])
         self.assertIn("the admin role is needed", refusal[1])
+
+    def test_a_resize_in_any_direction_and_an_archive_rewrite_no_hours(self):
+        ten_hours = time.time() - MONTH_START.timestamp() + 10 * 3600
+        changes = {
+            ("spot.small", "spot.large"): "compute-1",
+            ("spot.large", "spot.small"): "compute-2",
+            ("spot.medium", "ondemand.medium"): "compute-1",
+            ("ondemand.small", "spot.small"): "compute-2",
+        }
+        servers = [self.cloud.boot(old, host, age=ten_hours) for (old, _), host in changes.items()]
+        ledger.catch_up(self.cloud.admin)
+        for server, (_old, new) in zip(servers, changes, strict=True):
+            self.resize(server, new)
+        resized_at = time.time()
+        self.order(servers[0], "revertResize", "ACTIVE")
+        self.order(servers[1], "confirmResize", "ACTIVE")
+        self.delete(servers[2])
+        ledger.catch_up(self.cloud.admin)
+        self.archive_nova()
+
+        rows, _notes = self.report("flavor", *THE_PAST)
+        self.assertEqual(
+            {"spot.large": 40, "spot.medium": 20, "spot.small": 10, "Total": 70},
+            {row["Name"]: round(row["vCPU Hours"]) for row in rows},
+        )
+        total = self.report("flavor")[0][-1]
+        so_far = 7 * (resized_at - MONTH_START.timestamp()) / 3600
+        self.assertEqual(4, total["Servers"])
+        self.assertAlmostEqual(so_far, total["vCPU Hours"], delta=0.3)
+
+    def test_what_nova_has_lost_during_an_outage_is_named(self):
+        resized, archived = self.old(2, "spot.small")
+        ledger.catch_up(self.cloud.admin)
+        self.sandbox.kill("preemptible")
+        self.resize(resized, "spot.large")
+        self.order(resized, "confirmResize", "ACTIVE")
+        self.resize(resized, "ondemand.small")
+        self.delete(archived)
+        self.archive_nova()
+        self.sandbox.start("preemptible")
+
+        rows, notes = self.report("project", code=1)
+        self.assertEqual(["alice", "Total"], [row["Name"] for row in rows])
+        self.assertRegex(notes, "did not follow the cloud from 2")
+        self.assertRegex(notes, f"Resized unseen.*{resized}")
+        self.assertRegex(notes, f"Archived before the ledger saw the delete.*{archived}")
 
     def test_preemptions_outlast_their_plan_their_pool_and_their_server(self):
         cloud, watcher = self.cloud, self.cloud.admin.watcher
@@ -129,9 +201,36 @@ class ReportTest(ShellTestCase):
         )
         self.assertEqual([2, 2, 2, 2, 2, 1], [row[name] for name in counts])
 
-        cloud.databases.in_cells("DELETE FROM instances WHERE uuid = :id", id=deleted)
-        cloud.databases.run("watcher", "DELETE FROM actions WHERE action_type = 'preempt_shelve'")
-        (row, total), notes = self.report("project")
-        self.assertEqual(["alice", 1], [row["Name"], total["Preemptions"]])
-        self.assertRegex(notes, f"Nova has archived .*{deleted}")
-        self.assertRegex(notes, f"without a record in Watcher .*{shelved}")
+        events = self.events(shelved)
+        self.assertEqual(
+            [("notice given", 1), ("preempted", 1), ("resumed", None)],
+            [(each["Outcome"], each["Notice Seconds"]) for each in events],
+        )
+
+        self.archive_nova()
+        cloud.databases.run("watcher", "DELETE FROM actions")
+        cloud.databases.run("watcher", "DELETE FROM audits WHERE uuid = :id", id=pool)
+        (after, _total), _notes = self.report("pool")
+        self.assertEqual([row[n] for n in ("ID", *counts)], [after[n] for n in ("ID", *counts)])
+        self.assertEqual(events, self.events(shelved))
+
+    def events(self, server):
+        arguments = "preemptible", "history", "--server", server, "--events", "-f", "json"
+        return json.loads(self.openstack(*arguments)[0])
+
+    def test_ran_seconds_leave_out_the_time_shelved_with_the_ledger_or_without(self):
+        self.sandbox.kill("preemptible")
+        (server,) = self.old(1, "spot.small")
+        self.order(server, "shelve", "SHELVED_OFFLOADED")
+        self.order(server, "unshelve", "ACTIVE", {"host": "compute-1"}, user="admin")
+        self.redate(server, (100, 90, 20), created_at=100, launched_at=20)
+        self.preempt(cpu_free_percentage=100, min_instance_age=0)
+        ran = time.time() - MONTH_START.timestamp() + 30 * 3600
+
+        for is_down in (True, False):
+            out, notes = self.openstack("preemptible", "history", "-f", "json")
+            self.assertAlmostEqual(ran, json.loads(out)[0]["Ran Seconds"], delta=600)
+            self.assertEqual(is_down, "what Watcher still has, since the ledger does not" in notes)
+            notes = self.openstack("preemptible", "capacity")[1]
+            self.assertIn("Reading the whole cloud" if is_down else "As the ledger saw", notes)
+            self.sandbox.start("preemptible")

@@ -126,7 +126,6 @@ class TestDemo(base.SandboxTestCase):
 
     def test_it_replaces_its_earlier_servers_and_makes_room(self):
         self.cloud.boot("ondemand.large", "compute-1", name="earlier", tags=["sandbox-demo"])
-        self.sandbox.restart("preemptible")  # It remembers the actions of earlier tests.
 
         result = command("demo", directory=self.sandbox.directory)
 

@@ -20,6 +20,10 @@ WHOLE_LISTS = ("/os-services", "/os-hypervisors/detail", "/resource_providers", 
 class LargeCloudTest(scheduling.SchedulingTestCase):
     options = {"nova": {**seeding.OPTIONS, "preemptible": {"time_limit": 60}}}
 
+    def setUp(self):
+        super().setUp()
+        self.sandbox.stall("preemptible")  # No boot needs it, and it would read every added host.
+
     def calls_while(self, work):
         before = len(calls_since(self.sandbox.settings, 0))
         work()

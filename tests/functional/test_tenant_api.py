@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import requests
@@ -15,14 +16,14 @@ from tests.functional.shell import commands_in
 from tests.functional.test_moving import MOVABLE
 from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.scheduler.admission import FRESH_SECONDS
+from watcher_preemptible.tenants.service import permissions
 from watcher_preemptible.tenants.service.query import DESCRIPTION
-from watcher_preemptible_sandbox import layout
+from watcher_preemptible_sandbox import layout, ledger
 
 
 class TenantApiTest(PooledTestCase):
     def setUp(self):
         super().setUp()
-        self.sandbox.restart("preemptible")  # It remembers the actions of earlier tests.
         self.http = requests.Session()
         self.http.trust_env = False
         self.addCleanup(self.http.close)
@@ -33,7 +34,9 @@ class TenantApiTest(PooledTestCase):
 
     def listed(self, kind, user="alice"):
         """Return what the API says of the cloud as it is now, checked against its description."""
-        now = time.time()
+        now = int(time.time()) + 1  # The time of an answer is in whole seconds.
+        self.wait_for(lambda: time.time() >= now, "the next second")
+        ledger.catch_up(self.cloud.admin)
 
         def fresh():
             page = self.cloud.users[user].preemptible.get(f"/{kind}")
@@ -95,6 +98,8 @@ class TenantApiTest(PooledTestCase):
         self.assertEqual({*drained, *others, (victim, "preempted", "request")}, told)
         self.assertEqual({moved, shelved}, {each["id"] for each in self.listed("servers")})
         self.listed("quotas")
+        zones = {each["name"]: each["zones"] for each in self.listed("offers")}
+        self.assertEqual(["zone-a"], zones["spot.private"])
 
         alice, bob = (self.cloud.users[name] for name in layout.TENANTS)
         hosts = [word for h in layout.HOSTS.values() for word in (h.name, h.node, h.uuid)]
@@ -102,18 +107,23 @@ class TenantApiTest(PooledTestCase):
         not_for_bob = [*hosts, alice.project_id, moved, shelved, deleted, victim, "spot.private"]
         account = {"id": alice.session.get_user_id(), "password": self.sandbox.settings.password}
         unscoped = self.token({"password": {"user": account}}, scope="unscoped")
-        admin = {"token": {"id": self.cloud.admin.session.get_token()}}
+        admins, bobs_token = self.cloud.admin.session.get_token(), bob.session.get_token()
+        admin = {"token": {"id": admins}}
         system = self.token(admin, scope={"system": {"all": True}})
         reader = self.credential(roles=[{"name": "reader"}])
         self.wait_for(lambda: time.time() > expiry, "the token to expire")
         for route in DESCRIPTION["paths"]:
             path = route.replace("{id}", moved)
+            is_admins = route.startswith("/v1/admin/")
+            self.assertEqual(
+                200 if path == route else 404, self.ask(path, admins).status_code, path
+            )
             for token, status, secrets in (
                 *((each, 401, not_for_bob) for each in (None, expiring, "nonsense")),
                 *((each, 403, not_for_bob) for each in (unscoped, system)),
-                (reader, 200, not_for_alice),
-                (alice.session.get_token(), 200, not_for_alice),
-                (bob.session.get_token(), 200 if path == route else 404, not_for_bob),
+                (reader, 403 if is_admins else 200, not_for_alice),
+                (alice.session.get_token(), 403 if is_admins else 200, not_for_alice),
+                (bobs_token, 403 if is_admins else 200 if path == route else 404, not_for_bob),
             ):
                 answer = self.ask(path, token)
                 self.assertEqual(status, answer.status_code, (path, answer.text))
@@ -123,9 +133,42 @@ class TenantApiTest(PooledTestCase):
         self.assertEqual(DESCRIPTION, self.ask("/v1/openapi.json", None).json())
 
         self.check_the_history(urgent, bobs, moved, shelved)
+        self.check_what_an_admin_sees_of_a_tenant(bobs_token, not_for_bob)
+
+    def check_what_an_admin_sees_of_a_tenant(self, bobs_token, not_for_bob):
+        alices = f"project_id={self.cloud.users['alice'].project_id}"
+        for target in (
+            *(f"{kind}?{alices}" for kind in ("servers", "events", "quotas")),
+            *(f"{kind}?all_projects=true" for kind in ("servers", "offers")),
+        ):
+            answer = self.ask(f"/v1/{target}", bobs_token)
+            self.assertEqual(403, answer.status_code, target)
+            self.assertEqual([], [each for each in not_for_bob if each in answer.text], target)
+
+        def timeless(rows):
+            return [{**row, "Safe Until": None} for row in rows]
+
+        for command in ("server", "list"), ("quota", "show"):
+            own = timeless(self.as_member(*command))
+            self.assertEqual(own, timeless(self.rows(*command, "--project", "alice")))
+            self.assertEqual(own, timeless(self.as_member(*command, "--project", "alice")))
+        everybodys = self.rows("server", "list", "--all-projects")
+        self.assertEqual(
+            2 * [self.cloud.users["alice"].project_id], [r["Project"] for r in everybodys]
+        )
+        refusal = self.openstack(
+            "preemptible", "server", "list", "--all-projects", user="bob", code=1
+        )
+        self.assertIn("preemptible:other_projects", refusal[1])
 
     def check_the_history(self, urgent, bobs, moved, shelved):
-        for flags in ((), ("--moves",), ("--resumptions",), ("--server", "=notebook")):
+        for flags in (
+            (),
+            ("--moves",),
+            ("--resumptions",),
+            ("--events",),
+            ("--server", "=notebook"),
+        ):
             own = self.as_member("history", *flags)
             admins = self.rows("history", "--project", "alice", *flags)
             hidden = dict.fromkeys(("Host", "Destination", "Request", "Message", "Plan", "Audit"))
@@ -197,11 +240,15 @@ class TenantApiTest(PooledTestCase):
         for words in ("spot.warned", "spot:class:VCPU", "EUR"):
             self.assertIn(words, "".join(printed))
 
-        self.sandbox.kill("watcher")  # The last answers stand, with their time.
-        self.assertIn(warned, json.dumps(self.cloud.users["alice"].preemptible.get("/servers")))
+        # The last answers stand, with their time. One that waited for Nova would never come.
+        self.sandbox.stall("nova", "watcher")
+        stalled_at, token = time.time(), self.cloud.users["alice"].session.get_token()
         self.sandbox.restart("preemptible")
-        answer = self.ask("/v1/servers", self.cloud.users["alice"].session.get_token())
-        self.assertEqual((503, "10"), (answer.status_code, answer.headers["Retry-After"]))
+        paths = [f"/v1/{kind}" for kind in permissions.LISTS] * 9
+        with ThreadPoolExecutor(len(paths)) as pool:
+            answers = list(pool.map(lambda path: self.ask(path, token).json(), paths))
+        self.assertIn(warned, json.dumps(answers[1]))
+        self.assertLessEqual(max(to_seconds(each["as_of"]) for each in answers), stalled_at)
 
     def test_a_shelve_by_the_owner_is_not_promised_to_come_back(self):
         ours, again = self.old(2, "spot.shelve")

@@ -292,6 +292,7 @@ class FakeGlance(_Fake):
 
 class FakeClients:
     retries = 1
+    absent = ("preemptible",)
 
     def __init__(self, world, watcher):
         self._world = world

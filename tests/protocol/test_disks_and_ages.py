@@ -7,7 +7,6 @@ from tests.protocol.scheduler import FakeScheduler
 from tests.protocol.site import EVERYONE, Site, SiteTestCase
 from tests.protocol.world import METADATA_QUOTA, MIN_AGE, OWNER, US
 from watcher_preemptible.common.times import to_seconds
-from watcher_preemptible.ops.report.incidents import incident_of
 from watcher_preemptible.policy.pools import Pool, PoolState
 from watcher_preemptible.readers.shelved import to_be_resumed
 from watcher_preemptible.workflow.guest_notice import ACTION_KEY, TIME_KEY
@@ -98,7 +97,7 @@ class DeliveryTest(PathsTestCase):
                 ask()
                 record = self.record(guest)
                 self.assertEqual((keys, delivered), (seen, record.inputs.delivered))
-                self.assertEqual(20 if room else 0, incident_of(record, None).notice_seconds)
+                self.assertEqual(20 if room else 0, record.notice_given)
 
     def test_one_that_took_nothing_is_told_as_soon_as_it_can_be(self):
         guest = self.site.server("a")

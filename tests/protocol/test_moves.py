@@ -98,9 +98,9 @@ class MovesTest(testtools.TestCase):
     def test_the_exporter_counts_each_move_once_and_no_preemption(self):
         simulation = self.play((GAPS[0], ("ondemand.4", "move.2")), move_fates=("refused",))
         self.patch(preemptions, "time", types.SimpleNamespace(time=lambda: START))
-        counter = preemptions.PreemptionCounter(simulation.watcher.reader.records, 3600)
+        counter = preemptions.PreemptionCounter(simulation.watcher.reader.records)
         for _ in range(2):
-            samples = [each for metric in counter.read().metrics for each in metric.samples]
+            samples = [each for metric in counter.read() for each in metric.samples]
             self.assertEqual(
                 [("moves_total", "request", outcome, 1) for outcome in ("moved", "failed")],
                 [

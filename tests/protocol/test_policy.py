@@ -7,8 +7,9 @@ from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.ops.doctor import audits, pools
 from watcher_preemptible.ops.doctor.installation import Installation
 from watcher_preemptible.ops.policy_report import PolicyReport
+from watcher_preemptible.records.events import events_of
 from watcher_preemptible.records.history import preempted
-from watcher_preemptible.tenants.service.events import events_by_project
+from watcher_preemptible.tenants.service.events import for_its_owner
 from watcher_preemptible.workflow.pause import pause
 
 DAY = 86400
@@ -286,7 +287,7 @@ class DrainTest(PolicyTestCase):
             "its minimum age of 86400 s, its notice of 120 s, that its pool only watches",
             preempted(records)[0].reason,
         )
-        self.assertIn("terms were broken", events_by_project(records, 0)[ALICE][0]["reason"])
+        self.assertIn("terms were broken", for_its_owner(events_of(records)[0])["reason"])
 
     def test_force_that_was_not_needed_is_not_held_against_anybody(self):
         self.site.server("a")

@@ -43,7 +43,7 @@ class PortTest(testtools.TestCase):
             **dict.fromkeys(("refresh", "capacity_refresh", "price_refresh"), 60),
             prices="prices.yaml",
         )
-        service.Exporter(mock.Mock(), options).start()
+        service.Exporter(mock.MagicMock(), options).start()
         logged = re.search(r"Serving (\S+) and (\S+)\nServing (\S+)\n", log.output)
         metrics, prices, public = logged.groups()
 

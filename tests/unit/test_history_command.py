@@ -32,6 +32,7 @@ ACTIONS = [
     for at in reversed(TIMES)
 ]
 _DETAILS = "id outcome ran_seconds server_id server_name project_id flavor zone cause reason"
+_DETAILS += " notice_seconds"
 EVENTS = [{**dict.fromkeys(_DETAILS.split()), "time": at, "action": "delete"} for at in TIMES]
 FOR_ADMINS = {"/v1/actions": {"actions": []}, "/v1/actions/detail": {"actions": ACTIONS}}
 FOR_MEMBERS = {

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 
 from watcher_preemptible.common.errors import InvalidFile
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.ledger.risk import Preemption, RiskSample
 from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.records.history import PreemptionRow
-from watcher_preemptible.records.inputs import ActionInputs
-from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.tenants.pricing.catalog import Catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import HashmapRule, LiveRates
 from watcher_preemptible.tenants.pricing.price import Tariff, check_seed
@@ -27,10 +25,7 @@ CATALOG = Catalog([STEADY, SPOT], [], ["a"])
 
 
 def preemption(ago, zone="a"):
-    inputs = {"flavor": SPOT.name, "zone": zone, "done_at": to_text(NOW - ago)}
-    return PreemptionRow.of(
-        ActionRecord("id", "preempt_delete", "SUCCEEDED", ActionInputs.parse(inputs), 0, 0)
-    )
+    return Preemption(SPOT.name, zone, NOW - ago)
 
 
 class PriceFileTest(testtools.TestCase):
@@ -83,12 +78,21 @@ class TariffTest(testtools.TestCase):
         catalog = Catalog([SPOT], [STEADY], ["a"])
         self.assertEqual(1.6, self.price(SPOT, {"42": 10}, catalog=catalog).amount)
 
+    def test_what_cloudkitty_bills_for_any_flavor_outranks_the_file(self):
+        flat = [HashmapRule(None, None, None, True, 1.5), HashmapRule("flavor", "x", None, True, 9)]
+        by_vcpus = [HashmapRule("vcpus", count, None, True, int(count) / 4) for count in "24"]
+        for mappings, amount in (flat, 1.5), (by_vcpus, 1):
+            for flavor in STEADY, SPOT:
+                price = self.price(flavor, {"42": 10}, mappings)
+                self.assertEqual((amount, "cloudkitty", "general rate"), price)
+        self.assertEqual((4, "file", "cores and RAM"), self.price(STEADY, mappings=by_vcpus[:1]))
+
     def test_mappings_add_up_as_in_cloudkitty(self):
         general = [
             HashmapRule(None, None, None, True, 1),
             HashmapRule("vcpus", "4", "licence", True, 5),
         ]
-        self.assertEqual("cores and RAM", self.price(STEADY, mappings=general).basis)
+        self.assertEqual(1 + 5, self.price(STEADY, mappings=general).amount)
         own = [
             HashmapRule("flavor_name", STEADY.name, None, True, 3),
             HashmapRule("availability_zone", "a", None, False, 2),
@@ -108,7 +112,9 @@ class TariffTest(testtools.TestCase):
 
 class RiskTest(testtools.TestCase):
     def risk(self, history=(), hours=0, **options):
-        return Risks(Interruption(**options), history, {SPOT.name: hours}, NOW).of(SPOT, "a")
+        return Risks(Interruption(**options), RiskSample(history, {SPOT.name: hours}), NOW).of(
+            SPOT, "a"
+        )
 
     def test_the_longest_whole_family_gives_the_forecast(self):
         families = {"spot": 0.1, "spot.m1": 0.2, "spot.m1.l": 0.3}
@@ -132,6 +138,6 @@ class RiskTest(testtools.TestCase):
     def test_spot_is_never_safe_and_on_demand_always(self, agos, hours):
         history = [preemption(ago) for ago in sorted(agos, reverse=True)]
         hours = {SPOT.name: hours, STEADY.name: hours}
-        risks = Risks(Interruption(min_server_hours=1e-3), history, hours, NOW)
+        risks = Risks(Interruption(min_server_hours=1e-3), RiskSample(history, hours), NOW)
         self.assertTrue(0 < risks.of(SPOT, "a").probability <= 1)
         self.assertEqual(0, risks.of(STEADY, "a").probability)

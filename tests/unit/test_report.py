@@ -1,27 +1,23 @@
-"""The arithmetic of the monthly report."""
+"""The report's months, and its table. ``ledger`` has the tests of its hours."""
 
 import math
-from collections import Counter
-from types import SimpleNamespace
 
-import hypothesis
 import testtools
-from hypothesis import strategies as st
 
+from tests.unit.ledger.model import flavor_body
+from watcher_preemptible.cli import report
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible.ledger.report.period import Period
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.ops.report.gpus import devices_of, is_gpu
-from watcher_preemptible.ops.report.lives import Life, NovaOrder
-from watcher_preemptible.ops.report.period import Period
-from watcher_preemptible.ops.report.sums import Span, Subject, total
+from watcher_preemptible.ops.report.table import ReportTable
+from watcher_preemptible.tenants.pricing.catalog import Catalog
+from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
+from watcher_preemptible.tenants.pricing.price import Tariff
+from watcher_preemptible.tenants.pricing.price_file import PriceFile
 
 NOW = to_seconds("2028-03-10")
-SUBJECT = Subject("s", "p", "f", None, "h")
-
-
-def order(kind, at):
-    return NovaOrder(kind, at, at, "request", "p")
 
 
 class PeriodTest(testtools.TestCase):
@@ -37,33 +33,51 @@ class PeriodTest(testtools.TestCase):
         self.assertIn("has not begun", str(error))
 
 
-class HoursTest(testtools.TestCase):
-    @hypothesis.settings(derandomize=True, max_examples=200, deadline=None, database=None)
-    @hypothesis.given(
-        st.lists(st.tuples(st.integers(2, 30), st.booleans()), max_size=6),
-        st.booleans(),
-        st.integers(0, 200),
-    )
-    def test_each_second_counts_once_in_one_month(self, turns, is_deleted, turn_of_month):
-        """A turn is the time until the next shelve or unshelve, and whether one fails first."""
-        orders, states, launched, shelved = [order("create", 0)], [], 0, False
-        for seconds, fails_first in turns:
-            states += [shelved] * seconds
-            kind, shelved = "unshelve" if shelved else "shelve", not shelved
-            orders += [order(kind, len(states) - 1)] * fails_first + [order(kind, len(states))]
-            launched = launched if shelved else len(states)
-        states += [shelved] * (5 if is_deleted else 300 - len(states))
-        server = SimpleNamespace(created=0, updated=0, is_shelved=shelved, host="h")
-        life = Life(server, launched, len(states) if is_deleted else math.inf)
+class TableTest(testtools.TestCase):
+    def table(self, keys, *labels, price=0.5, **options):
+        run = {"flavor": "f", "zone": "a", "seconds": 5400, "price_per_hour": price}
+        counts = dict.fromkeys(("shelved_seconds", "notices", "notice_seconds", "failed_orders"), 0)
+        sums = {"servers": 1, "runs": [run], "events": {}, **counts}
+        report = {
+            "rows": [{"labels": each, **sums} for each in labels],
+            "total": sums,
+            "flavors": {"f": flavor_body("spot.large")},
+            "gaps": [],
+            "has_prices": price is not None,
+            "currency": "EUR",
+        }
+        return ReportTable(report, keys, **options)
 
-        spans = [Span(SUBJECT, s.start, s.end, s.shelved, 4, 2) for s in life.stretches(orders)]
+    def test_several_keys_each_have_an_id_and_a_name(self):
+        table = self.table(["project", "zone"], [("2", None), "bb"], [("1", None), "aa"])
+        rows = table.rows({"1": "Zoe", "2": "alice"}.get)
+        self.assertEqual(
+            [
+                ["project,zone", "2", "alice", "b", "b", 1, 1.5, 6],
+                ["project,zone", "1", "Zoe", "a", "a", 1, 1.5, 6],
+                ["total", None, "Total", None, None, 1, 1.5, 6],
+            ],
+            [list(row.values())[:8] for row in rows],
+        )
+        self.assertEqual(["Kind", "Project ID", "Project", "Zone ID", "Zone"], list(rows[0])[:5])
 
-        for start, end in (0, turn_of_month), (turn_of_month, 300):
-            sums, truth = total(spans, [], Period(start, end)), Counter(states[start:end])
-            self.assertEqual(
-                (truth[False], 4 * truth[False], 2 * truth[False], truth[True]),
-                (sums.run_seconds, sums.vcpu_seconds, sums.gpu_seconds, sums.shelved_seconds),
-            )
+    def test_the_cost_is_the_clouds_or_a_files_and_never_a_guess(self):
+        def cost(**options):
+            table = self.table(["zone"], **options)
+            return table.rows(str)[-1].get("Cost", "no column"), list(table.gaps())
+
+        tariff = Tariff(PriceFile(1, 0), LiveRates(), Catalog([], [], []))
+        self.assertEqual((0.75, []), cost())
+        self.assertEqual((2.4, []), cost(tariff=tariff))
+        self.assertEqual(("no column", []), cost(price=None))
+        unpriced = "There is no price for spot.large, so their rows have no cost."
+        self.assertEqual((None, [unpriced]), cost(price=0))
+
+    def test_keys_are_read_as_people_type_them(self):
+        for given in ["project", "pool"], ["project,pool"], ["Project,", "pool", "project"]:
+            self.assertEqual(["project", "pool"], report._keys_in(given))
+        error = self.assertRaises(InvalidParameters, report._keys_in, ["project,host"])
+        self.assertIn("'host' is none of project, flavor, pool, zone", str(error))
 
     def test_gpus_are_guessed_by_name_unless_they_are_named(self):
         specs = {"resources:VGPU": "1", "resources:CUSTOM_A100": "2"}

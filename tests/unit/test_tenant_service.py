@@ -1,15 +1,17 @@
-"""The API's cache, pages and refusals. ``test_tenant_api`` has its tokens and its answers."""
+"""The API's pages and refusals. ``test_tenant_api`` has its tokens and its answers."""
 
 from unittest import mock
 
+import fixtures
 import hypothesis
 import testtools
 from hypothesis import strategies as st
 from webob import Request
 from webob.dec import wsgify
 
+from watcher_preemptible.ledger.present import NotReadYet
 from watcher_preemptible.tenants.service import app
-from watcher_preemptible.tenants.service.answers import NotReadYet, Rows
+from watcher_preemptible.tenants.service.pages import Asked, Rows
 
 
 class RequestsTest(testtools.TestCase):
@@ -19,7 +21,7 @@ class RequestsTest(testtools.TestCase):
         self.answers.events.return_value = self.answers.servers.return_value = Rows(0, {})
 
     def ask(self, target, **options):
-        routes = wsgify(app.Routes(self.answers, mock.Mock()).answer)
+        routes = wsgify(app.Routes(self.answers, self.answers, mock.Mock()).answer)
         request = Request.blank(target, headers={"X-Project-Id": "own"}, **options)
         return request.get_response(wsgify(lambda each: app._screened(each, routes)))
 
@@ -31,7 +33,10 @@ class RequestsTest(testtools.TestCase):
             ("/v1/events?limit=1&limit=2", {}, 400, "twice"),
             ("/v1/events?sinse=2026-01-01", {}, 400, "since"),
             ("/v1/events?since=yesterday", {}, 400, "2026-01-31T12:00:00Z"),
-            ("/v1/events?project_id=other", {}, 400, "no such parameter"),
+            ("/v1/flavors?project_id=other", {}, 400, "no such parameter"),
+            ("/v1/servers?all_projects=maybe", {}, 400, "all_projects"),
+            ("/v1/servers?project_id=", {}, 400, "project_id"),
+            ("/v1/admin/report?by=project,host", {}, 400, "by"),
             ("/v1/events?marker=%ff", {}, 400, "UTF-8"),
             ("/v1/hosts", {}, 404, "openapi.json"),
             ("/v1/servers", {"method": "DELETE"}, 405, "read-only"),
@@ -47,11 +52,13 @@ class RequestsTest(testtools.TestCase):
     def test_times_are_read_as_people_write_them(self):
         for text in "1970-01-02", "1970-01-02T00:00:00Z", "1970-01-02T01:00:00+01:00":
             self.ask(f"/v1/events?since={text}")
-            self.answers.events.assert_called_with("own", since=86400)
+            self.answers.events.assert_called_with(Asked("own", 1000), since=86400)
 
     def test_a_cloud_that_was_never_read_is_no_empty_list(self):
-        self.answers.servers.side_effect = NotReadYet
-        self.assertEqual(503, self.ask("/v1/servers").status_code)
+        self.answers.servers.side_effect = NotReadYet("the cell of compute-7 is down")
+        self.useFixture(fixtures.FakeLogger())
+        answer = self.ask("/v1/servers")
+        self.assertEqual((503, False), (answer.status_code, "compute-7" in answer.text))
 
     @hypothesis.settings(derandomize=True, max_examples=60, deadline=None, database=None)
     @hypothesis.given(st.sets(st.text("ab &+=%é", min_size=1), max_size=12), st.integers(1, 5))

@@ -42,12 +42,15 @@ class ShowCapacity(Lister):
         from watcher_preemptible.engine.explanation import DISK_NOT_MEASURED, number
         from watcher_preemptible.model.request import Demand
         from watcher_preemptible.readers.reclaimable import read_reclaimable
+        from watcher_preemptible.tenants.ledger_client import reader_for_reports
 
         given = parse_parameters(parsed_args.parameters)
         source = CloudSource(self, parsed_args)
         # Parameters only say who is a candidate here, but they are not valid without a target.
         target = {"cpu_free_percentage": 0} if parsed_args.audit is None else {}
         parameters = source.parameters({**target, **given})
+        if parsed_args.snapshot is None:
+            self.reader = reader_for_reports(self.clients, self.note)
         if source.is_whole_cloud:
             cloud, parameters = read_reclaimable(self.reader, given)
             if not cloud.policies:

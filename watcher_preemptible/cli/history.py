@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import re
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.cli.lookup import project_named
 from watcher_preemptible.common.durations import to_duration
 from watcher_preemptible.common.errors import CloudUnreadable, InvalidParameters
 from watcher_preemptible.common.text import counted, plain
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _COLUMNS = (
     *("Time", "ID", "Name", "Project", "Flavor", "Host", "Zone", "Outcome", "Action", "Cause"),
-    *("Request", "Ran Seconds", "Reason", "Message", "Plan", "Audit"),
+    *("Request", "Ran Seconds", "Reason", "Message", "Plan", "Audit", "Notice Seconds"),
 )
 _SHORT = (
     "Time",
@@ -35,8 +35,10 @@ _SHORT = (
     "Cause",
     "Request",
     "Ran Seconds",
+    "Notice Seconds",
     "Reason",
 )
+_SHORT_FOR_EVENTS = ("Time", "ID", "Name", "Outcome", "Action", "Cause", "Notice Seconds", "Reason")
 _SHORT_FOR_PLAN = ("Time", "ID", "Name", "Flavor", "Host", "Outcome", "Action", "Reason")
 _WATCHED = (
     "First",
@@ -71,6 +73,7 @@ class History(Lister):
         kind("--watching", "Sum up whom the pools that only watch would have taken")
         kind("--moves", "List the servers that were moved instead, and the moves that failed")
         kind("--resumptions", "List the shelved servers that were brought back")
+        kind("--events", "List notices, withdrawals, moves, preemptions and resumptions together")
         kind(
             "--plan <plan>",
             "Every victim of this action plan (id), also one that is only planned or spared",
@@ -109,18 +112,17 @@ class History(Lister):
             return _WATCHED, [
                 _watched_row(w) for w in self._watched(since, until) if wanted(w.latest)
             ]
-        kind = "migrate" if parsed_args.moves else "resume" if parsed_args.resumptions else None
-        found = self._of_plan(parsed_args.plan) if parsed_args.plan else self._ordered(since, kind)
+        actions, columns = _view_of(parsed_args)
+        if parsed_args.plan:
+            found = self._of_plan(parsed_args.plan)
+        else:
+            found = self._events(since, with_notices=parsed_args.events)
         rows = [
-            dict(zip(_COLUMNS, _row(each), strict=True), Destination=each.destination)
+            _row(each)
             for each in found
-            if (each.at is None or since <= each.at < until) and wanted(each)
+            if each.action in actions and (each.at is None or since <= each.at < until)
+            if wanted(each)
         ]
-        columns: Sequence[str] = _SHORT_FOR_PLAN if parsed_args.plan else _SHORT
-        if kind:
-            columns = _MOVES if parsed_args.moves else _RESUMPTIONS
-        elif parsed_args.long or parsed_args.columns or parsed_args.formatter != "table":
-            columns = _COLUMNS
         return columns, [[row[name] for name in columns] for row in rows]
 
     def _watched(self, since: float, until: float) -> list["WatchedVictim"]:
@@ -128,6 +130,7 @@ class History(Lister):
         from watcher_preemptible.records.watched import would_have_taken
 
         records = ApiRecords(self.clients)
+        records.check()
         if not (audits := [each for each in records.continuous() if not each.auto_trigger]):
             raise InvalidParameters("--watching: no pool only watches, and none did")
         actions = records.actions_since(max(since, min(a.created for a in audits)), "created_at")
@@ -137,39 +140,35 @@ class History(Lister):
 
     def _is_tenant(self) -> bool:
         """Whoever Watcher's policy lets in reads it, with the admin role or without."""
-        from watcher_preemptible.clients.calls import reading
+        from watcher_preemptible.records.api import ApiRecords
         from watcher_preemptible.tenants.client import TenantApi
 
         clients = self.clients
-        may_be = self.token and "admin" not in self.token.role_names and TenantApi(clients).exists
-        clients.limit_calls(_PROBE_SECONDS if may_be else math.inf)
+        if not self.token or "admin" in self.token.role_names or not TenantApi(clients).exists:
+            return False
+        clients.limit_calls(_PROBE_SECONDS)
         try:
-            with reading("Watcher"):  # The records pass over a missing Watcher in silence.
-                clients.watcher.call("GET", "/actions", limit=1)
+            ApiRecords(clients).check()
         except CloudUnreadable:
-            if may_be:
-                return True
-            raise
+            return True
         finally:
             clients.limit_calls(math.inf)
         return False
 
-    def _ordered(self, since: float, kind: str | None) -> list["PreemptionRow"]:
-        """``kind`` is an action other than a preemption's."""
-        from watcher_preemptible.records.api import ApiRecords
-        from watcher_preemptible.records.history import moves, preempted, resumptions
+    def _events(self, since: float, with_notices: bool) -> list["PreemptionRow"]:
+        """Return the orders that Nova took, and perhaps each notice and its withdrawal."""
+        from watcher_preemptible.ops.history import read_history
         from watcher_preemptible.tenants.client import TenantApi, row_of
 
         if not self._as_tenant:
-            pick = {None: preempted, "migrate": moves, "resume": resumptions}[kind]
-            return pick(ApiRecords(self.clients).actions_since(since), 0)
-        events = TenantApi(self.clients).listing("events", since=to_text(int(max(since, 0))))
-        if since and events.since and since < to_seconds(events.since):
-            self.note(f"This cloud shows tenants nothing from before {events.since}.")
+            return read_history(self.clients, since, with_notices, self.note)
+        query = {"since": to_text(int(max(since, 0))), "notices": with_notices or None}
+        events = TenantApi(self.clients).listing("events", **query)
+        if since and (first := events.document.get("since")) and since < to_seconds(first):
+            self.note(f"This cloud shows tenants nothing from before {first}.")
         if events.warning:
             self.note(events.warning)
-        actions = (kind,) if kind else ("delete", "shelve")
-        return [row_of(event) for event in events.items if event["action"] in actions]
+        return list(map(row_of, events.items))
 
     def _of_plan(self, plan_id: str) -> list["PreemptionRow"]:
         from watcher_preemptible.clients.calls import NOT_FOUND, reading
@@ -189,32 +188,48 @@ class History(Lister):
         return victims(records)
 
     def _project_id(self, name_or_id: str) -> str:
-        from watcher_preemptible.clients.calls import reading
-
         if self._as_tenant:
             if name_or_id not in (self.token.project_id, self.token.project_name):
                 raise InvalidParameters("--project: a member sees only the project logged in to")
             return str(self.token.project_id)
-        if re.fullmatch(r"[0-9a-f]{32}", name_or_id):  # The project may be gone by now.
-            return name_or_id
-        keystone = self.clients.adapter("identity", version="3")
-        with reading("Keystone"):
-            answer = keystone.get("/projects", params={"name": name_or_id}, raise_exc=True)
-            projects = answer.json()["projects"]
-        if len(projects) != 1:
-            count = "more than one project" if projects else "no project"
-            raise InvalidParameters(f"{count} is named {plain(name_or_id, 80)}; give its id")
-        return str(projects[0]["id"])
+        return project_named(self.clients, name_or_id)
 
 
-def _row(each: "PreemptionRow") -> tuple[Any, ...]:
-    return (
-        to_text(int(each.at)) if each.at else None,
-        *(each.server_id, each.name, each.project_id, each.flavor, each.host, each.zone),
-        *(each.outcome, each.action, each.cause),
-        " ".join(each.request_servers) or each.request_flavor,
-        *(each.ran_seconds, each.reason, each.message, each.plan_id, each.audit_id),
-    )
+def _view_of(parsed_args: argparse.Namespace) -> tuple[Sequence[str], Sequence[str]]:
+    """Return the actions to list, and the columns to show."""
+    is_whole = parsed_args.long or parsed_args.columns or parsed_args.formatter != "table"
+    if parsed_args.moves:
+        return ["migrate"], _MOVES
+    if parsed_args.resumptions:
+        return ["resume"], _RESUMPTIONS
+    if parsed_args.events:
+        columns = (*_COLUMNS, "Destination") if is_whole else _SHORT_FOR_EVENTS
+        return ["delete", "shelve", "migrate", "resume"], columns
+    short = _SHORT_FOR_PLAN if parsed_args.plan else _SHORT
+    return ["delete", "shelve"], _COLUMNS if is_whole else short
+
+
+def _row(each: "PreemptionRow") -> dict[str, Any]:
+    return {
+        "Time": to_text(int(each.at)) if each.at else None,
+        "ID": each.server_id,
+        "Name": each.name,
+        "Project": each.project_id,
+        "Flavor": each.flavor,
+        "Host": each.host,
+        "Destination": each.destination,
+        "Zone": each.zone,
+        "Outcome": each.outcome,
+        "Action": each.action,
+        "Cause": each.cause,
+        "Request": " ".join(each.request_servers) or each.request_flavor,
+        "Ran Seconds": each.ran_seconds,
+        "Notice Seconds": each.notice_seconds,
+        "Reason": each.reason,
+        "Message": each.message,
+        "Plan": each.plan_id,
+        "Audit": each.audit_id,
+    }
 
 
 def _watched_row(each: "WatchedVictim") -> tuple[Any, ...]:

@@ -30,3 +30,19 @@ def flavor_named(flavors: Mapping[str, Flavor], name_or_id: str) -> Flavor:
     from watcher_preemptible.policy.parameters import find_flavor
 
     return find_flavor(flavors, name_or_id, "--flavor")
+
+
+def project_named(clients: "Clients", name_or_id: str) -> str:
+    """Return the id of a project."""
+    from watcher_preemptible.clients.calls import reading
+
+    if re.fullmatch(r"[0-9a-f]{32}", name_or_id):  # The project may be gone by now.
+        return name_or_id
+    keystone = clients.adapter("identity", version="3")
+    with reading(f"Keystone, to find the project {plain(name_or_id, 80)}"):
+        answer = keystone.get("/projects", params={"name": name_or_id}, raise_exc=True)
+        projects = answer.json()["projects"]
+    if len(projects) != 1:
+        count = "more than one project" if projects else "no project"
+        raise InvalidParameters(f"{count} is named {plain(name_or_id, 80)}; give its id")
+    return str(projects[0]["id"])

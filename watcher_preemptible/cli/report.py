@@ -1,85 +1,88 @@
 """``openstack preemptible report``."""
 
 import argparse
+import re
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.common.errors import InvalidParameters, PreemptibleError
+from watcher_preemptible.common.text import plain
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.ops.report.period import Period
+from watcher_preemptible.ledger.report.period import Period
 
 if TYPE_CHECKING:
-    from watcher_preemptible.ops.report.labels import Labeller
-    from watcher_preemptible.ops.report.sums import Sums
+    from watcher_preemptible.tenants.pricing.price import Tariff
+
+_KEYS = ("project", "flavor", "pool", "zone")
 
 
 class Report(Lister):
-    """Sum up a month's spot hours and preemptions, for billing and refunds."""
+    """Sum up a month's spot hours, cost and preemptions, for billing and refunds.
+
+    It exits with 1 if the ledger lacks anything of that month, and says what.
+    """
 
     def add_arguments(self, add: Arguments) -> None:
         add("--month <month>", "The month in UTC, such as 2026-01 (default: this one, so far)")
-        add("--by", "What a row is", choices=("project", "flavor", "pool"), default="project")
+        add(
+            "--by <key>",
+            f"What a row is: one or more of {', '.join(_KEYS)} (default: project)",
+            action="extend",
+            nargs="+",
+        )
         add(
             "--gpu <name>",
             "Count this resource class or PCI alias as a GPU, beside VGPU and PGPU (repeat for "
             "more; default: those with GPU in their names)",
             action="append",
         )
+        add("--prices <file>", "Work out the cost by this price file (default: the cloud's prices)")
+
+    def run(self, parsed_args: argparse.Namespace) -> int:
+        self._gaps: list[str] = []
+        status = super().run(parsed_args)
+        for line in self._gaps:
+            self.note(line)
+        if self._gaps:
+            raise PreemptibleError("This report is not whole.")
+        return int(status)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
-        from watcher_preemptible.ops.report.reading import MonthRecord
-        from watcher_preemptible.ops.report.sums import add_up, total
+        from watcher_preemptible.ops.report.labels import project_names
+        from watcher_preemptible.ops.report.table import ReportTable
+        from watcher_preemptible.tenants.ledger_client import LedgerApi
 
-        now, month, by = time.time(), parsed_args.month, parsed_args.by
+        now, month, keys = time.time(), parsed_args.month, _keys_in(parsed_args.by or ["project"])
         period = Period.of_month(to_text(now)[:7] if month is None else month, now)
-        record = MonthRecord(self.clients, period, parsed_args.gpu or ())
-        spans, incidents = record.spans(with_hosts=by == "pool"), record.incidents()
-        groups = add_up(spans, incidents, period, self._labeller(by, period))
-        for line in record.doubts():
+        tariff = self._tariff(parsed_args.prices) if parsed_args.prices is not None else None
+        month = to_text(period.start)[:7]
+        report = LedgerApi(self.clients).get("report", month=month, by=",".join(keys)).document
+
+        table = ReportTable(report, keys, parsed_args.gpu or (), tariff)
+        rows = table.rows(project_names(self.clients) if "project" in keys else lambda _id: None)
+        for line in table.remarks():
             self.note(line)
-        if period.end >= now:
-            self.note(f"The month is not over: these figures end at {to_text(period.end)}.")
-        labels = sorted(groups, key=lambda k: (not k.name, (k.name or "").casefold(), k.id or ""))
-        rows = [_row(by, label.id, label.name, groups[label]) for label in labels]
-        rows.append(_row("total", None, "Total", total(spans, incidents, period)))
+        if period.is_open:
+            self.note(f"The month is not over: these figures end at {report['until']}.")
+        self._gaps = list(table.gaps())
         return list(rows[0]), [list(row.values()) for row in rows]
 
-    def _labeller(self, by: str, period: Period) -> "Labeller":
-        from watcher_preemptible.ops.report.labels import PoolLabels, by_flavor, by_project
+    def _tariff(self, path: str) -> "Tariff":
+        from watcher_preemptible.tenants.pricing.catalog import read_listed
+        from watcher_preemptible.tenants.pricing.cloudkitty import read_rates
+        from watcher_preemptible.tenants.pricing.price import Tariff
+        from watcher_preemptible.tenants.pricing.price_file import PriceFile
 
-        if by == "project":
-            return by_project(self.clients)
-        if by == "flavor":
-            return by_flavor(self.clients.nova.flavors())
-        pools = PoolLabels.read(self.clients, self.reader.policy({}), period)
-        for line in pools.doubts():
-            self.note(line)
-        return pools
+        file = PriceFile.load(path)
+        return Tariff(file, read_rates(self.clients, file.cloudkitty), read_listed(self.clients))
 
 
-def _row(kind: str, id_: str | None, name: str | None, sums: "Sums") -> dict[str, Any]:
-    from watcher_preemptible.ops.report.incidents import CAUSES
-    from watcher_preemptible.records.history import MOVED, RESUMED
-
-    by_cause = {cause.title(): sums.incidents[cause] for cause in CAUSES}
-    return {
-        "Kind": kind,
-        "ID": id_,
-        "Name": name,
-        "Servers": len(sums.servers),
-        "Hours Run": _hours(sums.run_seconds),
-        "vCPU Hours": _hours(sums.vcpu_seconds),
-        "GPU Hours": _hours(sums.gpu_seconds),
-        "Hours Shelved": _hours(sums.shelved_seconds),
-        "Preemptions": sum(by_cause.values()),
-        **by_cause,
-        "With Notice": sums.notices,
-        "Notice Seconds": sums.notice_seconds,
-        "Moves": sums.incidents[MOVED],
-        "Resumptions": sums.incidents[RESUMED],
-    }
-
-
-def _hours(seconds: int) -> float:
-    return round(seconds / 3600, 3)
+def _keys_in(given: list[str]) -> list[str]:
+    """Read them however they are parted: by commas, by spaces, or by a second ``--by``."""
+    keys = list(dict.fromkeys(re.split(r"[,\s]+", " ".join(given).lower().strip(", "))))
+    for key in keys:
+        if key not in _KEYS:
+            raise InvalidParameters(f"--by: '{plain(key, 60)}' is none of {', '.join(_KEYS)}")
+    return keys

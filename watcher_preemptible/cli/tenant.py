@@ -5,6 +5,7 @@ from typing import Any
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Lister, Table
+from watcher_preemptible.cli.lookup import project_named
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.tenants.wording import advice, outlook
@@ -27,13 +28,20 @@ class _TenantLister(Lister):
     def add_arguments(self, add: Arguments) -> None:
         add("--long", "Show every column in the table too")
 
-    def listed(self, kind: str) -> list[_Row]:
+    def listed(self, kind: str, **query: Any) -> list[_Row]:
         from watcher_preemptible.tenants.client import TenantApi
 
-        listing = TenantApi(self.clients).listing(kind)
+        listing = TenantApi(self.clients).listing(kind, **query)
         if listing.warning:
             self.note(listing.warning)
         return listing.items
+
+    def project_id(self, parsed_args: argparse.Namespace) -> str | None:
+        """Return the id of the project that ``--project`` names, if it names one."""
+        name, own = parsed_args.project, self.token
+        if own and name in (own.project_id, own.project_name):
+            return None  # A member may not list projects.
+        return None if name is None else project_named(self.clients, name)
 
     def table(self, parsed_args: argparse.Namespace, rows: list[tuple[Any, ...]]) -> Table:
         whole = parsed_args.long or parsed_args.columns or parsed_args.formatter != "table"
@@ -72,7 +80,7 @@ class FlavorList(_TenantLister):
 class SpotServerList(_TenantLister):
     """List your project's spot servers: until when each is safe, its notice, and its terms."""
 
-    COLUMNS = (
+    COLUMNS: tuple[str, ...] = (
         *("ID", "Name", "Status", "Flavor", "Zone", "Safe Until", "Preempt At"),
         *(*_TERMS, "Remark"),
     )
@@ -80,20 +88,27 @@ class SpotServerList(_TenantLister):
 
     def add_arguments(self, add: Arguments) -> None:
         add("<server>", "Only these servers (name or id)", nargs="*")
+        whose = add.one_of()
+        whose("--project <project>", "For an admin: this project's (name or id)")
+        whose("--all-projects", "For an admin: those of every project")
         super().add_arguments(add)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
-        servers, wanted = self.listed("servers"), parsed_args.server
+        is_all, wanted = parsed_args.all_projects, parsed_args.server
+        project_id = self.project_id(parsed_args)
+        servers = self.listed("servers", project_id=project_id, all_projects=is_all or None)
         for name in wanted:
             if not any(_is_named(each, name) for each in servers):
-                raise InvalidParameters(f"this project has no spot server {plain(name, 80)}")
+                whose = "no project has a" if is_all else "this project has no"
+                raise InvalidParameters(f"{whose} spot server {plain(name, 80)}")
         rows = []
         for each in sorted(servers, key=lambda each: each["name"]):
             if not wanted or any(_is_named(each, name) for name in wanted):
                 notice = each["notice"] or {}
                 facts = map(each.get, ("id", "name", "status", "flavor", "zone", "safe_until"))
                 remark = notice.get("reason") or advice(each)
-                rows.append((*facts, notice.get("at"), *_terms(each), remark))
+                rows.append((*facts, notice.get("at"), *_terms(each), remark, each["project_id"]))
+        self.COLUMNS += ("Project",) if is_all else ()
         return self.table(parsed_args, rows)
 
 
@@ -101,10 +116,11 @@ class QuotaShow(_TenantLister):
     """Show your project's use of spot, and its limits. Nova's own quota holds as well."""
 
     def add_arguments(self, add: Arguments) -> None:
-        """It has none."""
+        add("--project <project>", "For an admin: this project's (name or id)")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
-        rows = [(each["resource"], each["used"], each["limit"]) for each in self.listed("quotas")]
+        quotas = self.listed("quotas", project_id=self.project_id(parsed_args))
+        rows = [(each["resource"], each["used"], each["limit"]) for each in quotas]
         return ("Resource", "Used", "Limit"), rows
 
 

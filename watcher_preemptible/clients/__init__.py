@@ -30,7 +30,7 @@ _CONNECTIONS = 100
 class Clients:
     """``where`` (interface, region_name) applies to every service, ``endpoints`` to one type.
 
-    A session without a catalog has to name the auxiliary services that are ``absent``.
+    A session without a catalog has to name the optional services that are ``absent``.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Clients:
         self._region_option = region_option
         self._timeout = session.timeout or math.inf
         self._common = {"interface": "public", **where, "connect_retries": retries}
-        self._endpoints = endpoints or {}
+        self._endpoints, self.absent = endpoints or {}, absent
         self.keystone = KeystoneApi(session, retries)
         volume, image, network = (
             None if kind in absent else self.adapter(kind)

@@ -42,6 +42,10 @@ _LEAVE_THE_GUEST_AS_IT_IS = (
     *("lock", "unlock", "resetState", "createImage", "createBackup"),
     *("attach_interface", "detach_interface", "attach_volume", "detach_volume", "extend_volume"),
 )
+_RUN_ON_THE_SOURCE = (
+    *("compute_shelve_instance", "compute_resize_instance"),
+    *("compute_live_migration", "compute_revert_resize"),
+)
 
 
 class NovaApi:
@@ -110,6 +114,27 @@ class NovaApi:
             for body in self.listing("/servers/detail", "servers", VERSION, **query)
         }
 
+    def server_bodies(self, version: str = SHOWS_PINNED_ZONE, **query: Any) -> list[Json]:
+        """Return Nova's own answer for each server of all projects that a query matches."""
+        return self.listing("/servers/detail", "servers", version, all_tenants=1, **query)
+
+    def last_deleted_before(self, moment: float, count: int) -> list[Json]:
+        """Return that many of the deleted servers that Nova still has, the latest first."""
+        query = {
+            "all_tenants": 1,
+            "status": "DELETED",
+            "changes-before": to_text(moment),
+            "sort_key": "updated_at",
+            "sort_dir": "desc",
+            "limit": count,
+        }
+        with self._reading_servers():
+            return list(self.at().client.get(f"/servers/detail?{urlencode(query)}")[1]["servers"])
+
+    def migrated_ids(self) -> set[str]:
+        """Return the servers that were ever resized or moved. Deleted ones are left out."""
+        return {each["instance_uuid"] for each in self.listing("/os-migrations", "migrations")}
+
     def flavors(self) -> dict[str, Flavor]:
         """Return every flavor by name, private ones included."""
         listed = self.listing("/flavors/detail", "flavors", is_public="None")
@@ -169,6 +194,21 @@ class NovaApi:
             if a["message"] != "Error"
         ]
 
+    def orders(self, server_id: str) -> list[Json]:
+        """Return a server's instance actions, the oldest first. An archived server has none."""
+        try:
+            return self._actions(server_id)[::-1]
+        except CloudUnreadable as error:
+            if status_of(error.__cause__) == 404:
+                return []
+            raise
+
+    def host_that_got(self, server_id: str, request_id: str) -> str | None:
+        """Return the host that a server was on when it got a shelve, a move or a revert."""
+        path = f"/servers/{server_id}/os-instance-actions/{request_id}"
+        events = self._if_shown(path, VERSION).get("instanceAction", {}).get("events", ())
+        return next((e.get("host") for e in events if e["event"] in _RUN_ON_THE_SOURCE), None)
+
     def _actions(self, server_id: str) -> list[Json]:
         """Return a server's instance actions, the newest first."""
         return self.listing(f"/servers/{server_id}/os-instance-actions", "instanceActions")
@@ -189,6 +229,10 @@ class NovaApi:
             else None
             for each in events
         }
+
+    def failures_of_build(self, server_id: str) -> list[str | None]:
+        """Return the error of each step of its build. An archived server has none."""
+        return list(self.events(server_id, "create").values()) if self.orders(server_id) else []
 
     def order(self, verb: str, server_id: str, **options: str) -> None:
         """Send it once. ``verb`` is a method of novaclient's, such as ``force_delete``."""

@@ -4,7 +4,8 @@ from typing import Any, TypedDict, cast
 
 from keystoneauth1.adapter import Adapter
 
-from watcher_preemptible.clients.calls import Json, reading
+from watcher_preemptible.clients.calls import Json, reading, status_of
+from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.model.cloud import Inventory
 
 VERSION = "1.36"
@@ -51,6 +52,15 @@ class PlacementApi:
         """Return what each consumer holds of a provider."""
         held = self.part_of(provider_id, "allocations")
         return {consumer: entry["resources"] for consumer, entry in held.items()}
+
+    def allocations_on_any(self, provider_id: str) -> dict[str, Amounts]:
+        """Do the same for a provider that may have been deleted since it was listed."""
+        try:
+            return self.allocations_on(provider_id)
+        except CloudUnreadable as error:
+            if status_of(error.__cause__) == 404:
+                return {}
+            raise
 
     def allocations_of(self, consumer_id: str) -> dict[str, Amounts]:
         """Return what a consumer holds of each provider."""

@@ -15,6 +15,7 @@ from watcher_preemptible.dashboard.reading import Reading
 from watcher_preemptible.records import history
 from watcher_preemptible.records.pause import LONGEST_REASON, PAUSED
 from watcher_preemptible.records.runner import cancel_plan
+from watcher_preemptible.tenants.ledger_client import reader_for_reports
 from watcher_preemptible.workflow.pause import pause, unpause
 
 
@@ -57,7 +58,7 @@ class StartDialog(_Dialog):
         self._refuse_if_paused()
         plan, unchecked = awaiting_approval(self.clients, kwargs["plan_id"]), None
         try:
-            spared = plan.spared_now(self.reader)
+            spared = plan.spared_now(reader_for_reports(self.clients, say=lambda _line: None))
         except PreemptibleError as error:
             spared, unchecked = {}, str(error)
         going = [each for each in plan.unfinished if each.server_id not in spared]

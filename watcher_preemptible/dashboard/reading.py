@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import resources
 from typing import Any
 
@@ -16,7 +16,7 @@ from openstack_dashboard.api import base, keystone
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json
-from watcher_preemptible.readers.cache import CloudCache
+from watcher_preemptible.readers.limits import SERVICE_TYPE
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.history import PreemptionRow
@@ -42,7 +42,11 @@ class Reading:
             service: {"endpoint_override": base.url_for(self.request, service)}
             for service in ("compute", "placement", "infra-optim")
         }
-        absent = set(_AUXILIARY)
+        with contextlib.suppress(exceptions.ServiceCatalogException):
+            endpoints[SERVICE_TYPE] = {
+                "endpoint_override": base.url_for(self.request, SERVICE_TYPE)
+            }
+        absent = {*_AUXILIARY, SERVICE_TYPE} - endpoints.keys()
         for service, names in _AUXILIARY.items():
             for name in names:
                 with contextlib.suppress(exceptions.ServiceCatalogException):
@@ -52,8 +56,7 @@ class Reading:
 
     @cached_property
     def reader(self) -> LiveReader:
-        compute = base.url_for(self.request, "compute")
-        return LiveReader(self.clients, ApiRecords(self.clients), cache=_cache_for(compute))
+        return LiveReader(self.clients, ApiRecords(self.clients))
 
     @cached_property
     def project_names(self) -> dict[str | None, str]:
@@ -82,12 +85,6 @@ def session_of(request: Any) -> Any:
     return utils.get_session(
         auth=token_endpoint.Token(request.user.endpoint, request.user.token.id)
     )
-
-
-@cache
-def _cache_for(_compute_url: str) -> CloudCache:
-    """One for each region. Each read still asks Nova and Placement with its user's own token."""
-    return CloudCache()
 
 
 def as_datetime(moment: float) -> datetime:

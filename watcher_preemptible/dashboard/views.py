@@ -7,7 +7,7 @@ from django.views import generic
 from horizon import views
 
 from watcher_preemptible.clients.calls import Json
-from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.dashboard import bars
 from watcher_preemptible.dashboard.audits import current_audits
 from watcher_preemptible.dashboard.plans import OpenPlans, PlanView
@@ -15,7 +15,9 @@ from watcher_preemptible.dashboard.reading import SHARED_MARKUP, Reading, as_dat
 from watcher_preemptible.records import history
 from watcher_preemptible.records.activity import HOUR
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
+from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.plans import changed_at
+from watcher_preemptible.tenants.ledger_client import LedgerApi
 
 _RECENT_HOURS = 24
 _MOST_RECENT = 100
@@ -41,7 +43,7 @@ class IndexView(Reading, views.HorizonTemplateView):
         now = time.time()
         since = now - _RECENT_HOURS * HOUR
         plans = OpenPlans.read(self.clients, now, since)
-        ended = [each for each in self.reader.records.actions_since(since) if not each.unfinished]
+        ended = [each for each in self._actions_since(since) if not each.unfinished]
         recent = [r for r in history.preempted(ended, since) if r.outcome == history.PREEMPTED]
 
         def whole(plan: PlanView) -> Json:
@@ -63,9 +65,16 @@ class IndexView(Reading, views.HorizonTemplateView):
             "total": len(recent),
         }
 
+    def _actions_since(self, moment: float) -> list[ActionRecord]:
+        """This page has the way to pause, so it must not depend on the ledger."""
+        try:
+            return LedgerApi(self.clients).actions_since(moment)
+        except CloudUnreadable:
+            return self.reader.records.actions_since(moment)
+
 
 class HeadroomView(Reading, generic.TemplateView):
-    """The page fetches this part afterwards, since it lists every server in scope."""
+    """The page fetches this part afterwards, since it adds up every server in scope."""
 
     template_name = "admin/preemption/_headroom.html"
 
@@ -85,6 +94,7 @@ class HeadroomView(Reading, generic.TemplateView):
                 a.record.id: a for a in audits if a.row["strategy_name"] == PREEMPTION_STRATEGY
             }
             ordered = sorted(unique.values(), key=lambda each: not each.is_pool)
-            return {"charts": bars.charts(self.reader, ordered)}
+            reader = LedgerApi(self.clients).reader()
+            return {"charts": bars.charts(reader, ordered), "as_of": as_datetime(reader.as_of)}
         except PreemptibleError as error:
             return {"error": str(error)}

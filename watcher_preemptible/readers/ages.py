@@ -31,7 +31,7 @@ def with_renewed_ages(
     def renewed(instance: Instance) -> Instance:
         server, renewal = servers[instance.id], known.get(instance.id)
         if not renewal or renewal.launched != server.launched:
-            renewal = known[server.id] = _renewal(server, clients.nova.done_to(server.id))
+            renewal = known[server.id] = renewal_of(server, clients.nova.done_to(server.id))
         resumed = max(filter(None, (instance.resumed, renewal.resumed)), default=None)
         return replace(instance, resumed=resumed, resized=renewal.resized)
 
@@ -40,7 +40,8 @@ def with_renewed_ages(
     return [found.get(each.id, each) for each in instances]
 
 
-def _renewal(server: Server, newest_first: Sequence[InstanceAction]) -> Renewal:
+def renewal_of(server: Server, newest_first: Sequence[InstanceAction]) -> Renewal:
+    """Return when its age last began anew, by the orders that have not failed."""
     resumed = resized = before_last_move = None
     was_preempted = False
     for action in reversed(newest_first):

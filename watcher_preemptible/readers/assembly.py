@@ -16,6 +16,7 @@ from watcher_preemptible.model.cloud import (
     Instance,
     Summary,
 )
+from watcher_preemptible.model.flavor import MAX_NOTICE_SECONDS
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
@@ -44,6 +45,14 @@ class ReadSettings:
     host_grace_period: int = 300
     move_timeout: int = DEFAULT_MOVE_TIMEOUT
     max_moves_per_host: int = 1
+
+    @property
+    def reach(self) -> int:
+        """How many seconds after its last change an action can still bear on a decision."""
+        return MAX_NOTICE_SECONDS + max(self.delete_timeout, self.shelve_timeout)
+
+    def activity(self, records: list[ActionRecord], now: float) -> Activity:
+        return Activity(records, now, self.delete_timeout, self.shelve_timeout, self.move_timeout)
 
     def __str__(self) -> str:
         return "Settings: " + " ".join(f"{name}={value}" for name, value in vars(self).items())

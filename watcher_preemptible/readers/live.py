@@ -13,7 +13,7 @@ from watcher_preemptible.model.cloud import (
     Cloud,
     Summary,
 )
-from watcher_preemptible.model.flavor import DELETE, MAX_NOTICE_SECONDS, Flavor
+from watcher_preemptible.model.flavor import DELETE, Flavor
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
@@ -66,7 +66,7 @@ class LiveReader:
     def policy(self, flavors: Mapping[str, Flavor] | None = None) -> Policy:
         """Read the whole cloud's policy. The flavors are read too, unless they are given."""
         flavors = self.clients.nova.flavors() if flavors is None else flavors
-        return self._policies.on(self._topology.places(), self.pools(), flavors)
+        return self._policies.on(self.places(), self.pools(), flavors)
 
     def policy_around(
         self,
@@ -216,12 +216,8 @@ class LiveReader:
 
     def activity(self) -> Activity:
         """Return the actions that are recent enough to bear on a decision."""
-        settings = self.settings
-        longest = MAX_NOTICE_SECONDS + max(settings.delete_timeout, settings.shelve_timeout)
         now = self._clock.now()
-        records = self.records.actions_since(now - longest)
-        timeouts = settings.delete_timeout, settings.shelve_timeout, settings.move_timeout
-        return Activity(records, now, *timeouts)
+        return self.settings.activity(self.records.actions_since(now - self.settings.reach), now)
 
     def _flavors(self) -> dict[str, Flavor]:
         """Read the flavors, and check that Keystone answers."""

@@ -78,8 +78,12 @@ class TopologyReader:
 
     def as_if_all_counted(self) -> Topology:
         """Return every host as enabled and up, for a caller that learns their states elsewhere."""
-        topology = self._read(Scope(), default_cpu_ratio=1, lately=0)
+        topology = self.whole(default_cpu_ratio=1, lately=0)
         return replace(topology, hosts={name: Host(name, {}) for name in topology.hosts})
+
+    def whole(self, default_cpu_ratio: float, lately: float) -> Topology:
+        """Return every host, however many are down."""
+        return self._read(Scope(), default_cpu_ratio, lately)
 
     def _read(self, scope: Scope, default_cpu_ratio: float, lately: float) -> Topology:
         services, aggregates, providers = self._listed()
@@ -155,7 +159,7 @@ class TopologyReader:
     ) -> Mapping[str, Json]:
         """Return the hypervisors by provider id. They are slow to list, and seldom change."""
         nova = self._clients.nova
-        key = (frozenset(service.id for service in services.values()), frozenset(providers))
+        key = sorted([*(str(service.id) for service in services.values()), *providers])
         known_key, known = self._memory.hypervisors or (None, {})
         hypervisors = known if key == known_key else nova.hypervisors()
         # Nova hides a host until it is mapped, and a whole page of those ends its list early.

@@ -30,6 +30,11 @@ class ApiRecords:
         #: Watcher takes milliseconds to show each row, and mostly few are wanted.
         self.first_page = 4
 
+    def check(self) -> None:
+        """Raise unless Watcher answers. The other methods pass over a missing one in silence."""
+        with reading("Watcher"):
+            self._watcher.call("GET", "/actions", limit=1)
+
     def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
         return [ActionRecord.parse(action) for action in self._since("actions", stamp, moment)]
 

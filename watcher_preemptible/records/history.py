@@ -4,9 +4,11 @@ import math
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Protocol
 
+from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST
 from watcher_preemptible.records.inputs import Phase
-from watcher_preemptible.records.model import RESUME, ActionRecord, Records
+from watcher_preemptible.records.model import RESUME, ActionRecord
 
 # Covers clocks that differ, and records that are saved while a list is being read.
 _OVERLAP = 300
@@ -14,6 +16,8 @@ _OVERLAP = 300
 PREEMPTED = "preempted"
 MOVED = "moved"
 RESUMED = "resumed"
+MANUAL = "manual"
+CAUSES = (HEADROOM, REQUEST, LIFETIME, DRAIN, MANUAL)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class PreemptionRow:
     message: str | None
     preempt_at: float | None = None
     destination: str | None = None
+    notice_seconds: int | None = None
+    """The notice that a victim was given."""
 
     @classmethod
     def of(cls, record: ActionRecord) -> "PreemptionRow":
@@ -67,7 +73,13 @@ class PreemptionRow:
             message=record.message,
             preempt_at=inputs.preempt_at,
             destination=inputs.destination,
+            notice_seconds=record.notice_given if record.action else None,
         )
+
+
+def cause_of(stored: str | None) -> str:
+    """Return one of ``CAUSES``. An action that was written by hand may have any, or none."""
+    return stored if stored in CAUSES else MANUAL
 
 
 def displaced(records: Iterable[ActionRecord]) -> list[PreemptionRow]:
@@ -86,20 +98,19 @@ def moves(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionR
     return displaced(tried)
 
 
-def resumptions(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
-    tried = {r.id: r for r in records if r.is_resumption and r.done_at and r.done_at >= since}
-    return sorted(map(PreemptionRow.of, tried.values()), key=lambda each: each.at or 0)
-
-
 def preempted(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
     """Return the victims whose order Nova took, earliest first. It may have failed at some."""
     return [each for each in victims(records) if each.at and each.at >= since]
 
 
+class ActionSource(Protocol):
+    def actions_since(self, moment: float, /) -> list[ActionRecord]: ...
+
+
 class RecentActions:
     """Our actions of a sliding window. Each read asks only for what has changed."""
 
-    def __init__(self, records: Records, seconds: float) -> None:
+    def __init__(self, records: ActionSource, seconds: float) -> None:
         self._records = records
         self._seconds = seconds
         self._known: dict[str, ActionRecord] = {}

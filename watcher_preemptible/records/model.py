@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from watcher_preemptible.common.times import to_seconds
+from watcher_preemptible.model.cloud import SOFT_DELETED
 from watcher_preemptible.model.flavor import DELETE, SHELVE
 from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.records.audits import AuditRecord
-from watcher_preemptible.records.inputs import ActionInputs, Phase
+from watcher_preemptible.records.inputs import ActionInputs, Delivery, Phase
 from watcher_preemptible.records.pause import Pause
 
 ACTION_TYPES = {DELETE: "preempt_delete", SHELVE: "preempt_shelve"}
@@ -113,6 +114,17 @@ class ActionRecord:
         in_time = (inputs.preempt_at or 0) > now - _STALE_NOTICE_SECONDS
         ended = self.is_past_saving or inputs.withdrawing or inputs.tidied
         return bool(inputs.leased) and in_time and not ended
+
+    @property
+    def notice_given(self) -> int:
+        """The seconds of notice that have reached its server."""
+        inputs = self.inputs
+        # A soft-deleted server only waits with the others.
+        is_told = self.action and inputs.preempt_at and inputs.status != SOFT_DELETED
+        has_failed = inputs.delivered == Delivery.NOTHING or (
+            inputs.postponed and not inputs.delivered
+        )
+        return (inputs.notice_seconds or 0) if is_told and not has_failed else 0
 
     @property
     def done_at(self) -> float | None:

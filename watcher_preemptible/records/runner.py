@@ -88,9 +88,13 @@ class AuditRunner:
         state: str = self._call("GET", f"/action_plans/{plan_id}")["state"]
         return state if state in _ENDED else None
 
-    def set_lease(self, until: float, expires_at: float) -> Json:
+    def set_lease(self, until: float, expires_at: float, now: float) -> Json:
         """Renew or end a boot's lease, and say when its wait ends. Return the audit."""
-        values = {"lease_until": until, "parameters/request_expires_at": to_text(expires_at)}
+        values = {
+            "lease_until": until,
+            "last_heard": now,
+            "parameters/request_expires_at": to_text(expires_at),
+        }
         patch = [
             {"op": "replace", "path": f"/parameters/request/{key}", "value": value}
             for key, value in values.items()

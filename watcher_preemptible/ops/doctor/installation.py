@@ -19,6 +19,7 @@ from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import FILE_PREFIX, GOAL, PREEMPTION_STRATEGY
 from watcher_preemptible.records.schedulers import SchedulerRecord, running_schedulers
+from watcher_preemptible.tenants.ledger_client import reader_for_reports
 
 _NAMED = 3
 
@@ -39,8 +40,16 @@ class Installation:
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
         self.records = ApiRecords(clients)
-        self.reader = LiveReader(clients, self.records)
-        self._read = cached({}, key=lambda *asked: repr(asked))(self.reader.report)
+        self._read = cached({}, key=lambda *asked: repr(asked))(lambda *a: self.reader.report(*a))
+
+    @cached_property
+    def reader(self) -> LiveReader:
+        return reader_for_reports(self.clients, say=lambda _line: None)  # A check says it.
+
+    @cached_property
+    def nova_services(self) -> list[Json]:
+        """Nova loads them all, whichever are asked for."""
+        return self.clients.nova.listing("/os-services", "services")
 
     @cached_property
     def policy(self) -> Policy:

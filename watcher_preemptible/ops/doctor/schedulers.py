@@ -30,8 +30,8 @@ def at_odds(installation: Installation) -> Iterator[Fault]:
 
 
 def _not_alike(installation: Installation, latest: SchedulerRecord) -> Iterator[Fault]:
-    nova, ours = installation.clients.nova, installation.schedulers
-    services = nova.listing("/os-services", "services", binary="nova-scheduler")
+    ours = installation.schedulers
+    services = [each for each in installation.nova_services if each["binary"] == "nova-scheduler"]
     up = {each["host"] for each in services if each.get("state") == "up"}
     if stock := up.difference(each.host for each in ours):
         yield Fault(

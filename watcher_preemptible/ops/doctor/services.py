@@ -18,7 +18,7 @@ def down_in_watcher(installation: Installation) -> Iterator[Fault]:
 
 
 def down_in_nova(installation: Installation) -> Iterator[Fault]:
-    services = installation.clients.nova.listing("/os-services", "services")
+    services = installation.nova_services
     if silent := [each["host"] for each in services if each["status"] == "UNKNOWN"]:
         yield Fault(
             f"the cell of {listing('host', silent)} is down",

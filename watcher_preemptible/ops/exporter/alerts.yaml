@@ -75,3 +75,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The exporter cannot refresh {{ $labels.source }}, and serves old data."
+      - alert: OnDemandBootsRefused
+        expr: watcher_preemptible_refused_boots_last_hour{kind="on-demand"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An on-demand server found no host in the last hour. Its fault says why.
+      - alert: OnDemandBootWaitsLong
+        # Longer than your longest notice, plus the time that a victim takes to go.
+        expr: watcher_preemptible_longest_wait_seconds > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "An on-demand server has waited {{ $value | humanizeDuration }} for room."
+      - alert: SpotBootsRefused
+        expr: watcher_preemptible_refused_boots_last_hour{kind="spot"} > 20
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} spot boots found no host in the last hour."
+      - alert: ManyServersShelved
+        expr: sum(watcher_preemptible_shelved_servers{cause!="lifetime"}) > 50
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} preempted servers wait to come back."
+      - alert: ServerShelvedForLong
+        # One that has reached its maximum age is never resumed.
+        expr: max(watcher_preemptible_shelved_oldest_seconds{cause!="lifetime"}) > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A preempted server has been shelved for {{ $value | humanizeDuration }}."

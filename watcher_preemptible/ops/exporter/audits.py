@@ -1,4 +1,6 @@
-"""Whether the continuous audits are at work."""
+"""Whether the continuous audits and the applier are at work."""
+
+import time
 
 from prometheus_client.core import Metric
 
@@ -6,8 +8,10 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json, reading
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.ops.exporter.families import gauge
+from watcher_preemptible.records.activity import HOUR, applier_fault, overdue_notices
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import GOAL
+from watcher_preemptible.records.history import RecentActions
 from watcher_preemptible.records.status import is_fault
 
 
@@ -61,3 +65,22 @@ def _last_cycle(clients: Clients, audit: Json) -> float:
     )
     with reading("Watcher"):
         return to_seconds(next(plans, audit)["created_at"])
+
+
+def applier_metrics(recent: RecentActions) -> list[Metric]:
+    """These raise alarms, so they come from Watcher itself, and do not wait for the ledger."""
+    records = recent.read(now := time.time())
+    return [
+        gauge(
+            "applier_fault",
+            "1 if the applier could not check its latest plan, within the last hour.",
+            (),
+            [[bool(applier_fault(each for each in records if each.updated >= now - HOUR))]],
+        ),
+        gauge(
+            "overdue_notices",
+            "Notices that ran out over a minute ago, with neither an order nor a withdrawal.",
+            (),
+            [[len(overdue_notices(records, now))]],
+        ),
+    ]

@@ -1,62 +1,54 @@
-"""Counts preemptions, moves and failures from Watcher's action records."""
+"""Counts preemptions, moves and failures from the ledger's records."""
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 
 from prometheus_client.core import Metric
 
-from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST
+from watcher_preemptible.engine.decision import DRAIN, REQUEST
 from watcher_preemptible.model.flavor import DELETE, MAX_NOTICE_SECONDS, SHELVE
 from watcher_preemptible.ops.exporter.families import counter, gauge
-from watcher_preemptible.records.activity import HOUR, applier_fault, overdue_notices
+from watcher_preemptible.records.activity import HOUR
 from watcher_preemptible.records.history import (
+    CAUSES,
+    MANUAL,
     MOVED,
     PREEMPTED,
-    PreemptionRow,
+    ActionSource,
     RecentActions,
+    cause_of,
     displaced,
     preempted,
 )
-from watcher_preemptible.records.model import Records
 
 _ACTIONS = (DELETE, SHELVE)
-_BY_HAND = "manual"
-_CAUSES = (HEADROOM, REQUEST, LIFETIME, DRAIN, _BY_HAND)
-_MOVE_CAUSES = (REQUEST, DRAIN, _BY_HAND)
+_MOVE_CAUSES = (REQUEST, DRAIN, MANUAL)
 _MOVE_OUTCOMES = (MOVED, "failed")
 
 
-@dataclass(frozen=True)
-class Tally:
-    history: Sequence[PreemptionRow] = ()
-    metrics: Sequence[Metric] = ()
-
-
 class PreemptionCounter:
-    """Counts each action once, from its own start on, and keeps ``seconds`` of history."""
+    """Counts each action once, from its own start on."""
 
-    def __init__(self, records: Records, seconds: float) -> None:
-        self._recent = RecentActions(records, max(seconds, HOUR + MAX_NOTICE_SECONDS))
+    def __init__(self, records: ActionSource) -> None:
+        self._recent = RecentActions(records, HOUR + MAX_NOTICE_SECONDS)
         self._start = int(time.time())  # Watcher's own times are in whole seconds.
         self._done_ids: set[str] = set()
         self._failed_ids: set[str] = set()
         # A series must exist at 0, or Prometheus misses its first increase.
-        self._done = Counter(dict.fromkeys(product(_ACTIONS, _CAUSES), 0))
+        self._done = Counter(dict.fromkeys(product(_ACTIONS, CAUSES), 0))
         self._move_ids: set[str] = set()
         self._moves = Counter(dict.fromkeys(product(_MOVE_CAUSES, _MOVE_OUTCOMES), 0))
         self._failed = Counter(dict.fromkeys(_ACTIONS, 0))
 
-    def read(self) -> Tally:
+    def read(self) -> list[Metric]:
         now = time.time()
         records = self._recent.read(now)
         # While an action is under way, Nova can still refuse its order.
         done = preempted((record for record in records if not record.unfinished), self._start)
         failures = [record for record in records if record.action and record.state == "FAILED"]
         self._done.update(
-            (each.action, each.cause or _BY_HAND)
+            (each.action, cause_of(each.cause))
             for each in done
             if each.outcome == PREEMPTED and each.action_id not in self._done_ids
         )
@@ -73,9 +65,9 @@ class PreemptionCounter:
             if each.outcome in _MOVE_OUTCOMES
         ]
         new = (each for each in ended if each.action_id not in self._move_ids)
-        self._moves.update((each.cause or _BY_HAND, each.outcome) for each in new)
+        self._moves.update((cause_of(each.cause), each.outcome) for each in new)
         self._move_ids = {each.action_id for each in ended}
-        metrics = [
+        return [
             counter(
                 "moves",
                 "Live migrations that have ended since the exporter started.",
@@ -106,17 +98,4 @@ class PreemptionCounter:
                 (),
                 [[sum(each.updated >= now - HOUR for each in failures)]],
             ),
-            gauge(
-                "applier_fault",
-                "1 if the applier could not check its latest plan, within the last hour.",
-                (),
-                [[bool(applier_fault(each for each in records if each.updated >= now - HOUR))]],
-            ),
-            gauge(
-                "overdue_notices",
-                "Notices that ran out over a minute ago, with neither an order nor a withdrawal.",
-                (),
-                [[len(overdue_notices(records, now))]],
-            ),
         ]
-        return Tally(preempted(records), metrics)

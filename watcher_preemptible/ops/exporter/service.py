@@ -3,7 +3,6 @@
 import argparse
 import logging
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from prometheus_client import make_wsgi_app
@@ -12,14 +11,18 @@ from prometheus_client.registry import Collector
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.fresh import Fresh
-from watcher_preemptible.ops.exporter.audits import audit_metrics
+from watcher_preemptible.model.flavor import MAX_NOTICE_SECONDS
+from watcher_preemptible.ops.exporter.audits import applier_metrics, audit_metrics
 from watcher_preemptible.ops.exporter.capacity import capacity_metrics
 from watcher_preemptible.ops.exporter.freshness import freshness
+from watcher_preemptible.ops.exporter.harm import HarmCounter
 from watcher_preemptible.ops.exporter.port import json_app, serve
-from watcher_preemptible.ops.exporter.preemptions import PreemptionCounter, Tally
+from watcher_preemptible.ops.exporter.preemptions import PreemptionCounter
 from watcher_preemptible.ops.exporter.prices import PriceBook
-from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.records.activity import HOUR
 from watcher_preemptible.records.api import ApiRecords
+from watcher_preemptible.records.history import RecentActions
+from watcher_preemptible.tenants.ledger_client import LedgerApi
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 
 LOG = logging.getLogger(__name__)
@@ -29,19 +32,25 @@ class Exporter(Collector):
     def __init__(self, clients: Clients, options: argparse.Namespace) -> None:
         self._options = options
         file = PriceFile.load(options.prices) if options.prices else None
-        records = ApiRecords(clients)
-        reader = LiveReader(clients, records)
-        counter = PreemptionCounter(records, file.interruption.reach_seconds if file else 0)
-        self._actions = Fresh("actions", counter.read, Tally(), options.refresh)
-        capacity = partial(capacity_metrics, reader, options.min_instance_age)
-        self._gauges: list[Fresh[list[Metric]]] = [
-            Fresh("audits", partial(audit_metrics, clients), [], options.refresh),
+        ledger = LedgerApi(clients)
+        recent = RecentActions(ApiRecords(clients), HOUR + MAX_NOTICE_SECONDS)
+
+        def audits() -> list[Metric]:
+            return audit_metrics(clients) + applier_metrics(recent)
+
+        def capacity() -> list[Metric]:
+            return capacity_metrics(ledger.reader(), options.min_instance_age)
+
+        self._metrics: list[Fresh[list[Metric]]] = [
+            Fresh("actions", PreemptionCounter(ledger).read, [], options.refresh),
+            Fresh("boots", HarmCounter(ledger).read, [], options.refresh),
+            Fresh("audits", audits, [], options.refresh),
             Fresh("capacity", capacity, [], options.capacity_refresh),
         ]
-        self._sources: list[Fresh[Any]] = [self._actions, *self._gauges]
+        self._sources: list[Fresh[Any]] = [*self._metrics]
         self._public_pages = {}
         if file:
-            book = PriceBook(file, reader, self._actions, options.price_refresh)
+            book = PriceBook(file, clients, options.refresh, options.price_refresh)
             self._sources += book.sources
             self._public_pages["/prices"] = json_app(book.document)
 
@@ -60,6 +69,5 @@ class Exporter(Collector):
     def collect(self) -> Iterator[Metric]:
         # First, so that a success is never reported beside the data from before it.
         yield from freshness(self._sources)
-        yield from self._actions.value.metrics
-        for source in self._gauges:
+        for source in self._metrics:
             yield from source.value

@@ -150,6 +150,9 @@ class Waiter:
             auto_trigger=bool(plan.actions),
             plan=plan.stored(),
             lease_until=self.lease_until,
+            # These two are for the ledger.
+            waiting_since=self.nomination.since,
+            last_heard=self.clock.now(),
             **more,
         )
 
@@ -189,7 +192,7 @@ class Waiter:
                 self._renew_at = self.clock.now() + 1
 
     def _set_lease(self, until: float) -> None:
-        audit = self.audits.set_lease(until, self.deadline - self.seconds_kept)
+        audit = self.audits.set_lease(until, self.deadline - self.seconds_kept, self.clock.now())
         self.lease_until = until
         if settings := ReadSettings.parse(audit.get("status_message")):
             self.scheduler.settings = settings

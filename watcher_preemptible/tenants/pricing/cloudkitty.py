@@ -40,11 +40,24 @@ class LiveRates:
     ram_rate: float = 0
     flavor_mappings: Sequence[HashmapRule] = ()
 
+    @classmethod
+    def parse(cls, stored: Json) -> "LiveRates":
+        rules = [HashmapRule(**each) for each in stored["flavor_mappings"]]
+        return cls(stored["core_rate"], stored["ram_rate"], rules)
+
     def own_rate(self, flavor: Flavor, zone: str) -> float:
+        """Return the rate of a flavor that a mapping names."""
+        matching = self._matching(flavor, zone)
+        return _total(matching) if any(each.field in _FLAVOR_FIELDS for each in matching) else 0
+
+    def general_rate(self, flavor: Flavor, zone: str) -> float:
+        """Return what the mappings for the whole service, for vCPUs and for zones come to."""
+        return _total(m for m in self._matching(flavor, zone) if m.field not in _FLAVOR_FIELDS)
+
+    def _matching(self, flavor: Flavor, zone: str) -> list[HashmapRule]:
         values = (flavor.id, flavor.name, flavor.name, str(flavor.vcpus), zone)
         facts = {(None, None), *zip(_FIELDS, values, strict=True)}
-        matching = [each for each in self.flavor_mappings if (each.field, each.value) in facts]
-        return _total(matching) if any(each.field in _FLAVOR_FIELDS for each in matching) else 0
+        return [each for each in self.flavor_mappings if (each.field, each.value) in facts]
 
 
 def read_rates(clients: Clients, names: HashmapNames) -> LiveRates:

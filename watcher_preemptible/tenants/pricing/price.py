@@ -24,6 +24,7 @@ class Tariff:
     def __init__(self, file: PriceFile, live: LiveRates, catalog: Catalog) -> None:
         self._file = file
         self._live = live
+        self.currency = file.currency
         # Only public ones, or the public table would give a private flavor's rate away.
         self._on_demand: dict[Hashable, list[Flavor]] = defaultdict(list)
         for flavor in catalog.public:
@@ -48,6 +49,10 @@ class Tariff:
     def _own(self, flavor: Flavor, zone: str) -> Price | None:
         if amount := self._live.own_rate(flavor, zone):
             return Price(amount, _LIVE, "own rate")
+        # CloudKitty bills this whatever the file says, and gives a spot flavor no discount on it.
+        if amount := self._live.general_rate(flavor, zone):
+            by_size = flavor.vcpus * self._live.core_rate + flavor.ram / 1024 * self._live.ram_rate
+            return Price(amount + by_size, _LIVE, "general rate")
         if rate := self._file.flavors.get(flavor.name) or self._file.flavors.get(str(flavor.id)):
             return Price(rate, _FILE, "own rate")
         return None

@@ -30,11 +30,6 @@ class Interruption:
     def history_seconds(self) -> float:
         return self.history_days * 86400
 
-    @property
-    def reach_seconds(self) -> float:
-        """How far back a preemption can matter."""
-        return max(self.history_seconds, self.raised_seconds)
-
 
 @dataclass(frozen=True)
 class HashmapNames:

@@ -1,18 +1,13 @@
 """The chance that a server is preempted within an hour."""
 
 import math
-import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import NamedTuple
-from urllib.parse import parse_qs, urlencode, urlsplit
 
-from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import reading
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.ledger.risk import RiskSample
 from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.records.history import PreemptionRow
 from watcher_preemptible.tenants.pricing.price_file import Interruption
 
 _USUAL_WEIGHT_HOURS = 20
@@ -31,22 +26,20 @@ class Sample(NamedTuple):
 
 
 class Risks:
-    """``server_hours`` says how long each flavor's servers ran in the time of the history."""
-
     def __init__(
         self,
         settings: Interruption,
-        history: Sequence[PreemptionRow],
-        server_hours: Mapping[str, float],
+        sample: RiskSample,
         now: float,
     ) -> None:
         self._settings = settings
-        self._server_hours = server_hours
+        self._server_hours = sample.server_hours
         start = now - settings.history_seconds
-        self._counts = Counter(each.flavor for each in history if (each.at or 0) >= start)
+        sampled = (each for each in sample.preemptions if each.has_hours and each.at >= start)
+        self._counts = Counter(each.flavor for each in sampled)
         self._lately: dict[tuple[str | None, str | None], list[float]] = defaultdict(list)
-        for each in history:
-            if each.at and each.at > now - settings.raised_seconds:
+        for each in sample.preemptions:
+            if each.at > now - settings.raised_seconds:
                 self._lately[each.flavor, each.zone].append(each.at)
 
     def of(self, flavor: Flavor, zone: str) -> Risk:
@@ -80,23 +73,3 @@ class Risks:
         ]
         forecast = settings.families[max(families, key=len)] if families else settings.forecast
         return Risk(forecast, "forecast")
-
-
-def read_server_hours(clients: Clients, seconds: float) -> dict[str, float]:
-    """Return the hours that each flavor's servers ran lately, deleted ones too. Needs an admin."""
-    times = {"start": time.time() - seconds, "end": time.time()}
-    query = {key: to_text(int(moment)).removesuffix("Z") for key, moment in times.items()}
-    hours: dict[str, float] = {}
-    with reading("Nova's usage report"):
-        while True:
-            _response, page = clients.nova.at().client.get(
-                f"/os-simple-tenant-usage?detailed=1&{urlencode(query)}"
-            )
-            for project in page["tenant_usages"]:
-                for server in project["server_usages"]:
-                    # Nova goes on counting for a shelved server, which would hide the risk.
-                    if server["state"] != "shelved_offloaded":
-                        hours[server["flavor"]] = hours.get(server["flavor"], 0) + server["hours"]
-            if not (links := page.get("tenant_usages_links")):
-                return hours
-            (query["marker"],) = parse_qs(urlsplit(links[0]["href"]).query)["marker"]

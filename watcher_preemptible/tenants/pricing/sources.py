@@ -1,8 +1,8 @@
 """Gets a price table once: from the cloud and a price file, the tenants' API or an exporter."""
 
+import contextlib
 import logging
-import time
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 
 import jsonschema
 import requests
@@ -11,14 +11,14 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.text import plain
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.history import preempted
 from watcher_preemptible.tenants.client import TenantApi
-from watcher_preemptible.tenants.pricing.catalog import Catalog, read_catalog
+from watcher_preemptible.tenants.ledger_client import LedgerApi
+from watcher_preemptible.tenants.pricing.catalog import Catalog, read_listed, with_zones
 from watcher_preemptible.tenants.pricing.cloudkitty import read_rates
 from watcher_preemptible.tenants.pricing.price import check_seed
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
-from watcher_preemptible.tenants.pricing.risk import read_server_hours
 from watcher_preemptible.tenants.pricing.table import Quote, quotes
 
 LOG = logging.getLogger(__name__)
@@ -59,18 +59,29 @@ def catalog_table(clients: Clients) -> list[Quote] | None:
 def read_table(file: PriceFile, clients: Clients) -> list[Quote]:
     """Return the table, with as much of CloudKitty and of the history as can be read."""
     catalog = checked_catalog(file, clients)
-    live, history, hours = None, [], {}
+    live, sample = None, None
     try:
         live = read_rates(clients, file.cloudkitty)
     except CloudUnreadable as error:
         LOG.warning("Prices come from the file: %s", error)
-    start = time.time() - file.interruption.reach_seconds
     try:
-        history = preempted(ApiRecords(clients).actions_since(start), start)
-        hours = read_server_hours(clients, file.interruption.history_seconds)
+        sample = LedgerApi(clients).risk_sample(file.interruption.history_seconds)
     except CloudUnreadable as error:
         LOG.warning("No probability is measured: %s", error)
-    return quotes(file, catalog, live, history, hours)
+    return quotes(file, catalog, live, sample)
+
+
+def read_catalog(clients: Clients) -> Catalog:
+    """Return the flavors that these credentials can see, and where each can run."""
+    catalog = read_listed(clients)
+    with contextlib.suppress(CloudUnreadable):
+        offers = TenantApi(clients).offers()
+        return replace(catalog, zones_of={each["name"]: each["zones"] for each in offers})
+    try:  # Without the service, only an admin can tell.
+        return with_zones(catalog, LiveReader(clients, ApiRecords(clients)).summary()[0])
+    except CloudUnreadable as error:
+        LOG.warning("Without the spot API, every flavor is listed in every zone: %s", error)
+        return catalog
 
 
 def checked_catalog(file: PriceFile, clients: Clients) -> Catalog:

@@ -1,10 +1,9 @@
 """The price table: a quote for each flavor in each zone."""
 
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from watcher_preemptible.records.history import PreemptionRow
+from watcher_preemptible.ledger.risk import RiskSample
 from watcher_preemptible.tenants.pricing.catalog import Catalog
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
 from watcher_preemptible.tenants.pricing.price import Tariff
@@ -37,20 +36,19 @@ def quotes(
     file: PriceFile,
     catalog: Catalog,
     live: LiveRates | None = None,
-    history: Sequence[PreemptionRow] = (),
-    server_hours: Mapping[str, float] | None = None,
+    sample: RiskSample | None = None,
 ) -> list[Quote]:
     """Return the table. A flavor without a price is left out, and never shown as free."""
     tariff = Tariff(file, live or LiveRates(), catalog)
-    risks = Risks(file.interruption, history, server_hours or {}, time.time())
+    risks = Risks(file.interruption, sample or RiskSample(), time.time())
     table = []
     for flavor, zone in catalog.offers():
         if (price := tariff.price(flavor, zone)).amount > 0:
-            risk, sample = risks.of(flavor, zone), risks.sample(flavor) or (None, None)
+            risk, sampled = risks.of(flavor, zone), risks.sample(flavor) or (None, None)
             cost = tidy(price.amount), price.source, price.basis
             chance = tidy(risk.probability), risk.source, risk.raised_until
             offer = flavor.name, zone, flavor.preemptible
-            table.append(Quote(*offer, *cost, *chance, file.currency, *sample))
+            table.append(Quote(*offer, *cost, *chance, file.currency, *sampled))
     return table
 
 

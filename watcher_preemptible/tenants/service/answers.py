@@ -1,35 +1,24 @@
 """What each route tells one project."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypeVar
+from dataclasses import asdict, replace
+
+import sqlalchemy as sa
 
 from watcher_preemptible.clients.calls import Json
-from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.ledger import queries, tables
+from watcher_preemptible.ledger.present import ACTIONS, NotReadYet
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.quota import usage_of
-from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
+from watcher_preemptible.records.events import ORDER
 from watcher_preemptible.tenants.pricing.price import Tariff
 from watcher_preemptible.tenants.pricing.risk import Risks
 from watcher_preemptible.tenants.pricing.table import quotes, tidy
+from watcher_preemptible.tenants.service.events import for_its_owner
 from watcher_preemptible.tenants.service.outlook import ZoneOffer
+from watcher_preemptible.tenants.service.pages import Asked, Rows, key_of
 from watcher_preemptible.tenants.service.reading import Reads
-
-_T = TypeVar("_T")
-
-
-class NotReadYet(Exception):
-    """Its cause is in the log. It may name a host, so tenants are not told."""
-
-
-@dataclass(frozen=True)
-class Rows:
-    as_of: float
-    by_key: Mapping[str, Json]
-    """A list is in the order of its keys, and a key is the marker for the rest."""
-    more: Json = field(default_factory=dict)
 
 
 class Answers:
@@ -38,43 +27,49 @@ class Answers:
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
 
-    def servers(self, project_id: str) -> Rows:
-        outlook = _needed(self._reads.outlook)
-        return Rows(outlook.as_of, {each["id"]: each for each in outlook.servers_of(project_id)})
+    def servers(self, asked: Asked) -> Rows:
+        outlook = self._reads.view().outlook
+        listed = outlook.servers_of(asked.project_id, asked.marker, asked.limit and asked.limit + 1)
+        return Rows(outlook.as_of, {each["id"]: each for each in listed})
 
     def events(
         self,
-        project_id: str,
+        asked: Asked,
         since: float = 0,
-        until: float | None = None,
+        until: float = tables.FOREVER,
         server_id: str | None = None,
+        notices: bool = False,
     ) -> Rows:
-        history = _needed(self._reads.history)
-        # As text, which sorts as the times do.
-        first, end = to_text(int(since)), "9" if until is None else to_text(int(until))
-        found = {
-            f"{each['time']}_{each['id']}": each
-            for each in history.events.get(project_id, ())
-            if first <= each["time"] < end and server_id in (None, each["server_id"])
-        }
-        return Rows(history.as_of, found, {"since": to_text(int(history.since))})
+        ledger, table = self._reads.ledger, tables.events
+        as_of = ledger.as_of(ACTIONS)
+        shown_since = int(as_of - self._reads.history_seconds)
+        wanted = [table.c.project_id == asked.project_id]
+        wanted += [table.c.at >= max(int(since), shown_since), table.c.at < int(until)]
+        if server_id:
+            wanted.append(table.c.server_id == server_id)
+        if not notices:
+            wanted.append(table.c.kind == ORDER)
+        if last := asked.after(int, str, str):
+            wanted.append(sa.tuple_(table.c.at, table.c.kind, table.c.action_id) > last)
+        with ledger.reading() as connection:
+            found = queries.events(connection, *wanted, limit=asked.limit + 1)
+        by_key = {key_of(int(e.at), e.kind, e.record.id): for_its_owner(e) for e in found}
+        return Rows(as_of, by_key, {"since": to_text(shown_since)})
 
-    def flavors(self, project_id: str, zone: str | None = None) -> Rows:
-        reads = self._reads
-        outlook, offered = _needed(reads.outlook), _needed(reads.offered)
-        file, limits = reads.price_file, reads.limits.get()
-        tariff = Tariff(file, reads.rates.get() or LiveRates(), offered.catalog)
-        risks = Risks(file.interruption, *self._sample(), time.time())
-        used = outlook.usage_of(project_id)
+    def flavors(self, asked: Asked, zone: str | None = None) -> Rows:
+        view, file, project_id = self._reads.view(), self._reads.price_file, str(asked.project_id)
+        tariff = Tariff(file, view.rates, view.listed)
+        risks = Risks(file.interruption, self._reads.sample(), time.time())
+        used = view.outlook.usage_of(project_id)
+        allowed = view.limits.of(project_id) if view.limits else {}
 
         def row(offer: ZoneOffer) -> Json:
             flavor, sample = offer.flavor, risks.sample(offer.flavor)
             risk, amount = risks.of(flavor, offer.zone), tariff.price(flavor, offer.zone).amount
             boots, refusal = offer.has_room, "no-capacity" if offer.has_room is False else None
-            asked = usage_of([(True, flavor_resources(flavor))])
-            allowed = limits.of(project_id) if limits else {}
+            more = usage_of([(True, flavor_resources(flavor))])
             if any(
-                used.get(name, 0) + asked[name] > allowed[name] for name in asked & allowed.keys()
+                used.get(name, 0) + more[name] > allowed[name] for name in more & allowed.keys()
             ):
                 boots, refusal = False, "over-quota"
             return {
@@ -89,48 +84,50 @@ class Answers:
                     "raised_until": risk.raised_until,
                     "sample": sample and sample._asdict(),
                 },
-                "boots_now": None if boots and not limits else boots,
+                "boots_now": None if boots and not view.limits else boots,
                 "refusal": refusal,
             }
 
         return Rows(
-            outlook.as_of,
+            view.outlook.as_of,
             {
                 _key(offer.flavor.name, offer.zone): row(offer)
-                for offer in outlook.offers
-                if offered.is_open(offer.flavor.name, project_id) and zone in (None, offer.zone)
+                for offer in view.outlook.offers
+                if view.is_open(offer.flavor.name, project_id) and zone in (None, offer.zone)
             },
         )
 
-    def prices(self, project_id: str) -> Rows:
-        reads = self._reads
-        if not reads.has_prices:
+    def prices(self, asked: Asked) -> Rows:
+        if not (file := self._reads.prices):
             return Rows(time.time(), {})
-        offered = _needed(reads.offered)
-        own = [f for f in offered.catalog.private if offered.is_open(f.name, project_id)]
-        catalog = replace(offered.catalog, private=own)
-        table = quotes(reads.price_file, catalog, reads.rates.get(), *self._sample())
-        return Rows(offered.as_of, {_key(each.flavor, each.zone): asdict(each) for each in table})
+        view = self._reads.view()
+        own = [each for each in view.catalog.private if view.is_open(each.name, asked.project_id)]
+        table = quotes(file, replace(view.catalog, private=own), view.rates, self._reads.sample())
+        return Rows(view.outlook.as_of, {_key(q.flavor, q.zone): asdict(q) for q in table})
 
-    def quotas(self, project_id: str) -> Rows:
-        outlook, limits = _needed(self._reads.outlook), _needed(self._reads.limits).of(project_id)
-        used = {"spot:servers": 0, **outlook.usage_of(project_id)}
+    def offers(self, asked: Asked) -> Rows:
+        view = self._reads.view()
+        found: dict[str, Json] = {
+            each.name: {"id": each.id, "name": each.name, "zones": []}
+            for each in view.catalog.flavors
+            if view.is_open(each.name, asked.project_id)
+        }
+        for flavor, zone in view.catalog.offers():
+            if flavor.name in found:
+                found[flavor.name]["zones"].append(zone)
+        return Rows(view.outlook.as_of, found)
+
+    def quotas(self, asked: Asked) -> Rows:
+        view, project_id = self._reads.view(), str(asked.project_id)
+        if not view.limits:
+            raise NotReadYet("the ledger has not read the limits yet")
+        limits = view.limits.of(project_id)
+        used = {"spot:servers": 0, **view.outlook.usage_of(project_id)}
         shown = {*limits, *(name for name in used if name.startswith("spot:"))}
         return Rows(
-            outlook.as_of,
+            view.outlook.as_of,
             {n: {"resource": n, "used": used.get(n, 0), "limit": limits.get(n)} for n in shown},
         )
-
-    def _sample(self) -> tuple[Any, Mapping[str, float]]:
-        """Hours without their history would look like a time without preemptions."""
-        history = self._reads.history.get()
-        return (history.victims, self._reads.hours.get() or {}) if history else ((), {})
-
-
-def _needed(cached: Fresh[_T | None]) -> _T:
-    if (value := cached.get()) is None:
-        raise NotReadYet
-    return value
 
 
 def _key(flavor_name: str, zone: str) -> str:

@@ -1,12 +1,9 @@
 """What was preempted, moved and resumed, in words that are fit for the server's owner."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUEST, TERMS_BROKEN
-from watcher_preemptible.records.history import PreemptionRow
+from watcher_preemptible.records.events import ORDER, Event
 from watcher_preemptible.records.model import ActionRecord
 
 # The records' own reasons and messages name hosts and other servers, so none is passed on.
@@ -20,16 +17,6 @@ _BY_HAND = "an operator asked for it"
 _RESUMED = "there was room for it again"
 
 
-def events_by_project(records: Iterable[ActionRecord], since: float) -> dict[str, list[Json]]:
-    """Return the orders that Nova took, earliest first."""
-    found = defaultdict(list)
-    taken = (r for r in records if (r.displaces or r.is_resumption) and (r.done_at or 0) >= since)
-    for record in sorted(taken, key=lambda each: each.done_at or 0):
-        if project_id := record.inputs.project_id:
-            found[project_id].append(_event(record))
-    return dict(found)
-
-
 def why(record: ActionRecord) -> Json:
     cause = record.inputs.cause
     reason = _RESUMED if record.is_resumption else _REASONS.get(cause, _BY_HAND)
@@ -38,10 +25,10 @@ def why(record: ActionRecord) -> Json:
     return {"cause": cause if cause in _REASONS else None, "reason": reason}
 
 
-def _event(record: ActionRecord) -> Json:
-    row = PreemptionRow.of(record)
+def for_its_owner(event: Event) -> Json:
+    row, record = event.row, event.record
     return {
-        "id": row.action_id,
+        "id": row.action_id if event.kind == ORDER else f"{row.action_id}:{event.kind}",
         "time": to_text(int(row.at or 0)),
         "action": row.action,
         "outcome": row.outcome,
@@ -52,5 +39,5 @@ def _event(record: ActionRecord) -> Json:
         "flavor": row.flavor,
         "zone": row.zone,
         "ran_seconds": row.ran_seconds,
-        "notice_seconds": record.inputs.notice_seconds if record.action else None,
+        "notice_seconds": row.notice_seconds,
     }

@@ -4,7 +4,8 @@ info:
   version: "1.0"
   description: >-
     The terms, chances and history of the spot servers of a token's project. The catalog lists it
-    as the service type `preemptible`. Answers come from a cache; `as_of` says when it was read.
+    as the service type `preemptible`. Answers come from its ledger; `as_of` says when that last
+    read the cloud. The routes under `/v1/admin` show all projects and hosts, and need an admin.
     A path and its query may have 4096 characters (414), no request has a body (413), and only GET
     and HEAD are allowed (405). Later versions may add keys and values.
   license: {name: Apache-2.0, identifier: Apache-2.0}
@@ -32,7 +33,11 @@ paths:
   /v1/servers:
     get:
       summary: The project's spot servers that are on a host or shelved
-      parameters: [*limit, *marker]
+      parameters:
+        - &project_id {$ref: "#/components/parameters/project_id"}
+        - &all_projects {$ref: "#/components/parameters/all_projects"}
+        - *limit
+        - *marker
       responses:
         default: *refusal
         "200":
@@ -65,9 +70,11 @@ paths:
     get:
       summary: What was preempted, moved and resumed
       parameters:
-        - $ref: "#/components/parameters/since"
+        - &since {$ref: "#/components/parameters/since"}
         - $ref: "#/components/parameters/until"
-        - $ref: "#/components/parameters/server_id"
+        - &server_id {$ref: "#/components/parameters/server_id"}
+        - $ref: "#/components/parameters/notices"
+        - *project_id
         - *limit
         - *marker
       responses:
@@ -100,7 +107,7 @@ paths:
   /v1/quotas:
     get:
       summary: The project's use of spot, and its limits. Nova's own quota holds as well
-      parameters: [*limit, *marker]
+      parameters: [*project_id, *limit, *marker]
       responses:
         default: *refusal
         "200":
@@ -112,6 +119,112 @@ paths:
                 required: [quotas]
                 properties:
                   quotas: {type: array, items: {$ref: "#/components/schemas/quota"}}
+  /v1/offers:
+    get:
+      summary: Each flavor that the project may use, on-demand ones too, with the zones that can run it
+      parameters: [*all_projects, *limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: By name.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/page"
+                required: [offers]
+                properties:
+                  offers: {type: array, items: {type: object, required: [id, name, zones]}}
+  /v1/admin/sources:
+    get:
+      summary: How far the ledger has read each source
+      parameters: [{$ref: "#/components/parameters/catch_up"}]
+      responses:
+        default: *refusal
+        "200":
+          description: Each has a name, as_of, the seconds of its interval, and any error.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/document", required: [sources]}
+  /v1/admin/boots:
+    get:
+      summary: The on-demand requests that waited for room, and the boots that found no host
+      parameters: [*since, *limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: >-
+            Those recorded since then, and those that still wait. Each has id, server_id,
+            project_id, flavor, spot, since, waited_seconds, Nova's reason, and the outcome
+            waiting, served, refused or abandoned.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/page", required: [boots]}
+  /v1/admin/shelved:
+    get:
+      summary: The servers that preemption has shelved, and that are still so
+      parameters: [*limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: Each has id, project_id, cause and preempted_at.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/page", required: [shelved]}
+  /v1/admin/actions:
+    get:
+      summary: Watcher's records of our actions that have begun
+      parameters: [*since, *server_id, *limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: By their last change. Each also has the shelved_seconds of its server by then.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/page", required: [actions]}
+  /v1/admin/cloud:
+    get:
+      summary: Every host and server
+      parameters: []
+      responses:
+        default: *refusal
+        "200":
+          description: For our own commands. Its keys can change in any release.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/document", required: [documents, servers, hosts_as_of]}
+  /v1/admin/report:
+    get:
+      summary: A month's hours and preemptions
+      parameters: [{$ref: "#/components/parameters/month"}, {$ref: "#/components/parameters/by"}]
+      responses:
+        default: *refusal
+        "200":
+          description: For our own commands. Its keys can change in any release.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/document", required: [until, rows, total, flavors, gaps]}
+  /v1/admin/runs:
+    get:
+      summary: The times in which servers ran with one flavor on one host
+      parameters: [*since, *limit, *marker]
+      responses:
+        default: *refusal
+        "200":
+          description: For our own commands. Its keys can change in any release.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/page", required: [runs, gaps]}
+  /v1/admin/risk:
+    get:
+      summary: The hours and preemptions from which the risk is measured
+      parameters: [{$ref: "#/components/parameters/seconds_back"}]
+      responses:
+        default: *refusal
+        "200":
+          description: For our own commands. Its keys can change in any release.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/document", required: [preemptions, server_hours]}
 components:
   securitySchemes:
     token: {type: apiKey, in: header, name: X-Auth-Token, description: Scoped to a project.}
@@ -141,6 +254,44 @@ components:
         format: uuid
         pattern: "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
         description: give a server's id
+    notices:
+      name: notices
+      in: query
+      description: Also list each notice, and its withdrawal.
+      schema: {type: boolean}
+    project_id:
+      name: project_id
+      in: query
+      description: For an admin, the project to show in place of the token's.
+      schema: {type: string, pattern: "^[0-9A-Za-z_-]{1,64}$", description: give a project's id}
+    all_projects:
+      name: all_projects
+      in: query
+      description: For an admin, show every project.
+      schema: {type: boolean}
+    catch_up:
+      name: catch_up
+      in: query
+      description: Read every source first. That can take a minute.
+      schema: {type: boolean}
+    month:
+      name: month
+      in: query
+      description: In UTC, such as 2026-01. By default this one.
+      schema: {type: string, maxLength: 20}
+    by:
+      name: by
+      in: query
+      explode: false
+      schema:
+        type: array
+        items: {enum: [project, flavor, pool, zone]}
+        uniqueItems: true
+        default: [project]
+    seconds_back:
+      name: seconds_back
+      in: query
+      schema: {type: integer, minimum: 0, maximum: 31622400, default: 604800}
   responses:
     refusal:
       description: >-
@@ -158,6 +309,12 @@ components:
                   required: [status, title, detail]
                   properties: {status: {type: integer}, title: &text {type: string}, detail: *text}
   schemas:
+    document:
+      type: object
+      required: [as_of]
+      properties:
+        as_of: *time
+        error: {type: [string, "null"], description: Why the ledger cannot catch up.}
     page:
       type: object
       required: [next, as_of]
@@ -211,8 +368,9 @@ components:
         refusal: {enum: [no-capacity, over-quota, null]}
     server:
       type: object
-      required: [id, name, status, flavor, zone, terms, safe_until, notice, shelved]
+      required: [id, name, project_id, status, flavor, zone, terms, safe_until, notice, shelved]
       properties:
+        project_id: *text
         id: *text
         name: *text
         status: *text
@@ -241,7 +399,7 @@ components:
             preempted_at:
               type: [string, "null"]
               format: date-time
-              description: Null if somebody else shelved it, or before the events that are kept.
+              description: Null if somebody else shelved it, or if the record of that is lost.
             resumes: {type: boolean, description: Whether it is to come back by itself.}
     event:
       type: object
@@ -249,9 +407,11 @@ components:
         flavor, zone, ran_seconds, notice_seconds]
       properties:
         id: *text
-        time: {type: string, format: date-time, description: When Nova took the order.}
+        time: {type: string, format: date-time, description: When it happened.}
         action: {enum: [delete, shelve, migrate, resume]}
-        outcome: {type: string, examples: [preempted, moved, resumed, under way, failed]}
+        outcome:
+          type: string
+          examples: [preempted, moved, resumed, under way, failed, notice given, notice withdrawn]
         cause: *cause
         reason: *text
         server_id: *text
@@ -259,8 +419,8 @@ components:
         project_id: *text
         flavor: *optional
         zone: *optional
-        ran_seconds: *count
-        notice_seconds: *count
+        ran_seconds: {type: [integer, "null"], description: "Since its creation, less time shelved."}
+        notice_seconds: {type: [integer, "null"], description: The notice that reached it.}
     quote:
       type: object
       required: [flavor, zone, spot, price_per_hour, currency, price_source, price_basis,

@@ -1,12 +1,16 @@
 """The API's configuration file."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from keystoneauth1 import loading
 from oslo_config import cfg
+from oslo_db import options as db_options
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.ledger.database import sqlite_url
 
 GROUP = "api"
 CREDENTIALS = "service_credentials"
@@ -17,7 +21,7 @@ _OPTIONS = [
         default=10,
         min=1,
         max=3600,
-        help="Seconds for which one read of the cloud answers all tenants.",
+        help="Seconds between two reads of what has changed in the cloud.",
     ),
     cfg.IntOpt(
         "history_days",
@@ -27,7 +31,19 @@ _OPTIONS = [
         help="Days for which tenants see what was preempted, moved and resumed.",
     ),
     cfg.StrOpt("price_file", help="The price file. Without it, flavors have no price."),
+    cfg.IntOpt(
+        "ledger_months",
+        default=13,
+        min=1,
+        max=120,
+        help="Whole months that the ledger keeps, beside the present one.",
+    ),
 ]
+_STATE_PATH = cfg.StrOpt(
+    "state_path",
+    sample_default="~/.local/state/watcher-preemptible",
+    help="The directory of the ledger's SQLite file, if [database] has no connection.",
+)
 _WHERE = [
     cfg.StrOpt("region_name", help="The region that this API serves."),
     cfg.StrOpt("interface", default="public", help="Which of the catalog's endpoints to use."),
@@ -37,6 +53,8 @@ _WHERE = [
 def register(conf: cfg.ConfigOpts) -> Any:
     """Return the section ``[api]``."""
     conf.register_opts(_OPTIONS, group=GROUP)
+    conf.register_opt(_STATE_PATH)
+    conf.register_opts(db_options.database_opts, group="database")
     conf.register_opts(_WHERE, group=CREDENTIALS)
     loading.register_auth_conf_options(conf, CREDENTIALS)
     loading.register_session_conf_options(conf, CREDENTIALS)
@@ -53,6 +71,17 @@ def clients(conf: cfg.ConfigOpts) -> Clients:
     )
 
 
+def database_url(conf: cfg.ConfigOpts) -> str:
+    if conf.database.connection:
+        return str(conf.database.connection)
+    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "watcher-preemptible")
+    return sqlite_url(Path(conf.state_path or home).expanduser().absolute() / "ledger.sqlite")
+
+
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     credentials = [*loading.get_auth_common_conf_options(), *loading.get_session_conf_options()]
-    return [(GROUP, [*_OPTIONS]), (CREDENTIALS, [*_WHERE, *credentials])]
+    return [
+        ("DEFAULT", [_STATE_PATH]),
+        (GROUP, [*_OPTIONS]),
+        (CREDENTIALS, [*_WHERE, *credentials]),
+    ]

@@ -50,11 +50,15 @@ class CloudOutlook:
     keeps_headroom: bool
     """Whether our scheduler runs. A stock one does not say whether it has the filter for that."""
 
-    def servers_of(self, project_id: str) -> list[Json]:
+    def servers_of(self, project_id: str | None, after: str = "", most: int = 0) -> list[Json]:
+        """Return a project's spot servers, or everybody's, by id: the first after that one."""
+        own = [self._by_project.get(project_id, [])] if project_id else self._by_project.values()
+        spot = (
+            each for some in own for each in some if each.flavor.preemptible and each.id > after
+        )
         return [
             self._on_a_host(each) if isinstance(each, Instance) else self._off_hosts(each)
-            for each in self._by_project.get(project_id, ())
-            if each.flavor.preemptible
+            for each in sorted(spot, key=lambda each: each.id)[: most or None]
         ]
 
     def usage_of(self, project_id: str) -> dict[str, int]:
@@ -128,6 +132,7 @@ class CloudOutlook:
         return {
             "id": server.id,
             "name": server.name,
+            "project_id": server.project_id,
             "status": server.status,
             "flavor": server.flavor.name,
             "zone": zone,

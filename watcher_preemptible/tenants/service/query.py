@@ -37,7 +37,13 @@ def parse_query(path: str, pairs: Iterable[tuple[str, str]]) -> Json:
 
 
 def _value(name: str, text: str, schema: Json) -> Any:
-    value = int(text) if schema["type"] == "integer" and re.fullmatch(r"-?[0-9]+", text) else text
+    value: Any = text
+    if schema["type"] == "integer" and re.fullmatch(r"-?[0-9]+", text):
+        value = int(text)
+    elif schema["type"] == "boolean":
+        value = {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
+    elif schema["type"] == "array":
+        value = text.split(",")
     for error in jsonschema.Draft202012Validator(schema).iter_errors(value):
         raise InvalidParameters(f"{name}: {explained(error)[1]}")
     if schema.get("format") == "date-time":

@@ -1,164 +1,158 @@
-"""What the API reads of the cloud. Each part is cached apart, so an outage ages only its own."""
+"""What the routes read of the ledger. No tenant's request waits for the cloud."""
 
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
-from cachetools import LRUCache
-
-from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import Json
-from watcher_preemptible.clients.nova import SHOWS_PINNED_ZONE
-from watcher_preemptible.clients.nova_types import Server
-from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.fresh import Fresh
-from watcher_preemptible.common.times import to_seconds
-from watcher_preemptible.model.flavor import SHELVE
-from watcher_preemptible.readers.limits import read_limits
-from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.ledger import queries, tables
+from watcher_preemptible.ledger.present import ACTIONS, AUDITS, HOSTS, SERVERS, NotReadYet, Present
+from watcher_preemptible.ledger.report.sample import take_sample
+from watcher_preemptible.ledger.risk import RiskSample
+from watcher_preemptible.ledger.store import Ledger
+from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Summary
+from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.policy.quota import Limits
+from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.readers.assembly import ReadSettings
+from watcher_preemptible.readers.servers import InstanceBuilder
 from watcher_preemptible.readers.shelved import to_be_resumed
-from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.audits import RESUMPTION_STRATEGY, pools_among
-from watcher_preemptible.records.history import PreemptionRow, RecentActions, preempted
-from watcher_preemptible.records.model import SAME_ORDER_SECONDS, ActionRecord, Stamp
-from watcher_preemptible.records.schedulers import running_schedulers
-from watcher_preemptible.tenants.pricing.catalog import Catalog, read_catalog
-from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates, read_rates
+from watcher_preemptible.records.activity import Activity
+from watcher_preemptible.records.audits import AuditRecord, pools_among
+from watcher_preemptible.tenants.pricing.catalog import Catalog, catalog_of, with_zones
+from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
-from watcher_preemptible.tenants.pricing.risk import read_server_hours
-from watcher_preemptible.tenants.service.events import events_by_project
+from watcher_preemptible.tenants.service import following
 from watcher_preemptible.tenants.service.outlook import CloudOutlook
 from watcher_preemptible.tenants.service.terms import Guarantees
 
 _DAY = 86400
-_CATALOG_READS = 6
-"""Flavors and who may use them are read once for that many reads of the servers."""
-_Value = TypeVar("_Value")
-
-_BILLING_SECONDS = 2700
-
-
-@dataclass(frozen=True)
-class RecentHistory:
-    as_of: float
-    since: float
-    records: Sequence[ActionRecord]
-
-    @cached_property
-    def events(self) -> Mapping[str, list[Json]]:
-        return events_by_project(self.records, self.since)
-
-    @cached_property
-    def victims(self) -> list[PreemptionRow]:
-        return preempted(self.records)
+_VIEWED = (SERVERS, ACTIONS, AUDITS, HOSTS, following.FLAVORS)
+# In a large cloud it takes seconds to work out a new view. Requests get the last one meanwhile.
+_PATIENCE_SECONDS = 0.5
+_FIRST_PATIENCE_SECONDS = 15
 
 
 @dataclass(frozen=True)
-class Offered:
-    as_of: float
-    catalog: Catalog
-    access: Mapping[str, Collection[str]]
-    """The projects that may use each private flavor, by its name."""
+class CloudView:
+    """All that tenants can be shown of one state of the ledger."""
+
+    present: Present
+    outlook: CloudOutlook
+    listed: Catalog
 
     @cached_property
-    def _public(self) -> set[str]:
-        return {flavor.name for flavor in self.catalog.public}
+    def catalog(self) -> Catalog:
+        cloud = self.outlook.cloud
+        return with_zones(self.listed, Summary(cloud.taken_at, cloud.hosts, cloud.providers))
 
-    def is_open(self, flavor_name: str, project_id: str) -> bool:
-        return flavor_name in self._public or project_id in self.access.get(flavor_name, ())
+    @cached_property
+    def limits(self) -> Limits | None:
+        stored = self.present.documents.get(following.LIMITS)
+        return Limits(**stored) if stored else None
 
+    @cached_property
+    def rates(self) -> LiveRates:
+        return rates_in(self.present)
 
-class _KnownRecords(ApiRecords):
-    """Spares Watcher a second listing of the actions that were just read."""
-
-    known: Sequence[ActionRecord] = ()
-
-    def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
-        return [r for r in self.known if (r.updated, r.created)[stamp == "created_at"] >= moment]
+    def is_open(self, flavor_name: str, project_id: str | None) -> bool:
+        """Return whether a project may use a flavor. ``None`` stands for any project."""
+        allowed = self.present.document(following.FLAVORS)["access"].get(flavor_name)
+        return allowed is None or project_id is None or project_id in allowed
 
 
 class Reads:
-    def __init__(self, clients: Clients, options: Any) -> None:
-        self._clients = clients
-        self.has_prices = bool(options.price_file)
-        self.price_file = PriceFile.load(options.price_file) if self.has_prices else PriceFile(0, 0)
-        risk, seconds = self.price_file.interruption, options.cache_seconds
-        self._window = options.history_days * _DAY
-        self._recent = RecentActions(ApiRecords(clients), max(self._window, risk.reach_seconds))
-        self._records = _KnownRecords(clients)
-        self._reader = LiveReader(clients, self._records)
-        self._shelvers = LRUCache[tuple[str, float], Json | None](100_000)
-        rates = partial(read_rates, clients, self.price_file.cloudkitty)
-        hours = partial(read_server_hours, clients, risk.history_seconds)
-        self.history = _unread("history", self._read_history, seconds)
-        self.outlook = _unread("servers", self._read_outlook, seconds)
-        self.limits = _unread("limits", partial(read_limits, clients), seconds)
-        self.offered = _unread("flavors", self._read_offered, _CATALOG_READS * seconds)
-        self.rates = _unread("rates", rates if self.has_prices else LiveRates, _BILLING_SECONDS, 5)
-        self.hours = _unread("usage", hours, _BILLING_SECONDS, 5)
+    def __init__(self, ledger: Ledger, options: Any, prices: PriceFile | None) -> None:
+        self.ledger, self.prices = ledger, prices
+        self.history_seconds = options.history_days * _DAY
+        self._view = Fresh[CloudView | None]("view", self._read_view, None, 0, _PATIENCE_SECONDS)
+        self._times: Mapping[str, float] = {}
+        sample = partial(take_sample, ledger, self.price_file.interruption.history_seconds)
+        self._sample = Fresh("risk", sample, RiskSample(), options.cache_seconds, _PATIENCE_SECONDS)
 
-    def _read_history(self) -> RecentHistory:
-        now = time.time()
-        return RecentHistory(now, now - self._window, self._recent.read(now))
+    @property
+    def price_file(self) -> PriceFile:
+        """The operator's, or else one with the default forecast and no prices."""
+        return self.prices or PriceFile(0, 0)
 
-    def _read_offered(self) -> Offered:
-        now, catalog = time.time(), read_catalog(self._clients, self._reader)
-        users = self._clients.concurrently(self._clients.nova.projects_with_access, catalog.private)
-        return Offered(
-            now, catalog, {f.name: u for f, u in zip(catalog.private, users, strict=True)}
-        )
+    def view(self) -> CloudView:
+        """Raises :class:`NotReadYet`."""
+        if view := self._view.get():
+            return view
+        self.ledger.as_of(*_VIEWED)
+        if view := self.ledger.clock.wait_until(self._view.get, _FIRST_PATIENCE_SECONDS):
+            return view
+        raise NotReadYet("the ledger is still being loaded")
 
-    def _read_outlook(self) -> CloudOutlook:
-        # The records come first. If they are old, so is the time from which a server is safe.
-        if not (history := self.history.get()):
-            raise CloudUnreadable("Watcher's actions have not been read yet")
-        records, nova, now = self._records, self._clients.nova, history.as_of
-        records.known = history.records
-        audits, resumption = records.continuous(), records.continuous(RESUMPTION_STRATEGY)
-        cloud = self._reader.read()
-        # After the others, so that one that is shelved meanwhile is in at least one list.
-        offloaded = nova.servers(SHOWS_PINNED_ZONE, status="SHELVED_OFFLOADED")
-        on_hosts = (nova.server(each.id) for each in cloud.instances if each.status == "SHELVED")
-        shelved = [*offloaded, *filter(None, on_hosts)]
-        our_shelves = self._our_shelves(shelved, history.records)
-        policy, activity = self._reader.policy(cloud.flavors), self._reader.activity()
-        return CloudOutlook(
-            as_of=now,
-            cloud=cloud,
-            guarantees=Guarantees(policy, audits, now),
-            claims={c.server_id: c for c in activity.claims() if c.action},
-            failed=activity.failed().keys(),
-            offloaded=offloaded,
-            our_shelves=our_shelves,
-            resuming=to_be_resumed(
-                shelved, our_shelves, pools_among(resumption, now), policy.places
-            ),
-            keeps_headroom=bool(running_schedulers(self._clients.watcher, now)),
-        )
+    def sample(self) -> RiskSample:
+        return self._sample.get()
 
-    def _our_shelves(
-        self, servers: Sequence[Server], records: Sequence[ActionRecord]
-    ) -> dict[str, ActionRecord]:
-        shelves = (r for r in records if r.action == SHELVE and r.done_at)
-        latest = {r.server_id: r for r in sorted(shelves, key=lambda r: r.done_at or 0)}
-        found: dict[str, ActionRecord] = {}
-        for server in servers:
-            if record := latest.get(server.id):
-                # Its owner may have unshelved it and shelved it again.
-                if (key := (server.id, server.updated)) not in self._shelvers:
-                    self._shelvers[key] = self._clients.nova.last_action(server.id, SHELVE)
-                order = self._shelvers[key]
-                if order and order["project_id"] != server.project_id:
-                    apart = to_seconds(order["start_time"]) - (record.done_at or 0)
-                    if abs(apart) <= SAME_ORDER_SECONDS:
-                        found[server.id] = record
-        return found
+    def _read_view(self) -> CloudView | None:
+        ledger = self.ledger
+        # The times first, so that what follows is at least as new as they say.
+        times = {name: ledger.as_of(name) for name in _VIEWED}
+        present = ledger.present()
+        if (last := self._view.value) and last.present is present and times == self._times:
+            return last
+        listed = catalog_of(present.document(following.FLAVORS))
+        view = CloudView(present, _outlook(ledger, present, listed, times), listed)
+        self._times = times
+        return view
 
 
-def _unread(
-    name: str, read: Callable[[], _Value], seconds: float, patience: float = 15
-) -> Fresh[_Value | None]:
-    """Return a value that is ``None`` at first. An API that nobody asks reads nothing."""
-    return Fresh(name, read, None, seconds, patience)
+def rates_in(present: Present) -> LiveRates:
+    stored = present.documents.get(following.RATES)
+    return LiveRates.parse(stored) if stored else LiveRates()
+
+
+def _outlook(
+    ledger: Ledger, present: Present, listed: Catalog, times: Mapping[str, float]
+) -> CloudOutlook:
+    # No notice that is missing here began earlier, and no pool has changed earlier.
+    as_of = min(times[SERVERS], times[ACTIONS], times[AUDITS])
+    pools = present.document(AUDITS)
+    audits = list(map(AuditRecord.parse, pools["rows"]))
+    flavors = {flavor.name: flavor for flavor in listed.flavors}
+    places = present.hosts.topology.places
+    policy = Policy(pools_among(audits, as_of), places, flavors, pools["unknown_projects"])
+
+    settings = ReadSettings()
+    with ledger.reading() as connection:
+        recent = queries.actions(connection, tables.actions.c.updated >= as_of - settings.reach)
+    activity = settings.activity(recent, times[ACTIONS])
+    # Race: its action has ended since the servers were read, so a victim may still be among them.
+    just_done = [r for r in recent if r.done_at and r.updated >= int(times[SERVERS])]
+
+    shelved = [each.server for each in present.servers.values() if each.server.is_shelved]
+    our_shelves = queries.our_shelves(ledger, present)
+    resuming = map(AuditRecord.parse, present.documents.get(following.RESUMPTION, ()))
+    return CloudOutlook(
+        as_of=as_of,
+        cloud=_cloud(present, policy, activity),
+        guarantees=Guarantees(policy, audits, as_of),
+        claims={each.server_id: each for each in (*just_done, *activity.claims()) if each.action},
+        failed=activity.failed().keys(),
+        offloaded=[server for server in shelved if not server.host],
+        our_shelves=our_shelves,
+        resuming=to_be_resumed(shelved, our_shelves, pools_among(resuming, as_of), places),
+        keeps_headroom=bool(present.documents.get(following.SCHEDULERS)),
+    )
+
+
+def _cloud(present: Present, policy: Policy, activity: Activity) -> Cloud:
+    """Return the hosts and their servers. Tenants are promised nothing that would need a call."""
+    seen, builder, instances = present.observation, InstanceBuilder(policy, Scope(), {}), []
+    resumed = activity.resumed()
+    for server_id, stored in present.servers.items():
+        if stored.server.host in seen.topology.hosts and stored.server.status != SOFT_DELETED:
+            instance, notes = (
+                builder.build(stored.server, seen.held.get(server_id, {})),
+                stored.notes,
+            )
+            if notes.resumed or notes.resized or instance.resized or server_id in resumed:
+                last_resumed = max(notes.resumed or 0, resumed.get(server_id, 0)) or None
+                instance = replace(instance, resumed=last_resumed, resized=notes.resized)
+            instances.append(instance)
+    summary = seen.topology.summary(activity.now, seen.summaries)
+    return Cloud(activity.now, summary.hosts, instances, summary.providers, policy.flavors)

@@ -3,6 +3,8 @@
 import calendar
 import math
 import re
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from watcher_preemptible.common.errors import InvalidParameters
@@ -30,8 +32,28 @@ class Period:
             raise InvalidParameters(
                 f"--month: {text.strip()} has not begun; it is {to_text(int(now))}"
             )
-        end = start + calendar.monthrange(year, month)[1] * 86400
-        return cls(start, min(end, math.ceil(now)))
+        return cls(start, min(cls.start_of_month(start, months_back=-1), math.ceil(now)))
+
+    @staticmethod
+    def start_of_month(moment: float, months_back: int = 0) -> int:
+        """Return when the month of that moment began, or one so many months before it."""
+        date = time.gmtime(moment)
+        year, month = divmod(12 * date.tm_year + date.tm_mon - 1 - months_back, 12)
+        return calendar.timegm((year, month + 1, 1, 0, 0, 0))
+
+    @classmethod
+    def months(cls, since: float, now: float) -> Iterator["Period"]:
+        """Yield each month that the time since then touches. The last ends now."""
+        start = cls.start_of_month(since)
+        while start <= now:
+            end = cls.start_of_month(start, months_back=-1)
+            yield cls(start, min(end, int(now) + 1))
+            start = end
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it ends before its month does."""
+        return self.end != self.start_of_month(self.end)
 
     def __contains__(self, moment: float) -> bool:
         return self.start <= moment < self.end

@@ -1,0 +1,1 @@
+"""A month of spot servers, for billing and refunds."""

@@ -17,7 +17,8 @@ def main() -> int:
     modules = {name: importlib.import_module(f"benchmarks.{name}") for name in names}
     parts = [name for name, module in modules.items() if hasattr(module, "measure")]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="parts to run")
+    usual = [name for name in parts if not hasattr(modules[name], "ONLY_BY_NAME")]
+    parser.add_argument("--only", nargs="+", choices=parts, default=usual, help="parts to run")
     parser.add_argument(
         "--traces",
         type=partial(_folder, (TRACE_HOSTS, TRACE_WORKLOADS)),

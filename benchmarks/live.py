@@ -31,31 +31,39 @@ def measure(_options: argparse.Namespace) -> Iterator[Figure]:
 
 
 @contextlib.contextmanager
-def running_sandbox(full: bool = False) -> Iterator[Sandbox]:
+def running_sandbox(full: bool = False, with_ledger: bool = False) -> Iterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
         sandbox = Sandbox(directory)
         sandbox.up(full)
+        if not with_ledger:  # It would read every added host beside what is measured.
+            sandbox.kill("preemptible")
         try:
             yield sandbox
         finally:
             sandbox.down()
 
 
-def _timed(sandbox: Sandbox, part: str) -> tuple[dict[str, float], dict[str, int]]:
+def timed(sandbox: Sandbox, part: str, runs: int = RUNS) -> tuple[dict[str, float], dict[str, int]]:
     """Return seconds and calls. Each run is a new process, which remembers nothing."""
     config = str(sandbox.settings.config_file("watcher"))
     command = [sys.executable, "-Wignore", "-m", "benchmarks.live_reads", part, config]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(RUNS)]
+    found = [json.loads(subprocess.check_output(command)) for _ in range(runs)]
     return (
-        {name: statistics.median(run[name]["seconds"] for run in runs) for name in runs[0]},
-        {name: max(run[name]["calls"] for run in runs) for name in runs[0]},
+        {name: statistics.median(run[name]["seconds"] for run in found) for name in found[0]},
+        {name: max(run[name]["calls"] for run in found) for name in found[0]},
     )
 
 
 def _later_cycles(sandbox: Sandbox) -> Iterator[Figure]:
     seeding.seed_full(sandbox, 600 - 6)
-    seconds, calls = _timed(sandbox, "later_cycles")
+    seconds, calls = timed(sandbox, "later_cycles")
     full = f"a full read {seconds['full read']:.1f} s, {calls['full read']} calls"
+    yield Figure(
+        "a first cycle that is short / a full read, 600 hosts",
+        seconds["first"] / seconds["full read"],
+        at_most=1 / 2,
+        detail=f"{seconds['first']:.2f} s, {calls['first']} calls; {full}",
+    )
     for name in ("short", "out of reach"):
         yield Figure(
             f"a later cycle that is {name} / a full read, 600 hosts",
@@ -67,7 +75,7 @@ def _later_cycles(sandbox: Sandbox) -> Iterator[Figure]:
 
 def _reads(sandbox: Sandbox) -> Iterator[Figure]:
     seeding.seed(sandbox, hosts=200, full_hosts=50, servers=2000)
-    seconds, calls = _timed(sandbox, "against_watcher")
+    seconds, calls = timed(sandbox, "against_watcher")
     stock = f"Watcher's model {seconds['stock']:.1f} s, {calls['stock']} calls"
     for name, share in (("first idle cycle", 20), ("later idle cycle", 100), ("full read", 3)):
         detail = f"{seconds[name]:.2f} s, {calls[name]} calls; {stock}"

@@ -84,7 +84,7 @@ class FullCloud:
         Audits(self._cloud.admin.watcher).create_pool(notice_seconds=notice)
         self._hosts: tuple[str, ...] = _LIVE
         self._size = "large" if per_host == 2 else self._create_slices()
-        self._fill()
+        self.fill()
 
     def run(self, boots: int, by_hand: bool = False) -> Run:
         victims = sorted(self._live("spot"))
@@ -99,7 +99,7 @@ class FullCloud:
             if (taken := len(victims) - len(self._live("spot"))) != boots:
                 raise RuntimeError(f"{boots} boots took {taken} victims")
             list(pool.map(self._delete, servers))
-        self._fill()
+        self.fill()
         return Run(seconds, len(calls), sum(call.servers for call in calls))
 
     def _create_slices(self) -> str:
@@ -111,7 +111,7 @@ class FullCloud:
         self._cloud.create_flavor("ondemand.slice", 1, memory, 1, no_cpu)
         return "slice"
 
-    def _fill(self) -> None:
+    def fill(self) -> None:
         wait_for(lambda: not self._live("ondemand"), "the servers to go")
         for host in self._hosts:
             for server in self._cloud.boot_many(

@@ -6,11 +6,14 @@ import math
 import subprocess
 import sys
 
+import fixtures
+
 from tests.functional.preempting import RACK, PreemptingTestCase
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.engine.decide import decide, decide_if_idle
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.readers import first_in_order
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible_sandbox import layout
@@ -150,6 +153,47 @@ class ReadTest(PreemptingTestCase):
         self.assertEqual({victim, changed}, read())
         self.assertEqual({victim, changed, idle}, read(cpu_time_free_percentage=10))
         self.assertEqual({victim, changed, idle}, read(preemption_preference="project_usage:dec"))
+
+    def test_the_start_of_the_order_gives_the_victims_of_a_full_read(self):
+        self.useFixture(fixtures.MonkeyPatch(f"{first_in_order.__name__}.FEW_HOSTS", 0))
+        self.useFixture(fixtures.MonkeyPatch(f"{first_in_order.__name__}._FIRST_PAGE", 2))
+        for share in "_MOST_LISTED", "_MOST_STRAYS":
+            self.useFixture(fixtures.MonkeyPatch(f"{first_in_order.__name__}.{share}", 1))
+        cloud, tiny = self.cloud, {"vcpus": 1, "ram": 512, "disk": 1}
+        valued = {**layout.SPOT, "lifecycle:preempt_priority": "5"}
+        cloud.create_flavor("valued", extra_specs=valued, **tiny)
+        remade, deleted = (cloud.create_flavor(n, extra_specs=layout.SPOT, **tiny) for n in "ab")
+        self.old(2, "valued", age=90_000)
+        locked, *_others = self.old(6, "spot.small", age=50_000)
+        self.old(1, "a", "compute-2", age=50_025)
+        self.old(1, "b", "compute-2", age=50_015)
+        self.old(3, "spot.medium", "compute-2", age=50_002)
+        self.old(5, "spot.small", "compute-3", age=20_000)
+        cloud.boot("spot.small", "compute-3")
+        cloud.boot("ondemand.large", "compute-4", age=99_000)
+        cloud.act(locked, "lock")
+        for flavor in remade, deleted:
+            cloud.admin.nova.delete(f"/flavors/{flavor}")
+        cloud.create_flavor("a", extra_specs=valued, **tiny)
+        summary, used = self.reader.summary()[0], []
+
+        for preference in "age:dec", "age:asc":
+            for percentage in 40, 50, 60, 75, 100:
+                values = {"cpu_free_percentage": percentage, "preemption_preference": preference}
+                parameters = Parameters.parse(values)
+                reader = LiveReader(self.reader.clients, self.reader.records)
+                part = first_in_order.read_first_in_order(reader, Scope(), parameters, summary, 6)
+                whole = self.reader.read(Scope(), parameters)
+                if part:
+                    victims = (
+                        [v.instance.id for v in decide(c, parameters).victims]
+                        for c in (whole, part)
+                    )
+                    self.assertEqual(*victims)
+                    self.assertLess(len(part.instances), len(whole.instances))
+                    used.append((preference, percentage))
+                self.assertFalse(reader.is_first_read())
+        self.assertEqual([(p, n) for p in ("age:dec", "age:asc") for n in (40, 50, 60)], used)
 
     def test_the_collector_extends_the_model_with_allocations(self):
         (excluded,) = self.old(1, "spot.medium")

@@ -128,9 +128,10 @@ class ReportTest(ReportTestCase):
 
     def test_a_resize_in_any_direction_and_an_archive_rewrite_no_hours(self):
         ten_hours = time.time() - MONTH_START.timestamp() + 10 * 3600
+        self.cloud.create_flavor("spot.slim", 1, 2048, 80, layout.SPOT)  # No disk may shrink.
         changes = {
             ("spot.small", "spot.large"): "compute-1",
-            ("spot.large", "spot.small"): "compute-2",
+            ("spot.large", "spot.slim"): "compute-2",
             ("spot.medium", "ondemand.medium"): "compute-1",
             ("ondemand.small", "spot.small"): "compute-2",
         }

@@ -4,7 +4,6 @@ import argparse
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Command
-from watcher_preemptible.common.errors import PreemptibleError
 
 
 class AuditApply(Command):
@@ -41,13 +40,5 @@ class AuditApply(Command):
             self.say("This was a dry run: nothing has changed.")
             return
         if any(finding.needs_consent for finding in findings) and not parsed_args.yes:
-            self._ask_for_consent()
+            self.ask_for_consent("Apply it anyway?")
         apply(watcher, changes, preview.overlapping())
-
-    def _ask_for_consent(self) -> None:
-        if not self.app.stdin.isatty():
-            raise PreemptibleError("nothing has changed. If this is meant, run it again with --yes")
-        self.app.stdout.flush()
-        print("Apply it anyway? [y/N] ", end="", file=self.app.stderr, flush=True)
-        if self.app.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise PreemptibleError("nothing has changed")

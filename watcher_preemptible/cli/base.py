@@ -9,6 +9,7 @@ from osc_lib.command import command
 
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.plugin import make_client
+from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import plain
 
 if TYPE_CHECKING:
@@ -60,6 +61,15 @@ class Command(command.Command):
 
     def say(self, line: str = "") -> None:
         self.app.stdout.write(plain(line) + "\n")
+
+    def ask_for_consent(self, question: str) -> None:
+        """Raise unless a person at a terminal says yes."""
+        if not self.app.stdin.isatty():
+            raise PreemptibleError("nothing has changed. If this is meant, run it again with --yes")
+        self.app.stdout.flush()
+        print(f"{question} [y/N] ", end="", file=self.app.stderr, flush=True)
+        if self.app.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise PreemptibleError("nothing has changed")
 
 
 class Lister(Command, command.Lister):

@@ -38,4 +38,7 @@ def describe(error: Exception) -> str:
     if response is not None and "faultstring" in response.text:
         with contextlib.suppress(ValueError, KeyError, TypeError):
             text = json.loads(response.json()["error_message"])["faultstring"]
+    elif response is not None and '"detail"' in response.text:  # Placement's form, and ours.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            text = f"{response.json()['errors'][0]['detail']} (HTTP {status_of(error)})"
     return plain(" ".join(text.split()), 200)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
-from urllib.parse import urlencode
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from keystoneauth1.exceptions import ConnectTimeout, Forbidden, NotAcceptable
 from keystoneauth1.session import Session
@@ -120,16 +120,37 @@ class NovaApi:
 
     def last_deleted_before(self, moment: float, count: int) -> list[Json]:
         """Return that many of the deleted servers that Nova still has, the latest first."""
-        query = {
-            "all_tenants": 1,
-            "status": "DELETED",
+        latest_first = {
             "changes-before": to_text(moment),
             "sort_key": "updated_at",
             "sort_dir": "desc",
-            "limit": count,
         }
-        with self._reading_servers():
-            return list(self.at().client.get(f"/servers/detail?{urlencode(query)}")[1]["servers"])
+        return self._one_page(status="DELETED", limit=count, **latest_first)
+
+    def flavor_names(self, now: float) -> dict[str, str]:
+        """Return each server's, if it has run and is on a host. No list of servers is as cheap."""
+        times = {"start": now - 1, "end": now + 86400}  # Nova's clock may be ahead.
+        query = {key: to_text(int(moment)).removesuffix("Z") for key, moment in times.items()}
+        names: dict[str, str] = {}
+        with reading("Nova"):
+            while True:
+                path = f"/os-simple-tenant-usage?detailed=1&{urlencode(query)}"
+                page = self.at().client.get(path)[1]
+                for each in (s for own in page["tenant_usages"] for s in own["server_usages"]):
+                    if each["state"] not in ("terminated", "shelved_offloaded"):
+                        names[each["instance_id"]] = each["flavor"]
+                if not (links := page.get("tenant_usages_links")):
+                    return names
+                (query["marker"],) = parse_qs(urlsplit(links[0]["href"]).query)["marker"]
+
+    def server_ids_of(self, flavor: Flavor) -> set[str]:
+        listed = self.listing("/servers", "servers", all_tenants=1, flavor=flavor.id)
+        return {each["id"] for each in listed}
+
+    def first_servers_of(self, flavor: Flavor, count: int, oldest_first: bool) -> list[Server]:
+        """Return that many of a flavor's servers by their age, but at most one page."""
+        order = {"sort_key": "created_at", "sort_dir": "asc" if oldest_first else "desc"}
+        return list(map(Server.parse, self._one_page(flavor=flavor.id, limit=count, **order)))
 
     def migrated_ids(self) -> set[str]:
         """Return the servers that were ever resized or moved. Deleted ones are left out."""
@@ -287,6 +308,11 @@ class NovaApi:
         # Audits that run side by side ask for the same lists, which can take Nova minutes.
         call = (path, key, version, urlencode(query))
         return list(self._lists.read(call, lambda: self._pages(path, key, version, query)))
+
+    def _one_page(self, **query: Any) -> list[Json]:
+        with self._reading_servers():
+            path = f"/servers/detail?all_tenants=1&{urlencode(query)}"
+            return list(self.at().client.get(path)[1]["servers"])
 
     def _if_shown(self, path: str, version: str, *hidden_by: type[Exception]) -> Json:
         """Return nothing if it is gone, or if Nova is older than that version."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.ledger.present import Present
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.policy.parameters import Parameters
@@ -45,6 +46,7 @@ class LedgerReader(LiveReader):
         requests: Sequence[Request],
         named: Collection[str],
         rivalled: bool,
+        just_read: Collection[Server],
     ) -> Observation:
         seen, names = self._present.observation, {each.name for each in whole.providers}
         held = {

@@ -1,15 +1,28 @@
 """Reads Watcher's records from its database, and adds notes to our own actions."""
 
 import threading
+import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from datetime import datetime, timezone
+from operator import itemgetter
 from typing import Any
 
+import sqlalchemy as sa
 from oslo_concurrency import lockutils
+from oslo_db.sqlalchemy import enginefacade
 from watcher.common import context
 from watcher.db import api
+from watcher.db.sqlalchemy import models
 
 from watcher_preemptible.common.text import narrow, plain
+from watcher_preemptible.plugin.bounds import (
+    ACTIONS,
+    AUDITS,
+    PLANS,
+    ChangingPlans,
+    created_since,
+    stored_time,
+)
 from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.records.audits import (
     PREEMPTION_STRATEGY,
@@ -30,16 +43,26 @@ class DatabaseStore:
     def __init__(self) -> None:
         self._db = api.get_instance()
         self._noting = threading.Lock()
+        self._plans = ChangingPlans()
 
     def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
-        return self._actions({f"{stamp}__gte": _stored_time(moment)})
+        with transaction() as connection:
+            if stamp == "created_at":
+                return _actions(connection, *created_since(connection, ACTIONS, moment))
+            bound = self._plans.changed_since(connection, ACTIONS.c.action_plan_id, moment)
+            return _actions(connection, bound, ACTIONS.c.updated_at >= stored_time(moment))
 
     def actions_of(self, plan_id: str) -> list[ActionRecord]:
-        return self._actions({"action_plan_uuid": plan_id})
+        plan = sa.select(PLANS.c.id).where(PLANS.c.uuid == plan_id).scalar_subquery()
+        with transaction() as connection:
+            return _actions(connection, ACTIONS.c.action_plan_id == plan)
 
     def running_actions(self) -> list[ActionRecord]:
-        plans = self._db.get_action_plan_list(admin_context(), {"state": "ONGOING"})
-        return self._actions({"action_plan_id__in": [plan.id for plan in plans]})
+        with transaction() as connection:
+            bound = self._plans.changed_since(connection, PLANS.c.id, time.time())
+            is_running = PLANS.c.state == "ONGOING", PLANS.c.deleted_at.is_(None)
+            ids = connection.scalars(sa.select(PLANS.c.id).where(bound, *is_running)).all()
+            return _actions(connection, ACTIONS.c.action_plan_id.in_(ids))
 
     def action(self, action_id: str) -> ActionRecord:
         return ActionRecord.parse(
@@ -47,12 +70,14 @@ class DatabaseStore:
         )
 
     def audits_since(self, moment: float) -> list[AuditRecord]:
-        strategies = [PREEMPTION_STRATEGY, REQUEST_STRATEGY]
-        return self._audits(created_at__gte=_stored_time(moment), strategy_name__in=strategies)
+        with transaction() as connection:
+            is_new = created_since(connection, AUDITS, moment)
+            return _audits(connection, [PREEMPTION_STRATEGY, REQUEST_STRATEGY], *is_new)
 
     def pools(self, now: float) -> list[Pool]:
-        audits = self._audits(audit_type="CONTINUOUS", strategy_name=PREEMPTION_STRATEGY)
-        return pools_among(audits, now)
+        with transaction() as connection:
+            is_continuous = AUDITS.c.audit_type == "CONTINUOUS"
+            return pools_among(_audits(connection, [PREEMPTION_STRATEGY], is_continuous), now)
 
     def pause(self) -> Pause | None:
         markers = self._db.get_audit_template_list(admin_context(), {"name": MARKER})
@@ -84,13 +109,30 @@ class DatabaseStore:
     def lock(self, plan_id: str) -> AbstractContextManager[object]:
         return lockutils.lock(f"preemptible-plan-{plan_id}")
 
-    def _actions(self, filters: dict[str, Any]) -> list[ActionRecord]:
-        rows = self._db.get_action_list(admin_context(show_deleted=True), filters, sort_key="id")
-        return [ActionRecord.parse(vars(row)) for row in rows]
 
-    def _audits(self, **filters: Any) -> list[AuditRecord]:
-        rows = self._db.get_audit_list(admin_context(), filters, sort_key="id")
-        return [AuditRecord.parse(vars(row)) for row in rows]
+def transaction() -> AbstractContextManager[sa.Connection]:
+    """Return one on Watcher's own connection. Its lists cannot be bounded by ids."""
+    engine: sa.Engine = enginefacade.writer.get_engine()
+    return engine.begin()
+
+
+def strategy_ids(connection: sa.Connection, names: Sequence[str]) -> Sequence[int]:
+    """Look them up apart: given the ids, the database sees that their index pays."""
+    table = models.Strategy.__table__
+    return connection.scalars(sa.select(table.c.id).where(table.c.name.in_(names))).all()
+
+
+def _actions(connection: sa.Connection, *conditions: Any) -> list[ActionRecord]:
+    # Sorted here, or the database might go through all rows in the order of their ids.
+    rows = connection.execute(sa.select(ACTIONS).where(*conditions)).mappings()
+    return [ActionRecord.parse(dict(row)) for row in sorted(rows, key=itemgetter("id"))]
+
+
+def _audits(connection: sa.Connection, names: Sequence[str], *conditions: Any) -> list[AuditRecord]:
+    is_ours = AUDITS.c.strategy_id.in_(strategy_ids(connection, names))
+    query = sa.select(AUDITS).where(is_ours, AUDITS.c.deleted_at.is_(None), *conditions)
+    rows = connection.execute(query).mappings()
+    return [AuditRecord.parse(dict(row)) for row in sorted(rows, key=itemgetter("id"))]
 
 
 def admin_context(show_deleted: bool = False) -> Any:
@@ -100,8 +142,3 @@ def admin_context(show_deleted: bool = False) -> Any:
 def storable(message: str, prefix_length: int = 0) -> str:
     """Return a message that fits Watcher's status column."""
     return plain(narrow(message), _MESSAGE_COLUMN - prefix_length)
-
-
-def _stored_time(moment: float) -> datetime:
-    # MariaDB keeps whole seconds.
-    return datetime.fromtimestamp(max(0, int(moment)), timezone.utc).replace(tzinfo=None)

@@ -67,6 +67,8 @@ class Remembered:
     inventories: dict[str, tuple[int, Mapping[str, Inventory]]] = field(default_factory=dict)
     """The same."""
     servers: KnownServers = field(default_factory=KnownServers)
+    has_wanted_servers: bool = False
+    """From the second time on, it pays to read them all, and then to follow their changes."""
     projects: dict[str, tuple[float, bool]] = field(default_factory=dict)
     """Whether each excluded project exists, with the time when Keystone was asked."""
     locks: dict[str, tuple[float, bool]] = field(default_factory=dict)

@@ -147,15 +147,18 @@ def of_victims(
     named: Collection[str],
     since: float,
     exact: bool,
+    just_read: Collection[Server] = (),
 ) -> Observation:
     """Read the named servers, those that began to leave since then, and the hosts of both.
 
     For any other host, Placement's summary will do.
     """
-    if len(named) >= len(topology.places.nodes):  # Each would take a call of its own.
+    known = {server.id: server for server in just_read}
+    if len(set(named) - known.keys()) >= len(topology.places.nodes):  # Each would take a call.
         servers = clients.nova.servers()
     else:
-        servers = clients.nova.servers(deleted="false", **{"changes-since": to_text(since)})
+        changed = clients.nova.servers(deleted="false", **{"changes-since": to_text(since)})
+        servers = list((known | {server.id: server for server in changed}).values())
         others = sorted(set(named).difference(server.id for server in servers))
         servers += filter(None, clients.concurrently(clients.nova.server, others))
     servers = [server for server in servers if server.id in named or server.is_leaving]

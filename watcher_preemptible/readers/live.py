@@ -87,11 +87,13 @@ class LiveReader:
         parameters: Parameters | None = None,
         plan_id: str | None = None,
         victims: Collection[str] = (),
+        just_read: Collection[Server] = (),
     ) -> Cloud:
         """Return the cloud in scope, or with ``parameters`` the part that can matter to them.
 
         With ``plan_id``, it is the cloud as that running plan must see it. With its ``victims``,
-        it may lack the instances that are neither among those nor leaving.
+        it may lack the instances that are neither among those nor leaving. Those that the caller
+        has ``just_read`` are not asked for again.
         """
         now, parameters, flavors = self._clock.now(), parameters or _REPORT, self._flavors()
 
@@ -110,7 +112,9 @@ class LiveReader:
         policy = self._policies.on(topology.places, self.pools(), flavors)
         named = victims and {*victims, *(claim.server_id for claim in claims)}
         requests = _requests(parameters, ahead, flavors)
-        seen = self._observe(topology, policy, parameters, requests, named, bool(waiting_ids))
+        seen = self._observe(
+            topology, policy, parameters, requests, named, bool(waiting_ids), just_read
+        )
 
         # 3. A request that was served during the read counts as use, and so no longer as waiting.
         up = {name for name, host in seen.topology.hosts.items() if host.up}
@@ -149,6 +153,13 @@ class LiveReader:
         claims = activity.claims_beside(rivals, plan_id)
         cloud = self.builder(policy, scope, parameters, activity, claims).build(seen, victims)
         return with_nominated(cloud, rivals, seen.held)
+
+    def is_first_read(self) -> bool:
+        """Return whether no read has wanted servers in this memory, and note that one has."""
+        memory = self._memory
+        is_first = not (memory.has_wanted_servers or memory.servers.unmatched)
+        memory.has_wanted_servers = True
+        return is_first
 
     def report(self, scope: Scope, mode: str = DELETE) -> Cloud:
         """Return all that is in scope, as an audit with that ``preemption_mode`` would see it."""
@@ -231,6 +242,7 @@ class LiveReader:
         requests: Sequence[Request],
         named: Collection[str],
         rivalled: bool,
+        just_read: Collection[Server],
     ) -> Observation:
         """Read the servers and allocations that can matter to the parameters and the requests.
 
@@ -249,7 +261,7 @@ class LiveReader:
         if named and not (weighs_all or rivalled):  # Rivals need victims of their own.
             # One that began to leave before then is stuck, and counts as use like any other.
             since = now - max(self.settings.delete_timeout, self.settings.shelve_timeout)
-            seen = of_victims(clients, memory, topology, named, since, exact)
+            seen = of_victims(clients, memory, topology, named, since, exact, just_read)
         else:
             seen = by_changes(clients, memory, topology, now, exact, named)
         servers = [each for each in seen.servers if each.host in topology.hosts]

@@ -21,8 +21,10 @@ from watcher_preemptible.policy.pools import Pool
 from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.readers.obstacles import Obstacle, Outages
+from watcher_preemptible.readers.purged import reconstructed_shelves
 from watcher_preemptible.records.model import RESUME_TYPE, SAME_ORDER_SECONDS, ActionRecord
 
+_WATCHERS_OWN_SHELVE = "shelve"
 _NOT_RUNNING = ("SHUTOFF", "PAUSED", "SUSPENDED")
 
 
@@ -123,15 +125,33 @@ def _shelved_by_us(reader: LiveReader, servers: list[Server]) -> list[tuple[Serv
     moments = {server.id: at for server, (at, ours) in zip(servers, last, strict=True) if ours}
     if not moments:
         return []
-    records = {
-        record.server_id: record
-        for record in reader.records.actions_since(min(moments.values()) - SAME_ORDER_SECONDS)
-        if record.action == SHELVE
-        and record.server_id in moments
-        and abs((record.done_at or 0) - moments[record.server_id]) <= SAME_ORDER_SECONDS
-        and record.inputs.resources
-    }
-    return [(server, records[server.id]) for server in servers if server.id in records]
+    shelves, others = {}, []
+    for record in reader.records.actions_since(min(moments.values()) - SAME_ORDER_SECONDS):
+        at = record.done_at or 0
+        if (
+            record.action == SHELVE
+            and abs(at - moments.get(record.server_id, 0)) <= SAME_ORDER_SECONDS
+        ):
+            shelves[record.server_id] = record
+        elif record.type == _WATCHERS_OWN_SHELVE:
+            others.append(record)
+
+    def is_another_strategys(moment: float) -> bool:
+        """Watcher's own action has our user too. Its inputs are not ours to read, so go by time."""
+        slack = SAME_ORDER_SECONDS
+        return any(each.created - slack <= moment <= each.updated + slack for each in others)
+
+    purged = [
+        server
+        for server in servers
+        if server.id in moments and server.id not in shelves
+        if not is_another_strategys(moments[server.id])
+    ]
+    if purged:
+        shelves |= reconstructed_shelves(reader, purged)
+    # One that was written by hand names no resources, and is not ours to undo.
+    found = ((server, shelves.get(server.id)) for server in servers if server.id in moments)
+    return [(server, record) for server, record in found if record and record.inputs.resources]
 
 
 def _shelved(server: Server, record: ActionRecord) -> Shelved:

@@ -17,6 +17,7 @@ PREEMPTION_STRATEGY = "workload_preemption"
 REQUEST_STRATEGY = "workload_request"
 RESUMPTION_STRATEGY = "workload_resumption"
 
+OUR_STRATEGIES = (PREEMPTION_STRATEGY, REQUEST_STRATEGY, RESUMPTION_STRATEGY)
 FILE_PREFIX = "preemptible:"
 RETIRED_PREFIX = "retired:"
 BOOT_PREFIX = "room-for-"

@@ -6,6 +6,7 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.watcher import WatcherApi
 from watcher_preemptible.common.times import to_seconds
 
+UNFINISHED_STATES = ("RECOMMENDED", "PENDING", "ONGOING", "CANCELLING")
 _STATES = ("RECOMMENDED", "PENDING", "ONGOING", "FAILED")
 
 

@@ -101,7 +101,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
     def _catch_up(self) -> None:
         """Read the changes now and then, so that they do not pile up for a boot."""
         self._mirrors.of().read(max_age=0)
-        self._scheduler.reader().activity()
+        self._scheduler.catch_up()
 
     @messaging.expected_exceptions(exception.NoValidHost)  # type: ignore[untyped-decorator]
     def select_destinations(

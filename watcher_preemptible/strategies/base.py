@@ -11,13 +11,16 @@ from watcher.decision_engine.strategy.strategies import base
 
 from watcher_preemptible.plugin import collector, compat, connection, planner
 from watcher_preemptible.plugin.goal import INDICATORS
+from watcher_preemptible.plugin.housekeeping import Housekeeping
 from watcher_preemptible.policy.schema import Schema
 from watcher_preemptible.readers.assembly import ReadSettings
-from watcher_preemptible.records.audits import GOAL, RESUMPTION_STRATEGY, AuditRecord
+from watcher_preemptible.records.audits import BOOT_PREFIX, GOAL, RESUMPTION_STRATEGY, AuditRecord
 from watcher_preemptible.workflow.context import Context
-from watcher_preemptible.workflow.plan import Proposal, run_cycle
+from watcher_preemptible.workflow.plan import Proposal, carrying_on, run_cycle
 
 LOG = log.getLogger(__name__)
+
+_HOUSEKEEPING = Housekeeping()
 
 
 @functools.cache
@@ -88,6 +91,9 @@ class Strategy(base.BaseStrategy):
             self.continuous,
         )
         proposal = run_cycle(connection.context(), given, propose, self.NAME == RESUMPTION_STRATEGY)
+        if not (audit and (audit.name or "").startswith(BOOT_PREFIX)):  # A boot waits for this.
+            with carrying_on("clear old plans and audits away"):
+                _HOUSEKEEPING.run()
         for kind, inputs in proposal.actions:
             self.solution.actions.append({"action_type": kind, "input_parameters": inputs.stored()})
         self.solution.set_efficacy_indicators(

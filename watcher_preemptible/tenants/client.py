@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qs, urlsplit
 
 from keystoneauth1.exceptions import EndpointNotFound
@@ -100,7 +100,7 @@ class TenantApi:
             return None
         with reading("Keystone"):
             try:
-                return self._endpoint.get_endpoint(skip_discovery=True)
+                return cast(str | None, self._endpoint.get_endpoint(skip_discovery=True))
             except EndpointNotFound:
                 return None
 

@@ -24,7 +24,7 @@ RESUMED = "preemptible.resumed"
 # How long a plan's actions share one verification.
 SHARED_SECONDS = 10
 # Nova refuses to change a server that is busy or shelved, so cleaning up is tried for this long.
-_CLEANUP_SECONDS = 24 * 3600
+CLEANUP_SECONDS = 24 * 3600
 
 
 class RecordStore(Records, Protocol):
@@ -60,7 +60,7 @@ class Context:
     """How many plans Watcher lets one applier run at once."""
 
     def __post_init__(self) -> None:
-        self.recent = RecentActions(self.store, _CLEANUP_SECONDS)
+        self.recent = RecentActions(self.store, CLEANUP_SECONDS)
         self.verified = TTLCache[str, bool](1024, SHARED_SECONDS, self.clock.monotonic)
         self.verified_lock = threading.Lock()
 

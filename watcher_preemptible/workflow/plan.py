@@ -19,6 +19,7 @@ from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.readers.first_in_order import read_first_in_order
 from watcher_preemptible.readers.obstacles import Obstacle
 from watcher_preemptible.readers.shelved import plan_resumption
 from watcher_preemptible.records import status
@@ -84,11 +85,15 @@ def propose_preemption(
     parameters, scope = audit.preemption(), Scope.parse(audit.scope)
     try:
         check_expiry(context, parameters)
-        if parameters.by_summary and (
-            idle := decide_if_idle(context.reader.summary(scope)[0], parameters)
-        ):
-            return Proposal(idle.summary(), status.of_decision(idle))
-        cloud = read(parameters) if read else context.reader.read(scope, parameters)
+        part = None
+        if parameters.by_summary:
+            summary, places = context.reader.summary(scope)
+            if idle := decide_if_idle(summary, parameters):
+                return Proposal(idle.summary(), status.of_decision(idle))
+            part = read_first_in_order(
+                context.reader, scope, parameters, summary, len(places.nodes)
+            )
+        cloud = part or (read(parameters) if read else context.reader.read(scope, parameters))
         parameters = still_wanted(context, parameters)
     except Spared as over:
         return Proposal(f"Nothing to preempt: {over}.")

@@ -7,7 +7,7 @@ from watcher_preemptible.clients.calls import Json, reading
 from watcher_preemptible.ledger import store, tables
 from watcher_preemptible.ledger.present import AUDITS
 from watcher_preemptible.ledger.report.period import Period
-from watcher_preemptible.ledger.report.pools import pools_of_month
+from watcher_preemptible.ledger.report.pools import merged, pools_of_month
 from watcher_preemptible.ledger.store import Turn
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.cache import CloudCache
@@ -45,8 +45,6 @@ def follow_pools(clients: Clients, kept_since: float, turn: Turn) -> None:
     found = {month.start: pools_of_month(audits, places, month) for month in months}
     with turn.writing() as connection:
         for row in connection.execute(sa.select(table).where(table.c.month.in_(found))):
-            # A host that has left its pool since, or whose pool was purged, keeps the last one.
-            for part in ("hosts", "audits"):
-                found[row.month][part] = row.body[part] | found[row.month][part]
+            found[row.month] = merged(row.body, found[row.month])
         rows = [{"month": month, "body": body} for month, body in found.items()]
         store.replace_rows(connection, table.c.month, rows)

@@ -15,7 +15,7 @@ from watcher_preemptible.records.audits import RETIRED_PREFIX, AuditRecord
 def pools_of_month(rows: Sequence[Json], places: Places, month: Period) -> Json:
     """Give each host to the pool that governed it last, among Watcher's audits of all time.
 
-    Return the id of each host's audit, the name of each audit's pool with when it began, and why
+    Return the id of each host's audit, the name and the times of each audit's pool, and why
     any pool's hosts cannot be told.
     """
     pools, ends = [], {}
@@ -35,9 +35,25 @@ def pools_of_month(rows: Sequence[Json], places: Places, month: Period) -> Json:
             hosts |= dict.fromkeys(group, max(ids, key=ends.__getitem__))
     return {
         "hosts": hosts,
-        "audits": {pool.id: [pool.name, pool.created] for pool in pools},
+        "audits": {
+            pool.id: {"name": pool.name, "start": pool.created, "end": ends[pool.id]}
+            for pool in pools
+        },
         "faults": {each.name: each.fault for each in policy.pools if each.hosts is None},
     }
+
+
+def merged(known: Json, found: Json) -> Json:
+    """Add to a month's pools what an earlier read had, and Watcher or Nova no longer shows."""
+    audits, hosts = known["audits"] | found["audits"], dict(found["hosts"])
+    for host, audit_id in known["hosts"].items():
+        # It may have left its pool since, or that pool was purged, and an earlier one was not.
+        is_purged = audit_id not in found["audits"]
+        if host not in hosts or (
+            is_purged and audits[hosts[host]]["end"] < audits[audit_id]["end"]
+        ):
+            hosts[host] = audit_id
+    return {**found, "audits": audits, "hosts": hosts}
 
 
 def _end_of(audit: AuditRecord, row: Json) -> float:

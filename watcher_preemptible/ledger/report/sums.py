@@ -62,8 +62,8 @@ class Labels:
         }
         self._labellers = [labellers[key] for key in keys]
         # A change to the audit file can replace an audit. It is still one pool, with the last id.
-        by_start = sorted(pools.get("audits", {}).items(), key=lambda item: item[1][1])
-        self._last_ids = {name: audit_id for audit_id, (name, _start) in by_start}
+        by_start = sorted(pools.get("audits", {}).items(), key=lambda item: item[1]["start"])
+        self._last_ids = {audit["name"]: audit_id for audit_id, audit in by_start}
 
     def of(self, subject: Subject) -> tuple[Label, ...]:
         return tuple(label(subject) for label in self._labellers)
@@ -78,7 +78,7 @@ class Labels:
         audits, hosts = self._pools.get("audits", {}), self._pools.get("hosts", {})
         if not (audit := audits.get(subject.audit_id) or audits.get(hosts.get(subject.host))):
             return None, None
-        return self._last_ids[audit[0]], audit[0]
+        return self._last_ids[audit["name"]], audit["name"]
 
 
 def id_today(own: Flavor, flavors: Mapping[str, Flavor]) -> str | None:

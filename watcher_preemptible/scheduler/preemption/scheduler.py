@@ -57,6 +57,11 @@ class Scheduler:
     def reader(self) -> LiveReader:
         return LiveReader(self.clients, self._records, self.settings, self.clock, self._cache)
 
+    def catch_up(self) -> None:
+        """Do the reads of Watcher that grow with its age, so that no boot has to."""
+        self.reader().activity()
+        self._records.find_unsettled()
+
     def recorded(self, asked_at: float) -> Recorded:
         """Read Watcher, unless another request has lately done so, and after that moment."""
         known, now = self._recorded, self.clock.now()

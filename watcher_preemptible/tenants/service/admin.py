@@ -54,7 +54,9 @@ class AdminAnswers:
         return Rows(as_of, more={**error, "hosts_as_of": hosts_as_of, **present})
 
     def actions(self, asked: Asked, since: float = 0, server_id: str | None = None) -> Rows:
-        as_of, error = self._catch_up(asked, ACTIONS)
+        # The spans only add the time shelved, so an outage of Nova is no error here.
+        self._catch_up(asked, SERVERS, ACTIONS)
+        as_of, error = self._state_of(ACTIONS)
         table = tables.actions
         query = sa.select(table).where(table.c.updated >= int(since))
         if server_id:
@@ -142,14 +144,17 @@ class AdminAnswers:
         return Rows(as_of, more={**error, **take_sample(self._ledger, seconds_back).to_send()})
 
     def _catch_up(self, asked: Asked, *names: str) -> tuple[float, Json]:
-        """Return the time up to which those sources are known, and why any is stuck there."""
-        ledger, checked = self._ledger, [HOSTS, *names] if SERVERS in names else [*names]
+        """Read those sources before a first page, and return their state."""
         if not asked.marker:
             # A large cloud's hosts take too long to read for each request.
-            is_small = rounds_apart(ledger.present()) == 1
-            self._follower.catch_up(checked if is_small else names, _CATCH_UP_SECONDS)
-        as_of, progress = ledger.as_of(*names), ledger.progress()
-        errors = (progress[name].error for name in checked if name in progress)
+            hosts = [HOSTS] if rounds_apart(self._ledger.present()) == 1 else []
+            self._follower.catch_up([*hosts, *names], _CATCH_UP_SECONDS)
+        return self._state_of(*names)
+
+    def _state_of(self, *names: str) -> tuple[float, Json]:
+        """Return the time up to which those sources are known, and why any is stuck there."""
+        as_of, progress = self._ledger.as_of(*names), self._ledger.progress()
+        errors = (progress[name].error for name in ((HOSTS, *names) if SERVERS in names else names))
         return as_of, {"error": next(filter(None, errors), None)}
 
 

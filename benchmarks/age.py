@@ -109,7 +109,9 @@ class _Site:
                 ACTIONS,
                 "state = 'SUCCEEDED'",
                 action_plan_id=boots_plan,
-                input_parameters="JSON_SET(model.input_parameters, '$.done_at', '2020-01-01T00:00:00Z')",
+                input_parameters=(
+                    "JSON_SET(model.input_parameters, '$.done_at', '2020-01-01T00:00:00Z')"
+                ),
             ),
             "ANALYZE TABLE audits, action_plans, actions",
         )

@@ -31,7 +31,9 @@ def table(settings: Settings) -> dict[str, Service]:
         launched(settings, "placement", "placement", after=storage),
         launched(settings, "glance", "glance", after=storage),
         *(_real(settings) if settings.real else [launched(settings, "network", "network")]),
-        launched(settings, "preemptible", "preemptible", after=storage),
+        # It reads the cloud at once. A token from before the catalog is written would keep it
+        # from finding the services for an hour.
+        launched(settings, "preemptible", "preemptible", after=(*storage, "keystone")),
         launched(settings, "horizon", "horizon", optional=True),
         *(_full(settings) if settings.full else _light(settings)),
     ]

@@ -51,7 +51,7 @@ def report_of(
     def sent(sums: Sums) -> Json:
         runs = [
             {"flavor": key, "zone": zone, "seconds": seconds, "price_per_hour": price(key, zone)}
-            for (key, zone), seconds in sums.run_seconds.items()
+            for (key, zone), seconds in sorted(sums.run_seconds.items(), key=_by_label)
         ]
         counts = {name: getattr(sums, name) for name in _SENT_AS_THEY_ARE}
         return {"servers": len(sums.servers), "runs": runs, **counts}
@@ -59,9 +59,16 @@ def report_of(
     faults = pools.get("faults", {}) if "pool" in keys else {}
     return {
         "until": to_text(known.end),
-        "rows": [{"labels": labels, **sent(sums)} for labels, sums in rows.items()],
+        "rows": [
+            {"labels": labels, **sent(sums)} for labels, sums in sorted(rows.items(), key=_by_label)
+        ],
         "total": sent(total),
         "flavors": bodies,
         "gaps": gaps
         + [f"The hosts of pool {n} cannot be told: {why}" for n, why in faults.items()],
     }
+
+
+def _by_label(item: tuple[object, object]) -> str:
+    """Give one order on every database. A label may hold ``None``, which does not compare."""
+    return str(item[0])

@@ -40,6 +40,7 @@ class DevStackTest(PreemptingTestCase):
             "ENABLED_SERVICES": "n-api,n-sch,horizon,tempest",
             "DEVSTACK_PLUGINS": "watcher,watcher-dashboard",
             "REGION_NAME": configuration.REGION,
+            "DATA_DIR": self.root / "data",
             "HORIZON_DIR": self.root,
             "NOVA_BIN_DIR": services.SCRIPTS,
             "NOVA_CONF": self.root / "nova.conf",
@@ -70,15 +71,18 @@ class DevStackTest(PreemptingTestCase):
         uwsgi = self.written("api-uwsgi.ini")["uwsgi"]
         module, name = uwsgi["module"][0].split(":")
         asking = (
-            f"import sys, webob, {module}\n"
+            f"import time, webob, {module}\n"
             "request = webob.Request.blank('/v1/flavors', headers={'X-Auth-Token': input()})\n"
-            f"print(request.get_response({module}.{name}).text)"
+            f"while (answer := request.copy().get_response({module}.{name})).status_int == 503:\n"
+            "    time.sleep(0.2)\n"
+            "print(answer.text)"
         )
         return subprocess.check_output(
             [sys.executable, "-Wignore", "-c", asking],
             input=self.cloud.users["alice"].session.get_token(),
             env=dict([*self.cloud.environment().items(), uwsgi["env"][0].split("=")]),
             text=True,
+            timeout=120,
         )
 
     def test_the_flavors_the_filter_and_the_scheduler_work(self):
@@ -112,6 +116,8 @@ class DevStackTest(PreemptingTestCase):
         self.assertIn("preemptible RegionOne http://127.0.0.1/preemptible", registering)
         self.assertIn(f"--ini {self.root}/api-uwsgi.ini", running)
         self.assertIn("spot.small", self.flavors_by_the_api_as_written())
+        ledger = self.root / "data" / "watcher-preemptible" / "ledger.sqlite"
+        self.assertTrue(ledger.exists())
         self.assertEqual(before, self.written("nova.conf"))
         self.assertEqual(
             {"service_available": {"watcher_preemptible": ["True"]}}, self.written("tempest.conf")
@@ -121,3 +127,4 @@ class DevStackTest(PreemptingTestCase):
 
         self.assertEqual(["stop_process preemptible-api"], self.stack("unstack", "clean"))
         self.assertEqual([], list(self.enabled.iterdir()))
+        self.assertFalse(ledger.exists())

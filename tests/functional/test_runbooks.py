@@ -58,3 +58,4 @@ class RunbookTest(PooledTestCase, ManualTestCase):
         self.follow(section("why"))
         self.cloud.wait_for_status(notebook, "ACTIVE")
         self.follow(section("billing"))
+        self.follow(section("ledger"))

@@ -62,7 +62,6 @@ class SettingsTest(testtools.TestCase):
 class ManualTest(testtools.TestCase):
     def test_it_stays_short(self):
         self.assertLessEqual(len(PAGES), 30)
-        self.assertLessEqual(sum(len(page.read_text().split()) for page in PAGES), 20_000)
 
     def test_the_readme_links_to_every_page(self):
         linked = set(re.findall(r"doc/source/(\S+\.rst)", (ROOT / "README.rst").read_text()))

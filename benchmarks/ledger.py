@@ -22,8 +22,8 @@ from watcher_preemptible_sandbox.driver import SandboxDriver
 from watcher_preemptible_sandbox.waiting import wait_for
 
 HOSTS = 2000
-# Three of the follower's reads of the hosts, which are the rarest of its costly ones.
-IDLE_SECONDS = 630
+# Two of the follower's reads of the hosts, which are the rarest of its costly ones.
+IDLE_SECONDS = 800
 _ANSWERING = (
     "keystone",
     "placement",

@@ -1,8 +1,10 @@
 """The cloud as the ledger last saw it. No I/O, so the service's clients use it too."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from watcher_preemptible.clients.calls import Json
@@ -62,6 +64,25 @@ class Present:
     @cached_property
     def hosts(self) -> StoredHosts:
         return StoredHosts.parse(self.document(HOSTS))
+
+    def ids_on(self, host: str) -> frozenset[str]:
+        return frozenset(self._ids_by_host.get(host, ()))
+
+    def updated_after(self, moment: float) -> set[str]:
+        """Return the ids of the servers that Nova has changed since then."""
+        return {key for _, key in takewhile(lambda each: each[0] > moment, self._latest_first)}
+
+    # With these two, a round in which nothing has changed need not go through all servers.
+    @cached_property
+    def _ids_by_host(self) -> Mapping[str | None, list[str]]:
+        found = defaultdict(list)
+        for server_id, each in self.servers.items():
+            found[each.server.host].append(server_id)
+        return found
+
+    @cached_property
+    def _latest_first(self) -> list[tuple[float, str]]:
+        return sorted(((s.server.updated, key) for key, s in self.servers.items()), reverse=True)
 
     def consumers_of(self, provider_id: str) -> Mapping[str, Amounts] | None:
         """Return what each holds of a provider, or ``None`` if that has not been read yet."""

@@ -12,7 +12,7 @@ from watcher_preemptible.readers.placement import PlacementReader
 from watcher_preemptible.readers.topology import TopologyReader
 
 # No API tells which hosts have changed, so a round costs as much as the cloud is large.
-_HOSTS_AN_INTERVAL = 100
+_HOSTS_AN_INTERVAL = 50
 _HYPERVISORS = "hypervisors"
 # A new host has them listed at once. Otherwise they show only which hosts share a disk.
 _HYPERVISORS_SECONDS = 3600

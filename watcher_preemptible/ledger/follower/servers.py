@@ -1,7 +1,6 @@
 """Follows the servers and their allocations, by what Nova says has changed."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -24,7 +23,7 @@ from watcher_preemptible.readers.topology import ProviderRef
 _USUAL_OVERLAP = 5
 _LONG_OVERLAP_EVERY = 60
 # Nova does not report every change. So each host is listed again within a day, a slice at a time.
-_SLICE_SECONDS = 60
+_SLICE_SECONDS = 300
 _SLICES_A_DAY = 86400 // _SLICE_SECONDS
 
 
@@ -76,7 +75,7 @@ class _Round:
             self.bookmark["looked_back"] = turn.began
         self._take(self._nova.server_bodies(**{"changes-since": to_text(int(since))}))
         # Nova no longer tells of a change that it told of before, so it may have archived the row.
-        missing = {key for key, each in known.servers.items() if each.server.updated > since}
+        missing = known.updated_after(since)
 
         # 2. The allocations of their hosts, and of those whose use is not what we know.
         touched = {self._host_now(key) for key in self._bodies}
@@ -89,12 +88,11 @@ class _Round:
         self._read_allocations(providers)
 
         # 3. The hosts on which Placement shows what Nova has not reported, and the next slice.
-        on_host = self._servers_by_host()
-        doubtful = self._surprising_hosts(on_host) | self._next_slice()
+        doubtful = self._surprising_hosts() | self._next_slice()
         for listed in self._clients.concurrently(self._list_host, doubtful):
             self._take(listed)
         self._read_allocations(p for h in doubtful for p in known.hosts.own_providers.get(h, ()))
-        missing.update(key for host in doubtful for key in on_host[host])
+        missing.update(key for host in doubtful for key in known.ids_on(host))
 
         # 4. Each server that should have been in one of those lists.
         for listed in self._clients.concurrently(self._look_up, missing - self._bodies.keys()):
@@ -132,22 +130,15 @@ class _Round:
         stored = StoredServer(self._bodies[server_id])
         return None if stored.ended else stored.server.host
 
-    def _servers_by_host(self) -> Mapping[str | None, set[str]]:
-        """Return the ids on each host, as known before this round."""
-        found = defaultdict(set)
-        for server_id, each in self._known.servers.items():
-            found[each.server.host].add(server_id)
-        return found
-
-    def _surprising_hosts(self, on_host: Mapping[str | None, set[str]]) -> set[str]:
+    def _surprising_hosts(self) -> set[str]:
         """Return those where a consumer has come or gone, though Nova has reported nothing."""
         found = set()
         for provider in self._known.hosts.topology.providers:
             if provider.uuid in self._consumers and provider.name in provider.hosts:
                 now = self._consumers[provider.uuid].keys()
                 before = (self._known.consumers_of(provider.uuid) or {}).keys()
-                gone = (before - now) & on_host[provider.name]
-                come = now - before - on_host[provider.name]
+                on_host = self._known.ids_on(provider.name)
+                gone, come = (before - now) & on_host, now - before - on_host
                 if (gone | come) - self._bodies.keys():
                     found.add(provider.name)
         return found

@@ -36,7 +36,9 @@ def sources_of(clients: Clients, ledger: Ledger, seconds: float, months: int) ->
             lambda: seconds,
         ),
         Source(
-            present.AUDITS, lambda turn: audits.follow_audits(clients, cache, turn), lambda: seconds
+            present.AUDITS,
+            lambda turn: audits.follow_audits(clients, cache, turn),
+            lambda: 2 * seconds,
         ),
         Source(present.BOOTS, lambda turn: boots.follow_boots(clients, turn), lambda: 2 * seconds),
         Source(

@@ -1,6 +1,6 @@
 """What is on sale: the flavors, and the zones whose hosts can run each."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from watcher_preemptible.clients import Clients
@@ -31,21 +31,20 @@ class Catalog:
 
 def read_listed(clients: Clients) -> Catalog:
     """Return the flavors and zones that these credentials can see. A member's are enough."""
-    return catalog_of(list_flavors_and_zones(clients))
-
-
-def list_flavors_and_zones(clients: Clients) -> Json:
-    flavors = clients.nova.listing("/flavors/detail", "flavors", is_public="none")
     zones = clients.nova.listing("/os-availability-zone", "availabilityZoneInfo")
-    return {"flavors": flavors, "zones": sorted(zone["zoneName"] for zone in zones)}
+    return catalog_of(list_flavors(clients), (zone["zoneName"] for zone in zones))
 
 
-def catalog_of(listed: Json) -> Catalog:
+def list_flavors(clients: Clients) -> list[Json]:
+    return clients.nova.listing("/flavors/detail", "flavors", is_public="none")
+
+
+def catalog_of(flavors: Iterable[Json], zones: Iterable[str]) -> Catalog:
     public: list[Flavor] = []
     private: list[Flavor] = []
-    for each in listed["flavors"]:
+    for each in flavors:
         (public if each["os-flavor-access:is_public"] else private).append(flavor_of(each))
-    return Catalog(public, private, listed["zones"])
+    return Catalog(public, private, sorted(set(zones)))
 
 
 def with_zones(catalog: Catalog, summary: Summary) -> Catalog:

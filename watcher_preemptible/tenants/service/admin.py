@@ -20,12 +20,11 @@ from watcher_preemptible.ledger.report.sample import take_sample
 from watcher_preemptible.ledger.store import Progress
 from watcher_preemptible.records.history import cause_of
 from watcher_preemptible.records.model import ActionRecord
-from watcher_preemptible.tenants.pricing.catalog import catalog_of
 from watcher_preemptible.tenants.pricing.price import Tariff
 from watcher_preemptible.tenants.pricing.table import tidy
 from watcher_preemptible.tenants.service.following import FLAVORS
 from watcher_preemptible.tenants.service.pages import Asked, Rows, key_of
-from watcher_preemptible.tenants.service.reading import Reads, rates_in
+from watcher_preemptible.tenants.service.reading import Reads, catalog_in, rates_in
 
 _CATCH_UP_SECONDS = 15
 
@@ -111,7 +110,7 @@ class AdminAnswers:
         period = Period.of_month(to_text(now)[:7] if month is None else month, now)
         as_of, error = self._catch_up(asked, ACTIONS, SERVERS, POOLS, FLAVORS)
         present, file = self._ledger.present(), self._reads.prices
-        catalog = catalog_of(present.document(FLAVORS))
+        catalog = catalog_in(present)
         tariff = Tariff(file, rates_in(present), catalog) if file else None
         report = report_of(
             self._ledger,

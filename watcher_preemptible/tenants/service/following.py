@@ -13,7 +13,7 @@ from watcher_preemptible.ledger.store import Ledger, Turn
 from watcher_preemptible.readers.limits import read_limits
 from watcher_preemptible.records.audits import RESUMPTION_STRATEGY
 from watcher_preemptible.records.schedulers import running_schedulers
-from watcher_preemptible.tenants.pricing.catalog import catalog_of, list_flavors_and_zones
+from watcher_preemptible.tenants.pricing.catalog import catalog_of, list_flavors
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates, read_rates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 
@@ -48,9 +48,9 @@ def follower_of(
         ledger,
         [
             *sources_of(clients, ledger, seconds, options.ledger_months),
-            document(LIMITS, lambda: asdict(read_limits(clients)), 2 * seconds),
+            document(LIMITS, lambda: asdict(read_limits(clients)), 6 * seconds),
             document(
-                RESUMPTION, lambda: continuous_audits(clients, RESUMPTION_STRATEGY), 2 * seconds
+                RESUMPTION, lambda: continuous_audits(clients, RESUMPTION_STRATEGY), 6 * seconds
             ),
             document(FLAVORS, lambda: _read_flavors(clients), 6 * seconds),
             document(SCHEDULERS, has_our_scheduler, 30 * seconds),
@@ -60,9 +60,9 @@ def follower_of(
 
 
 def _read_flavors(clients: Clients) -> Json:
-    """Return the flavors and the zones, and the projects that may use each private flavor."""
-    listed = list_flavors_and_zones(clients)
-    private = catalog_of(listed).private
+    """Return the flavors, and the projects that may use each private one."""
+    listed = list_flavors(clients)
+    private = catalog_of(listed, zones=()).private
     projects = clients.concurrently(clients.nova.projects_with_access, private)
     access = {flavor.name: sorted(ids) for flavor, ids in zip(private, projects, strict=True)}
-    return {**listed, "access": access}
+    return {"flavors": listed, "access": access}

@@ -95,10 +95,16 @@ class Reads:
         present = ledger.present()
         if (last := self._view.value) and last.present is present and times == self._times:
             return last
-        listed = catalog_of(present.document(following.FLAVORS))
+        listed = catalog_in(present)
         view = CloudView(present, _outlook(ledger, present, listed, times), listed)
         self._times = times
         return view
+
+
+def catalog_in(present: Present) -> Catalog:
+    """Take the zones from the hosts. To list them, Nova would load every service again."""
+    zones = filter(None, present.hosts.topology.places.zones.values())
+    return catalog_of(present.document(following.FLAVORS)["flavors"], zones)
 
 
 def rates_in(present: Present) -> LiveRates:

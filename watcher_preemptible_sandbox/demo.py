@@ -4,7 +4,7 @@ import secrets
 import shlex
 from collections.abc import Callable
 
-from watcher_preemptible_sandbox import layout
+from watcher_preemptible_sandbox import layout, ledger
 from watcher_preemptible_sandbox.audits import GOAL, STRATEGY, Audits
 from watcher_preemptible_sandbox.driver import SandboxDriver
 from watcher_preemptible_sandbox.errors import SandboxError
@@ -103,6 +103,7 @@ def run(settings: Settings, say: Callable[[str], None]) -> None:
         *("name", "status"),
     )
     show_servers()
+    ledger.catch_up(cloud.admin)  # So that a tenant's next command shows all of this.
     say("")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy.exc import OperationalError
 
-from watcher_preemptible_sandbox import faults, fixtures, guest, layout, libvirtd, services
+from watcher_preemptible_sandbox import faults, fixtures, guest, layout, ledger, libvirtd, services
 from watcher_preemptible_sandbox.client import ApiError, Client, Record
 from watcher_preemptible_sandbox.databases import Databases, timestamp
 from watcher_preemptible_sandbox.errors import SandboxError
@@ -158,6 +158,7 @@ class SandboxDriver:
         assignments = ", ".join(f"{column} = :time" for column in columns)
         statement = f"UPDATE instances SET {assignments} WHERE uuid = :id"
         self.databases.in_cells(statement, time=timestamp(seconds, now), id=server_id)
+        ledger.reread(self.databases, server_id)
 
     def act(self, server_id: str, action: str, body: Any = None, user: str = "admin") -> None:
         """Ask for one of Nova's server actions, such as ``lock``, without waiting."""

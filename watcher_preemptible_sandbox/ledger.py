@@ -37,3 +37,18 @@ def clear(databases: "Databases") -> None:
         identity=str(uuid.uuid4()),
         now=time.time(),
     )
+
+
+def reread(databases: "Databases", server_id: str) -> None:
+    """Have it read a server again, after an edit of Nova's database that no list reports."""
+    databases.run(
+        "ledger",
+        "UPDATE head SET revision = revision + 1",
+        # A round that is under way may have read the server before the edit.
+        "UPDATE sources SET turn = NULL, held_until = 0 WHERE name = 'servers'",
+        # It looks a server up when Nova no longer lists a change that it had reported.
+        "UPDATE servers SET body = JSON_SET(body, '$.updated', :now), "
+        "revision = (SELECT revision FROM head) WHERE id = :id",
+        now=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        id=server_id,
+    )

@@ -60,6 +60,8 @@ def _end_audits(cloud: SandboxDriver) -> None:
         cloud.databases.run("watcher", statement, now=timestamp())
 
     archive("audits")
+    # An archived pool would still count in this month's report.
+    cloud.databases.run("watcher", "UPDATE audits SET audit_type = 'ONESHOT'")
     running = "SELECT id FROM action_plans WHERE state = 'ONGOING' AND deleted_at IS NULL"
     # A plan whose applier was killed may never end.
     with contextlib.suppress(SandboxError):

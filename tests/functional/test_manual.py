@@ -46,12 +46,9 @@ class ManualTest(ManualTestCase):
         audit = self.watcher.create_audit(
             {"cpu_free_percentage": 100}, template=template, interval=3600
         )
-        (plan,) = self.wait_for(lambda: self.watcher.plans(audit), "the first cycle")
+        self.wait_for(lambda: self.watcher.plans(audit), "the first cycle")
         self.wait_for(lambda: self.watcher.audit(audit)["next_run_time"], "its end")
-        steps = section("upgrading", "Removal")
-        self.follow(
-            steps, AUDIT=lambda: audit, TEMPLATE=lambda: template, PLAN=lambda: plan["uuid"]
-        )
+        self.follow(section("upgrading", "Removal"))
 
         # The sandbox itself starts from this package, so uninstall only its entry points: of two
         # distributions with one name, the first on the path counts.

@@ -41,10 +41,12 @@ def follow_pools(clients: Clients, kept_since: float, turn: Turn) -> None:
     places, table = turn.ledger.present().hosts.topology.places, tables.pools
     with reading("Watcher"):
         audits = clients.watcher.standing_audits(archived=True, strategy=PREEMPTION_STRATEGY)
-    months = Period.months(turn.as_of or kept_since, turn.began)
-    found = {month.start: pools_of_month(audits, places, month) for month in months}
+    months = {month.start: month for month in Period.months(turn.as_of or kept_since, turn.began)}
+    found = {start: pools_of_month(audits, places, month) for start, month in months.items()}
     with turn.writing() as connection:
         for row in connection.execute(sa.select(table).where(table.c.month.in_(found))):
-            found[row.month] = merged(row.body, found[row.month])
+            found[row.month] = merged(
+                row.body, found[row.month], months[row.month], turn.follows_on
+            )
         rows = [{"month": month, "body": body} for month, body in found.items()]
         store.replace_rows(connection, table.c.month, rows)

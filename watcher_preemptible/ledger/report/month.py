@@ -57,6 +57,8 @@ def report_of(
         return {"servers": len(sums.servers), "runs": runs, **counts}
 
     faults = pools.get("faults", {}) if "pool" in keys else {}
+    for audit_id, why in faults.items():
+        gaps.append(f"The hosts of pool {pools['audits'][audit_id]['name']} cannot be told: {why}")
     return {
         "until": to_text(known.end),
         "rows": [
@@ -64,8 +66,7 @@ def report_of(
         ],
         "total": sent(total),
         "flavors": bodies,
-        "gaps": gaps
-        + [f"The hosts of pool {n} cannot be told: {why}" for n, why in faults.items()],
+        "gaps": gaps,
     }
 
 

@@ -15,8 +15,8 @@ from watcher_preemptible.records.audits import RETIRED_PREFIX, AuditRecord
 def pools_of_month(rows: Sequence[Json], places: Places, month: Period) -> Json:
     """Give each host to the pool that governed it last, among Watcher's audits of all time.
 
-    Return the id of each host's audit, the name and the times of each audit's pool, and why
-    any pool's hosts cannot be told.
+    Return the id of each host's audit, and by that id the name and the times of each pool, and why
+    its hosts cannot be told.
     """
     pools, ends = [], {}
     for row in rows:
@@ -39,12 +39,15 @@ def pools_of_month(rows: Sequence[Json], places: Places, month: Period) -> Json:
             pool.id: {"name": pool.name, "start": pool.created, "end": ends[pool.id]}
             for pool in pools
         },
-        "faults": {each.name: each.fault for each in policy.pools if each.hosts is None},
+        "faults": {each.pool.id: each.fault for each in policy.pools if each.hosts is None},
     }
 
 
-def merged(known: Json, found: Json) -> Json:
-    """Add to a month's pools what an earlier read had, and Watcher or Nova no longer shows."""
+def merged(known: Json, found: Json, month: Period, follows_on: bool) -> Json:
+    """Add to a month's pools what an earlier read had, and Watcher or Nova no longer shows.
+
+    ``follows_on`` says that the ledger has had no outage since that read.
+    """
     audits, hosts = known["audits"] | found["audits"], dict(found["hosts"])
     for host, audit_id in known["hosts"].items():
         # It may have left its pool since, or that pool was purged, and an earlier one was not.
@@ -53,7 +56,18 @@ def merged(known: Json, found: Json) -> Json:
             is_purged and audits[hosts[host]]["end"] < audits[audit_id]["end"]
         ):
             hosts[host] = audit_id
-    return {**found, "audits": audits, "hosts": hosts}
+
+    def hides_hosts(audit_id: str) -> bool:
+        """Once a pool has ended in the ledger's sight, any hosts that it had are known."""
+        end, before = audits[audit_id]["end"], known["audits"].get(audit_id)
+        if end >= month.end:
+            return True
+        if not before:
+            return not follows_on
+        return audit_id in known["faults"] and before["end"] == end
+
+    faults = {key: why for key, why in found["faults"].items() if hides_hosts(key)}
+    return {"audits": audits, "hosts": hosts, "faults": faults}
 
 
 def _end_of(audit: AuditRecord, row: Json) -> float:

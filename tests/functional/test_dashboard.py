@@ -12,6 +12,7 @@ from tests.functional.scheduling import WITH_NOTICE
 from tests.functional.test_moving import MOVABLE
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.dashboard.plans import start_approved
+from watcher_preemptible_sandbox import ledger
 from watcher_preemptible_sandbox.driver import HOST
 
 PANEL = "/admin/preemption/"
@@ -280,12 +281,13 @@ class DashboardTest(PreemptingTestCase):
         self.cloud.boot("spot.small", "compute-4", name="analysis", user="bob")
         (odd,) = self.old(1, "spot.warned", "compute-3", name=LONG_NAME, user="bob")
         self.watcher.start_plan(self.plan_for([], drain_hosts=["compute-3"]))
-        self.wait_for(
-            lambda: any(
-                each["notice"]
-                for each in self.cloud.users["bob"].preemptible.get("/servers")["servers"]
-            )
-        )
+
+        def is_shown_under_notice():
+            ledger.catch_up(self.cloud.admin)
+            servers = self.cloud.users["bob"].preemptible.get("/servers")["servers"]
+            return any(each["notice"] for each in servers)
+
+        self.wait_for(is_shown_under_notice)
 
         browser.open("/project/key_pairs/")
         browser.click("#sidebar a", "Spot Instances")

@@ -59,6 +59,8 @@ def _share_the_file(connection: Any, _record: object) -> None:
     """Let a long report and the follower go on side by side, and writers wait for each other."""
     connection.execute(f"PRAGMA busy_timeout = {1000 * _LOCK_SECONDS}")
     connection.execute("PRAGMA journal_mode = WAL")
+    # A power cut can then undo the last rounds, with their bookmarks, so they are made again.
+    connection.execute("PRAGMA synchronous = NORMAL")
 
 
 @contextlib.contextmanager

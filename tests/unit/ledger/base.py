@@ -44,6 +44,8 @@ class LedgerTestCase(testtools.TestCase):
         self.log = self.useFixture(fixtures.FakeLogger())
         self.engine = open_database(self.new_database())
         self.addCleanup(self.engine.dispose)
+        # SQLite writes its log back whenever its last connection ends, which is slow.
+        self.addCleanup(self.engine.connect().close)
         self.begin()
 
     def new_database(self):

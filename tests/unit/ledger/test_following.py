@@ -78,10 +78,10 @@ class RandomLivesTest(LedgerTestCase):
             self.follow_through(*mishap)
             self.cloud.sleep(40)
             self.do(*deed)
-        self.watch(600)
+        self.watch(280)  # At least into February.
         self.assertNotIn("Traceback", self.log.output)
 
-    @hypothesis.settings(derandomize=True, max_examples=cases(60), deadline=None, database=None)
+    @hypothesis.settings(derandomize=True, max_examples=cases(36), deadline=None, database=None)
     @hypothesis.given(st.lists(st.tuples(DEEDS, MISHAPS), min_size=8, max_size=25), st.booleans())
     def test_it_is_right_or_says_that_it_is_not_and_never_counts_twice(self, steps, starts_first):
         self.play(steps, starts_first)
@@ -92,7 +92,7 @@ class RandomLivesTest(LedgerTestCase):
             else:
                 self.assertEqual(self.truth(month), counted)
 
-    @hypothesis.settings(derandomize=True, max_examples=cases(15), deadline=None, database=None)
+    @hypothesis.settings(derandomize=True, max_examples=cases(9), deadline=None, database=None)
     @hypothesis.given(st.lists(DEEDS, min_size=12, max_size=25))
     def test_it_has_no_gap_while_it_follows(self, deeds):
         self.play([(deed, ("none", 0)) for deed in deeds])

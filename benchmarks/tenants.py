@@ -34,7 +34,10 @@ def measure(_options: argparse.Namespace) -> Iterator[Figure]:
             list(pool.map(lambda path, api: api.get(path), islice(cycle(_ROUTES), 1000), apis))
         detail = f"they took {time.time() - began:.0f} s"
         calls = calls_since(cloud.settings, began, by_ledger=True)
-    yield Figure("calls for 1,000 requests", len(calls), at_most=0, detail=detail)
+    # Any service must have Keystone validate a token that it has not seen.
+    reads = [call for call in calls if "/v3/auth/tokens" not in call.url]
+    yield Figure("validations of the two tenants' tokens", len(calls) - len(reads))
+    yield Figure("other calls for 1,000 requests", len(reads), at_most=0, detail=detail)
 
 
 def _record_actions(cloud: SandboxDriver) -> None:

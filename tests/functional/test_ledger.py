@@ -72,6 +72,7 @@ class HarmTest(scheduling.SchedulingTestCase):
 class ModelTest(ReportTestCase):
     """The model of the property tests answers the follower's calls as Nova does."""
 
+    OFFLOADS = True
     STEPS = (
         ("shelve", "SHELVED_OFFLOADED", None, None),
         ("unshelve", "ACTIVE", None, "compute-2"),
@@ -89,6 +90,7 @@ class ModelTest(ReportTestCase):
         (body,) = nova.server_bodies(uuid=server_id, **changed)
         last = Order.parse(nova.orders(server_id)[-1])
         leaves_a_host = last.kind not in ("unshelve", "confirmResize", "delete")
+        is_turn = last.kind in ("shelve", "unshelve")
         return {
             "server": [body[key] for key in ("status", "OS-EXT-SRV-ATTR:host")],
             "flavor": body["flavor"]["original_name"],
@@ -96,6 +98,7 @@ class ModelTest(ReportTestCase):
             "terminated": bool(body["OS-SRV-USG:terminated_at"]),
             "order": (last.kind, last.had_error, last.start >= since),
             "source": leaves_a_host and nova.host_that_got(server_id, last.request_id),
+            "finished": is_turn and nova.has_a_host_finished(server_id, last.request_id),
             "migrated": server_id in nova.migrated_ids(),
             "offloaded": server_id in nova.offloaded_ids(),
             "shown": bool(nova.show(server_id)),
@@ -117,6 +120,7 @@ class ModelTest(ReportTestCase):
         for host in self.cloud.settings.hosts.keys() - {"compute-1", "compute-2"}:
             self.cloud.update_host(host, status="disabled")
         clients, model = Clients(Client(self.sandbox.settings).session), ModelCloud(10**9)
+        model.offloads = self.OFFLOADS
         server, guest = (
             self.cloud.boot("spot.small", "compute-1"),
             model.boot("spot.small", "compute-1"),
@@ -140,6 +144,31 @@ class ModelTest(ReportTestCase):
         model.archive()
         for nova, server_id in (clients.nova, server), (model, guest.id):
             self.assertEqual(([], []), (nova.orders(server_id), nova.last_deleted_before(2**32, 5)))
+
+
+class ModelWithoutOffloadTest(ModelTest):
+    options = {"nova": {"DEFAULT": {"shelved_offload_time": -1}}}
+    OFFLOADS = False
+    STEPS = (
+        ("shelve", "SHELVED", None, None),
+        ("unshelve", "ACTIVE", None, None),
+        ("shelve", "SHELVED", None, None),
+        ("delete", "DELETED", None, None),
+    )
+
+
+@base.needs_full
+class LostShelveTest(ReportTestCase):
+    def test_a_shelve_that_never_reached_its_host_is_billed_as_running(self):
+        server = self.cloud.boot("spot.small", "compute-1")
+        self.sandbox.kill("compute-1")
+        self.cloud.act(server, "shelve", user="alice")
+        self.cloud.update_host("compute-1", forced_down=True)
+        time.sleep(4)  # For long enough to show in the report.
+        self.delete(server)
+        total = self.cloud.admin.preemptible.get("/admin/report")["total"]
+        self.assertEqual(0, total["shelved_seconds"])
+        self.assertLessEqual(4, sum(run["seconds"] for run in total["runs"]))
 
 
 class OnMariaDb:

@@ -226,9 +226,17 @@ class NovaApi:
 
     def host_that_got(self, server_id: str, request_id: str) -> str | None:
         """Return the host that a server was on when it got a shelve, a move or a revert."""
+        steps = self._steps(server_id, request_id)
+        return next((e.get("host") for e in steps if e["event"] in _RUN_ON_THE_SOURCE), None)
+
+    def has_a_host_finished(self, server_id: str, request_id: str) -> bool:
+        """Return whether an order was carried out. One that got lost on its way shows no error."""
+        steps = self._steps(server_id, request_id)
+        return any(e["event"].startswith("compute_") and e["result"] == "Success" for e in steps)
+
+    def _steps(self, server_id: str, request_id: str, version: str = VERSION) -> list[Json]:
         path = f"/servers/{server_id}/os-instance-actions/{request_id}"
-        events = self._if_shown(path, VERSION).get("instanceAction", {}).get("events", ())
-        return next((e.get("host") for e in events if e["event"] in _RUN_ON_THE_SOURCE), None)
+        return list(self._if_shown(path, version).get("instanceAction", {}).get("events", ()))
 
     def _actions(self, server_id: str) -> list[Json]:
         """Return a server's instance actions, the newest first."""
@@ -242,13 +250,11 @@ class NovaApi:
         """Return the steps that were begun for the last such order, each with its error."""
         if not (action := self.last_action(server_id, kind)):
             return {}
-        path = f"/servers/{server_id}/os-instance-actions/{action['request_id']}"
-        events = self._if_shown(path, _EXPLAINS_EVENTS).get("instanceAction", {}).get("events", ())
         return {
             each["event"]: plain(each.get("details") or "no cause", 100)
             if each["result"] == "Error"
             else None
-            for each in events
+            for each in self._steps(server_id, action["request_id"], _EXPLAINS_EVENTS)
         }
 
     def failures_of_build(self, server_id: str) -> list[str | None]:

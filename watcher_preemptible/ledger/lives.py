@@ -48,6 +48,8 @@ class Order:
 
 HostBefore = Callable[[Order], str | None]
 """Asks Nova where a server was when it got an order."""
+WasFinished = Callable[[Order], bool]
+"""Asks Nova whether a host has carried an order out."""
 
 
 class State(NamedTuple):
@@ -74,7 +76,7 @@ def first_launch(server: Server, orders: Sequence[Order]) -> float:
     return min(server.launched, server.created + build)
 
 
-def effective(orders: Sequence[Order], server: Server) -> list[Order]:
+def effective(orders: Sequence[Order], server: Server, was_finished: WasFinished) -> list[Order]:
     """Return the orders that have changed its flavor, host or state. Both lists are oldest first.
 
     An order can fail without a trace, or succeed after an error. So go by what followed it.
@@ -84,7 +86,7 @@ def effective(orders: Sequence[Order], server: Server) -> list[Order]:
     return [
         order
         for place, order in enumerate(shown)
-        if _has_succeeded(order, [later.kind for later in shown[place + 1 :]], server)
+        if _has_succeeded(order, [later.kind for later in shown[place + 1 :]], server, was_finished)
     ]
 
 
@@ -119,12 +121,12 @@ def cuts_after(
     return cuts
 
 
-def is_shelved(server: Server, orders: Sequence[Order]) -> bool:
-    """Return whether it is shelved, or was when it was deleted. Only an offload clears its host."""
-    if server.status != "DELETED" or not server.host:
-        return server.is_shelved or not server.host
-    turns = [order for order in orders if order.kind in (SHELVE, UNSHELVE) and not order.had_error]
-    return bool(turns) and turns[-1].kind == SHELVE
+def is_shelved(server: Server, last: Cut, changes: Sequence[Order]) -> bool:
+    """Return whether it is shelved, or was when it was deleted."""
+    if (shown := _shown_as_shelved(server)) is not None:
+        return shown
+    turns = [order.kind for order in changes if order.kind in (SHELVE, UNSHELVE)]
+    return turns[-1] == SHELVE if turns else last.state.is_shelved
 
 
 def shelved_seconds(orders: Sequence[Order], before: float) -> float:
@@ -135,12 +137,22 @@ def shelved_seconds(orders: Sequence[Order], before: float) -> float:
     return sum(back.start - away.start for away, back in pairwise(done) if back.kind == UNSHELVE)
 
 
-def _has_succeeded(order: Order, later: Sequence[str], server: Server) -> bool:
+def _shown_as_shelved(server: Server) -> bool | None:
+    """Only an offload clears its host, so a deleted server that has one does not tell."""
+    if not server.host:
+        return True
+    return None if server.status == "DELETED" else server.is_shelved
+
+
+def _has_succeeded(
+    order: Order, later: Sequence[str], server: Server, was_finished: WasFinished
+) -> bool:
     if order.kind in (SHELVE, UNSHELVE):
         # Nova takes an unshelve only for a shelved server, and a shelve only for another.
         if following := next((kind for kind in later if kind in (SHELVE, UNSHELVE)), None):
             return following != order.kind
-        return (order.kind == SHELVE) == is_shelved(server, [order])
+        shown = _shown_as_shelved(server)
+        return was_finished(order) if shown is None else shown == (order.kind == SHELVE)
     if order.kind in _COLD_MOVES:
         # It has an error even if a second host took the server, but only a success is confirmed.
         following = next((k for k in later if k in (*_COLD_MOVES, *_ENDS_OF_COLD_MOVES)), None)

@@ -1,6 +1,6 @@
 """A cloud in memory that answers as Nova does, and counts for itself how long each server ran.
 
-``tests/functional/test_ledger_model.py`` holds it to the real Nova.
+``tests/functional/test_ledger.py`` holds it to the real Nova.
 """
 
 from collections import Counter
@@ -43,6 +43,10 @@ class Guest:
     before_resize: tuple | None = None
     orders: list = field(default_factory=list)
 
+    @property
+    def is_shelved(self):
+        return self.status.startswith("SHELVED")
+
     def body(self):
         return {
             **dict.fromkeys(("id", "name"), self.id),
@@ -61,11 +65,20 @@ class Guest:
         }
 
 
+def _takes(guest, kind):
+    if kind == "unshelve":
+        return guest.is_shelved
+    needs = dict.fromkeys(("confirmResize", "revertResize"), "VERIFY_RESIZE")
+    return kind == "delete" or guest.status == needs.get(kind, "ACTIVE")
+
+
 class ModelCloud(Clock):
     """It is its own clock, its own ``Clients``, and their Nova and Placement."""
 
     def __init__(self, start):
         self.time, self.guests, self.sells_spot = start, {}, False
+        #: Whether a shelved server leaves its host, as by Nova's default.
+        self.offloads = True
         self.generations = dict.fromkeys(HOST_NAMES, 0)
         #: The truth: spot seconds by month, flavor, host, and whether the server was shelved.
         self.seconds = Counter()
@@ -85,7 +98,7 @@ class ModelCloud(Clock):
             month = to_text(self.time)[:7]
             for each in self.living():
                 if each.flavor.startswith("spot"):
-                    self.seconds[month, each.flavor, each.last_host, not each.host] += 10
+                    self.seconds[month, each.flavor, each.last_host, each.is_shelved] += 10
             self.time += 10
 
     def living(self):
@@ -102,10 +115,7 @@ class ModelCloud(Clock):
 
     def order(self, guest, kind, flavor=None, host=None, by=OWNER):
         """Carry an order out, unless Nova would refuse it in that state."""
-        needs = {"unshelve": "SHELVED_OFFLOADED"} | dict.fromkeys(
-            ("confirmResize", "revertResize"), "VERIFY_RESIZE"
-        )
-        if kind != "delete" and guest.status != needs.get(kind, "ACTIVE"):
+        if not _takes(guest, kind):
             return
         if kind in ("resize", "migrate", "live-migration") and host == guest.host:
             return
@@ -114,7 +124,8 @@ class ModelCloud(Clock):
         if kind == "delete":
             guest.status, guest.terminated = "DELETED", self.time
         elif kind == "shelve":
-            guest.status, guest.host = "SHELVED_OFFLOADED", None
+            guest.status = "SHELVED_OFFLOADED" if self.offloads else "SHELVED"
+            guest.host = None if self.offloads else guest.host
         elif kind in ("resize", "migrate"):
             guest.status, guest.before_resize = "VERIFY_RESIZE", (guest.flavor, guest.host)
             guest.flavor = flavor if kind == "resize" else guest.flavor
@@ -122,13 +133,14 @@ class ModelCloud(Clock):
         elif kind == "revertResize":
             guest.flavor, source = guest.before_resize
             self._place(guest, source, launches=True)
-        elif kind != "confirmResize":
+        elif kind == "live-migration" or not guest.host:
             self._place(guest, host, launches=kind == "unshelve")
 
     def fail(self, guest, kind, leaves_a_trace):
         """Log an order that comes to nothing."""
-        if guest.status == ("SHELVED_OFFLOADED" if kind == "unshelve" else "ACTIVE"):
+        if _takes(guest, kind):
             self._log(guest, kind, message="Error" if leaves_a_trace else None)
+            guest.orders[-1]["finished"] = False
 
     def archive(self, older_than=0):
         for each in list(self.guests.values()):
@@ -139,9 +151,8 @@ class ModelCloud(Clock):
         guest.updated, at = self.time, to_text(self.time)
         who = {"project_id": by, "user_id": by, "request_id": f"req-{len(guest.orders)}"}
         times = {"start_time": at, "updated_at": at}
-        guest.orders.append(
-            {"action": kind, "message": message, "host": guest.host, **who, **times}
-        )
+        steps = {"host": guest.host, "finished": True}
+        guest.orders.append({"action": kind, "message": message, **steps, **who, **times})
 
     def _place(self, guest, host, launches):
         guest.host = guest.last_host = host
@@ -177,8 +188,13 @@ class ModelCloud(Clock):
         return list(self.guests[server_id].orders) if server_id in self.guests else []
 
     def host_that_got(self, server_id, request_id):
-        (order,) = (each for each in self.orders(server_id) if each["request_id"] == request_id)
-        return order["host"]
+        return self._order(server_id, request_id).get("host")
+
+    def has_a_host_finished(self, server_id, request_id):
+        return self._order(server_id, request_id).get("finished", False)
+
+    def _order(self, server_id, request_id):
+        return next((o for o in self.orders(server_id) if o["request_id"] == request_id), {})
 
     def migrated_ids(self):
         moves = ("resize", "migrate", "live-migration")

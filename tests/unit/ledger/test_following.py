@@ -68,8 +68,9 @@ class RandomLivesTest(LedgerTestCase):
             (other if mishap == "another" else self.process).follow()
         cloud.before_call = lambda: None
 
-    def play(self, steps, starts_first=True):
+    def play(self, steps, offloads, starts_first=True):
         self.begin()
+        self.cloud.offloads = offloads
         if starts_first:
             self.process.follow()
         self.cloud.sleep(40)
@@ -82,9 +83,13 @@ class RandomLivesTest(LedgerTestCase):
         self.assertNotIn("Traceback", self.log.output)
 
     @hypothesis.settings(derandomize=True, max_examples=cases(36), deadline=None, database=None)
-    @hypothesis.given(st.lists(st.tuples(DEEDS, MISHAPS), min_size=8, max_size=25), st.booleans())
-    def test_it_is_right_or_says_that_it_is_not_and_never_counts_twice(self, steps, starts_first):
-        self.play(steps, starts_first)
+    @hypothesis.given(
+        steps=st.lists(st.tuples(DEEDS, MISHAPS), min_size=8, max_size=25),
+        offloads=st.booleans(),
+        starts_first=st.booleans(),
+    )
+    def test_it_is_right_or_says_that_it_is_not_and_never_counts_twice(self, **drawn):
+        self.play(**drawn)
         for month in MONTHS:
             counted, gaps = self.counted(month)
             if gaps:
@@ -93,9 +98,9 @@ class RandomLivesTest(LedgerTestCase):
                 self.assertEqual(self.truth(month), counted)
 
     @hypothesis.settings(derandomize=True, max_examples=cases(9), deadline=None, database=None)
-    @hypothesis.given(st.lists(DEEDS, min_size=12, max_size=25))
-    def test_it_has_no_gap_while_it_follows(self, deeds):
-        self.play([(deed, ("none", 0)) for deed in deeds])
+    @hypothesis.given(st.lists(DEEDS, min_size=12, max_size=25), st.booleans())
+    def test_it_has_no_gap_while_it_follows(self, deeds, offloads):
+        self.play([(deed, ("none", 0)) for deed in deeds], offloads)
         for month in MONTHS:
             self.assertRight(month)
 
@@ -127,6 +132,22 @@ class OutageTest(LedgerTestCase):
         self.unseen("live-migration - compute-2", "shelve", "unshelve - compute-3")
         self.unseen("resize spot.large compute-1", "confirmResize", "migrate - compute-2", "delete")
         self.unseen("shelve", "delete", server=self.cloud.boot("spot.large", "compute-2"))
+        self.come_back()
+        self.assertRight()
+
+    def test_a_deleted_server_is_not_shelved_or_unshelved_by_an_order_that_failed(self):
+        cloud = self.cloud
+        self.leave_a_witness()
+        cloud.offloads = False
+        servers = [self.server, *(cloud.boot("spot.large", "compute-2") for _ in range(3))]
+        self.watch(40)
+        for server in servers[1:]:
+            self.unseen("shelve", server=server)
+        cloud.fail(servers[0], "shelve", leaves_a_trace=False)
+        cloud.fail(servers[1], "unshelve", leaves_a_trace=False)
+        cloud.fail(servers[2], "unshelve", leaves_a_trace=True)
+        for server in servers:
+            self.unseen("delete", server=server)
         self.come_back()
         self.assertRight()
 
@@ -231,6 +252,17 @@ class FirstStartTest(LedgerTestCase):
         self.assertEqual(1, self.report("2028-01")["total"]["events"]["headroom"])
         sample = take_sample(self.process.ledger, 7 * 86400)
         self.assertEqual([False, True], [each.has_hours for each in sample.preemptions])
+
+    def test_it_finds_a_past_shelve_that_was_never_offloaded(self):
+        cloud = self.cloud
+        cloud.offloads = False
+        cloud.order(cloud.boot("ondemand.small", "compute-3"), "delete")
+        server = cloud.boot("spot.small", "compute-1")
+        for order in "shelve", "unshelve":
+            cloud.sleep(HOUR)
+            cloud.order(server, order)
+        self.watch(80)
+        self.assertRight()
 
     def test_only_one_process_makes_each_round(self):
         other = Process(self.engine, self.cloud).follower

@@ -45,7 +45,8 @@ def fill_from_before_the_start(clients: Clients, kept_since: float, turn: Turn) 
             _end_the_fill(turn, is_whole=any(map(_is_witness, latest)))
             return
         day = {"changes-since": to_text(last - _DAY), "changes-before": to_text(last + 1)}
-        _save_deleted(turn, nova.server_bodies(VERSION, status="DELETED", **day), last - _DAY)
+        bodies = nova.server_bodies(VERSION, status="DELETED", **day)
+        _save_deleted(clients, turn, bodies, last - _DAY)
 
 
 def mark_an_outage(clients: Clients, turn: Turn) -> None:
@@ -66,7 +67,7 @@ def mark_an_outage(clients: Clients, turn: Turn) -> None:
     turn.bookmark["generations"] = sum(each.generation for each in providers)
 
 
-def _save_deleted(turn: Turn, bodies: list[Json], filled_since: float) -> None:
+def _save_deleted(clients: Clients, turn: Turn, bodies: list[Json], filled_since: float) -> None:
     found = [StoredServer(StoredServer.trimmed(b), Notes(was_watched=False)) for b in bodies]
     witnessed = [each.server.updated for each in found if each.has_run]
     with turn.writing() as connection:
@@ -76,7 +77,8 @@ def _save_deleted(turn: Turn, bodies: list[Json], filled_since: float) -> None:
         turn.bookmark[FILLED_SINCE] = filled_since
         turn.bookmark["witnessed_since"] = min([turn.bookmark["witnessed_since"], *witnessed])
     # A spot server's orders are always read: they show its moves, and who deleted it.
-    write_down_unchanged(turn, [s.server.id for s in new if not s.server.flavor.preemptible])
+    on_demand = [each.server.id for each in new if not each.server.flavor.preemptible]
+    write_down_unchanged(clients, turn, on_demand)
 
 
 def _end_the_fill(turn: Turn, is_whole: bool) -> None:

@@ -62,7 +62,7 @@ class _Round:
         past.begin(self._clients, turn, self._bodies.values())
         self._save(missing=(), was_watched=False)
         # That saves a call for each of the many servers that are still as they were launched.
-        write_down_unchanged(turn, self._bodies.keys() - migrated)
+        write_down_unchanged(self._clients, turn, self._bodies.keys() - migrated)
         self.bookmark = dict.fromkeys(("compared", "looked_back", "sliced"), turn.began)
 
     def read_changes(self, as_of: float) -> None:

@@ -22,7 +22,7 @@ from watcher_preemptible.readers.ages import renewal_of
 
 # Each costs a call to Nova, and a backlog must not keep the next round waiting.
 _SERVERS_A_ROUND = 200
-# A server that was last launched this soon after its creation is taken as launched once.
+# A server that was last changed this soon after its creation is taken as never changed.
 _QUICK_BOOT_SECONDS = 300
 # A flavor or host that came and went between two rounds is below what the ledger resolves.
 _RESOLUTION_SECONDS = 30
@@ -62,12 +62,14 @@ def write_down_pending(clients: Clients, turn: Turn) -> None:
     _write(turn, entries)
 
 
-def write_down_unchanged(turn: Turn, server_ids: Collection[str]) -> None:
+def write_down_unchanged(clients: Clients, turn: Turn, server_ids: Collection[str]) -> None:
     """Give one span to each of those that shows no sign of a shelve or a resize."""
 
     def is_as_launched(stored: StoredServer) -> bool:
         server = stored.server
-        is_quick = server.launched - server.created <= _QUICK_BOOT_SECONDS
+        # A shelve without an offload ends with no new launch. It matters only to a spot bill.
+        changed = server.updated if server.flavor.preemptible else server.launched
+        is_quick = changed - server.created <= _QUICK_BOOT_SECONDS
         is_at_rest = server.host and not (server.is_shelved or server.task_state)
         return bool(stored.is_pending and stored.has_run and is_quick and is_at_rest)
 
@@ -76,7 +78,7 @@ def write_down_unchanged(turn: Turn, server_ids: Collection[str]) -> None:
             found = store.servers_by_id(connection, batch)
         entries = _entries(turn, list(filter(is_as_launched, found.values())))
         for entry in entries:
-            _work_out(entry, orders=[], host_before=lambda _order: None)
+            _work_out(clients, entry, orders=[])
         _write(turn, entries)
 
 
@@ -102,17 +104,16 @@ def _entries(turn: Turn, servers: Sequence[StoredServer]) -> list[_Entry]:
 
 
 def _read_orders(clients: Clients, entry: _Entry) -> None:
-    stored, nova = entry.stored, clients.nova
+    stored = entry.stored
     if not stored.has_run:
         entry.refusal = refusal_of(clients, stored)
         _note(entry)
         return
-    orders = list(map(Order.parse, nova.orders(stored.server.id)))
-    _work_out(entry, orders, lambda order: nova.host_that_got(stored.server.id, order.request_id))
+    _work_out(clients, entry, list(map(Order.parse, clients.nova.orders(stored.server.id))))
 
 
-def _work_out(entry: _Entry, orders: Sequence[Order], host_before: lives.HostBefore) -> None:
-    stored, span = entry.stored, entry.last_span
+def _work_out(clients: Clients, entry: _Entry, orders: Sequence[Order]) -> None:
+    stored, span, nova = entry.stored, entry.last_span, clients.nova
     server, notes = stored.server, stored.notes
     if span:
         last = Cut(span.started, State(span.flavor, span.host, span.is_shelved))
@@ -120,9 +121,14 @@ def _work_out(entry: _Entry, orders: Sequence[Order], host_before: lives.HostBef
         last = Cut(int(lives.first_launch(server, orders)), State(None, None, False))
     ids = [order.request_id for order in orders]
     new = orders[ids.index(notes.last_order) + 1 :] if notes.last_order in ids else orders
-    changes = lives.effective(new, server)
-    state = State(stored.flavor_hash, server.host, lives.is_shelved(server, orders))
-    entry.cuts = lives.cuts_after(last, changes, Cut(int(server.updated), state), host_before)
+    changes = lives.effective(
+        new, server, lambda order: nova.has_a_host_finished(server.id, order.request_id)
+    )
+    state = State(stored.flavor_hash, server.host, lives.is_shelved(server, last, changes))
+    seen = Cut(int(server.updated), state)
+    entry.cuts = lives.cuts_after(
+        last, changes, seen, lambda order: nova.host_that_got(server.id, order.request_id)
+    )
     if notes.was_watched:
         entry.cuts = _without_brief_unknowns(entry.cuts)
 

@@ -111,11 +111,10 @@ class UninstallTest(PooledTestCase):
         self.wait_for_notice()
 
         self.assertIn("with --yes", self.openstack("preemptible", "uninstall", code=1)[1])
-        counted = self.openstack("preemptible", "uninstall", "--dry-run")[0]
-        self.assertRegex(counted, r"2 audits, \d+ plans and 2 templates")
+        count, remove = (each for each in commands_in("upgrading") if "uninstall" in each)
+        self.assertRegex(self.openstack(*count)[0], r"2 audits, \d+ plans and 2 templates")
         self.assertEqual(1, len(self.under_notice(servers)))
-        (command,) = (each for each in commands_in("upgrading") if "uninstall" in each)
-        self.assertIn("Removed 2 audits", self.openstack(*command, "--yes")[0])
+        self.assertIn("Removed 2 audits", self.openstack(*remove)[0])
 
         for kind, own in (
             ("audits", foreign["audit_uuid"]),

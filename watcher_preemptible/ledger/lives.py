@@ -58,7 +58,7 @@ class State(NamedTuple):
     flavor: str | None
     host: str | None
     """Of a shelved server, the one that it left."""
-    is_shelved: bool
+    is_shelved: bool | None
 
 
 class Cut(NamedTuple):
@@ -116,17 +116,19 @@ def cuts_after(
     for order, flavor, host in zip(changes, flavor_periods[1:], host_periods[1:], strict=True):
         state = State(flavors.get(flavor), hosts.get(host), order.kind == SHELVE)
         _add(cuts, order.took_effect, state)
+    # What Nova no longer shows stays as the orders left it.
+    now, by_orders = seen.state, cuts[-1].state
+    shelved = by_orders.is_shelved if now.is_shelved is None else now.is_shelved
     # Whatever no order explains, as when Nova has lost its log, is taken as of the last change.
-    _add(cuts, seen.at, seen.state._replace(host=seen.state.host or cuts[-1].state.host))
+    _add(cuts, seen.at, State(now.flavor, now.host or by_orders.host, shelved))
     return cuts
 
 
-def is_shelved(server: Server, last: Cut, changes: Sequence[Order]) -> bool:
-    """Return whether it is shelved, or was when it was deleted."""
-    if (shown := _shown_as_shelved(server)) is not None:
-        return shown
-    turns = [order.kind for order in changes if order.kind in (SHELVE, UNSHELVE)]
-    return turns[-1] == SHELVE if turns else last.state.is_shelved
+def shown_as_shelved(server: Server) -> bool | None:
+    """Return whether it is shelved, or was when it was deleted, if Nova's answer tells that."""
+    if not server.host:  # Only an offload clears it.
+        return True
+    return None if server.status == "DELETED" else server.is_shelved
 
 
 def shelved_seconds(orders: Sequence[Order], before: float) -> float:
@@ -137,13 +139,6 @@ def shelved_seconds(orders: Sequence[Order], before: float) -> float:
     return sum(back.start - away.start for away, back in pairwise(done) if back.kind == UNSHELVE)
 
 
-def _shown_as_shelved(server: Server) -> bool | None:
-    """Only an offload clears its host, so a deleted server that has one does not tell."""
-    if not server.host:
-        return True
-    return None if server.status == "DELETED" else server.is_shelved
-
-
 def _has_succeeded(
     order: Order, later: Sequence[str], server: Server, was_finished: WasFinished
 ) -> bool:
@@ -151,7 +146,7 @@ def _has_succeeded(
         # Nova takes an unshelve only for a shelved server, and a shelve only for another.
         if following := next((kind for kind in later if kind in (SHELVE, UNSHELVE)), None):
             return following != order.kind
-        shown = _shown_as_shelved(server)
+        shown = shown_as_shelved(server)
         return was_finished(order) if shown is None else shown == (order.kind == SHELVE)
     if order.kind in _COLD_MOVES:
         # It has an error even if a second host took the server, but only a success is confirmed.

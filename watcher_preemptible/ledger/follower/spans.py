@@ -124,7 +124,7 @@ def _work_out(clients: Clients, entry: _Entry, orders: Sequence[Order]) -> None:
     changes = lives.effective(
         new, server, lambda order: nova.has_a_host_finished(server.id, order.request_id)
     )
-    state = State(stored.flavor_hash, server.host, lives.is_shelved(server, last, changes))
+    state = State(stored.flavor_hash, server.host, lives.shown_as_shelved(server))
     seen = Cut(int(server.updated), state)
     entry.cuts = lives.cuts_after(
         last, changes, seen, lambda order: nova.host_that_got(server.id, order.request_id)

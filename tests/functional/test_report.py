@@ -80,11 +80,11 @@ class ReportTest(ReportTestCase):
             cloud.wait_for_status(server, "ACTIVE")
             self.order(server, "shelve", "SHELVED_OFFLOADED")
         self.delete(abandoned)
-        self.order(cycled, "unshelve", "ACTIVE")
+        self.order(cycled, "unshelve", "ACTIVE", {"availability_zone": "zone-b"})
         self.order(cycled, "shelve", "SHELVED_OFFLOADED")
         # Nova takes this order, and then finds no host.
         cloud.update_host("compute-1", status="disabled")
-        cloud.act(cycled, "unshelve", {"host": "compute-1"})
+        cloud.act(cycled, "unshelve", {"host": "compute-1", "availability_zone": None})
         cloud.wait_for_status(cycled, "SHELVED_OFFLOADED")
         cloud.wait_for_status(failed, "ERROR")
         cloud.admin.nova.delete(f"/flavors/{flavor}")
@@ -117,10 +117,11 @@ class ReportTest(ReportTestCase):
         lines = list(csv.DictReader(self.openstack(*arguments)[0].splitlines()))
         self.assertEqual(
             [
-                ("", "'=retired", "zone-a", "80.0"),
+                ("", "'=retired", "zone-a", "20.0"),
+                ("", "'=retired", "zone-b", "60.0"),
                 (cloud.flavor_id("spot.gpu"), "spot.gpu", "zone-b", "7.0"),
             ],
-            [(r["Flavor ID"], r["Flavor"], r["Zone"], r["vCPU Hours"]) for r in lines[:-1]][-2:],
+            [(r["Flavor ID"], r["Flavor"], r["Zone"], r["vCPU Hours"]) for r in lines[:-1]],
         )
         refusal = self.openstack("preemptible", "report", user="alice", code=1)
         self.assertEqual("", refusal[0])

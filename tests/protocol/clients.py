@@ -161,7 +161,7 @@ class FakeNova(_Fake):
 
     def _listed(self, group):
         members = [each.id for each in group.members if each.id in self.world.guests]
-        return {"policy": group.policy, "rules": {}, "members": members}
+        return {"id": group.id, "policy": group.policy, "rules": {}, "members": members}
 
     @remote("nova.done_to")
     def done_to(self, server_id):

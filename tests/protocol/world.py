@@ -140,6 +140,10 @@ class Group:
     policy: str
     members: list
 
+    @property
+    def id(self):
+        return f"group-of-{self.members[0].id}"
+
 
 class World:
     def __init__(self, loop, hosts, timing):

@@ -23,6 +23,7 @@ class Aggregate(TypedDict):
 
 
 class ServerGroupListing(TypedDict):
+    id: str
     policy: str
     rules: dict[str, int | str]
     members: list[str]

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cached_property
 from operator import attrgetter
 
-from watcher_preemptible.model.flavor import NUMBER_RANGES, PRIORITY, Flavor
+from watcher_preemptible.model.flavor import NUMBER_RANGES, PRIORITY, TOGETHER, Flavor
 from watcher_preemptible.model.request import AcceptedSet, Request
 from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.model.terms import IN_NO_POOL, HostPolicy, Initiator, ProjectShares
@@ -125,6 +125,10 @@ class Instance:
     """When another plan is due to preempt it."""
     resized: float | None = None
     """When it got its flavor, if that was by a resize."""
+    group_id: str | None = None
+    """Its Nova server group. It is known only where its flavor has a rule for groups."""
+    rank: float = 0
+    """Of its project's servers with its flavor, the owner would rather lose a lower one."""
 
     @property
     def born(self) -> float:
@@ -137,6 +141,15 @@ class Instance:
     def level(self) -> int:
         """Its priority level. One that its owner has deleted is below any that a flavor can set."""
         return SOFT_DELETED_LEVEL if self.status == SOFT_DELETED else self.flavor.terms.priority
+
+    @property
+    def goes_with(self) -> str | None:
+        """The server group with whose other members it is preempted, if any."""
+        return self.group_id if self.flavor.terms.group == TOGETHER else None
+
+    def work_at(self, now: float) -> float:
+        """Return the vCPU seconds that it has run since it started or was resumed."""
+        return self.flavor.vcpus * max(0, now - (self.resumed or self.created))
 
     @property
     def is_going(self) -> bool:

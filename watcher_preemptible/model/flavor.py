@@ -17,9 +17,12 @@ PRIORITY = "lifecycle:preempt_priority"
 MIN_AGE = "lifecycle:min_age"
 MAX_AGE = "lifecycle:max_age"
 MIGRATE = "lifecycle:preempt_migrate"
+GROUP = "lifecycle:preempt_group"
 
 DELETE = "delete"
 SHELVE = "shelve"
+TOGETHER = "together"
+APART = "apart"
 # A notice keeps one of the applier's workers busy for as long as it lasts.
 MAX_NOTICE_SECONDS = 3600
 
@@ -29,7 +32,8 @@ NUMBER_RANGES = {
     MIN_AGE: range(10**9 + 1),
     MAX_AGE: range(1, 10**9 + 1),
 }
-TERM_KEYS = (POLICY, MIGRATE, *NUMBER_RANGES)
+CHOICES = {POLICY: (DELETE, SHELVE), MIGRATE: ("true", "false"), GROUP: (TOGETHER, APART)}
+TERM_KEYS = (*CHOICES, *NUMBER_RANGES)
 
 _NAMESPACE = "lifecycle"
 _KEYS_BY_NAME = {key.partition(":")[2]: key for key in (FLAG, *TERM_KEYS)}
@@ -42,6 +46,8 @@ _KEYS_BY_OTHER_NAME = {
     **{name.removeprefix("preempt_"): key for name, key in _KEYS_BY_NAME.items()},
 }
 _SIMILARITY = 0.75
+# A server that goes together with others can go for their sake, so that protects it least.
+_GROUP_RULES_BY_PROTECTION = (TOGETHER, None, APART)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +60,8 @@ class LifecycleSpecs:
     min_age: int | None
     max_age: int | None
     movable: bool
+    group: str | None
+    """How the members of a server group go: ``TOGETHER``, ``APART``, or with no regard to it."""
     invalid: tuple[str, ...]
     """The properties whose value makes no sense, or whose key is misspelt."""
     set_only_once: frozenset[str] = frozenset()
@@ -78,6 +86,7 @@ class LifecycleSpecs:
             **larger,
             priority=max(self.priority, other.priority),
             movable=self.movable or other.movable,
+            group=max(self.group, other.group, key=_GROUP_RULES_BY_PROTECTION.index),
             invalid=tuple(dict.fromkeys(self.invalid + other.invalid)),
             set_only_once=frozenset(set_only_once),
         )
@@ -150,20 +159,18 @@ def _read_terms(specs: Mapping[str, str]) -> LifecycleSpecs:
             numbers[key] = int(text)
         else:
             invalid.append(key)
-    policy = specs.get(POLICY)
-    if policy is not None and (policy := policy.strip().lower()) not in (DELETE, SHELVE):
-        invalid.append(POLICY)
-    migrate = specs.get(MIGRATE, "false").strip().lower()
-    if migrate not in ("true", "false"):
-        invalid.append(MIGRATE)
+    words = {key: specs[key].strip().lower() for key in CHOICES if key in specs}
+    invalid += [key for key, word in words.items() if word not in CHOICES[key]]
+    is_spot = is_preemptible(specs)
     # A misspelt key may have been meant to protect.
     invalid += sorted(filter(key_meant_by, specs))
     return LifecycleSpecs(
-        policy=policy,
+        policy=words.get(POLICY),
         notice=numbers.get(NOTICE),
         priority=numbers.get(PRIORITY, 0),
         min_age=numbers.get(MIN_AGE),
         max_age=numbers.get(MAX_AGE),
-        movable=migrate == "true" and is_preemptible(specs),
+        movable=is_spot and words.get(MIGRATE) == "true",
+        group=words.get(GROUP) if is_spot and GROUP not in invalid else None,
         invalid=tuple(invalid),
     )

@@ -111,6 +111,8 @@ def _of_flavor(flavor: Flavor) -> Iterator[Line]:
     yield Line("priority", flavor.terms.priority, source)
     if specs.MIGRATE in written:
         yield Line("moves", flavor.terms.movable, f"flavor: {specs.MIGRATE}")
+    if specs.GROUP in written:
+        yield Line("group", flavor.terms.group, f"flavor: {specs.GROUP}")
     for key in flavor.terms.invalid:
         yield Line("invalid", written[key], f"flavor: {key}")
 

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 
 # The extra specs that a decision reads. The rest can name customers and hardware.
 _READ = re.compile(
-    r"lifecycle:(preempt[ai]ble|preempt_(policy|notice|priority|migrate)|(min|max)_age)$"
+    r"lifecycle:(preempt[ai]ble|preempt_(policy|notice|priority|migrate|group)|(min|max)_age)$"
     r"|quota:cpu_(quota|period)$|hw:(cpu_(policy|thread_policy|\w+_mask)|emulator_threads_policy)$"
     r"|hw:(mem_|pmem$|numa_|tpm_|ephemeral_encryption|maxphysaddr_mode$|virtio_packed_ring$)"
     r"|(hw:(pci_numa_affinity_policy|sound_model)|os:secure_boot|group_policy)$"

@@ -42,6 +42,8 @@ class ActionInputs:
     zone: str | None = None
     flavor: str | None = None
     resources: Mapping[str, int] | None = None
+    group_id: str | None = None
+    """Its Nova server group, if the members of that go together."""
     instance_created_at: float | None = None
     status: str | None = None
     cause: str | None = None

@@ -48,6 +48,7 @@ def _inputs(
         zone=zone,
         flavor=instance.flavor.name,
         resources=instance.resources(),
+        group_id=instance.goes_with,
         instance_created_at=instance.created,
         status=instance.status,
         cause=victim.cause,

@@ -11,10 +11,12 @@ _NUMBERS = {
     flavor.MAX_AGE: "Seconds after which a server is preempted even without pressure.",
 }
 _WORDS = {
-    flavor.FLAG: ("Whether servers of this flavor may be preempted.", "true|false"),
-    flavor.MIGRATE: ("Whether a server is live-migrated if that saves it.", "true|false"),
-    flavor.POLICY: ("What a preemption does to a server.", f"{flavor.DELETE}|{flavor.SHELVE}"),
+    flavor.FLAG: "Whether servers of this flavor may be preempted.",
+    flavor.MIGRATE: "Whether a server is live-migrated if that saves it.",
+    flavor.POLICY: "What a preemption does to a server.",
+    flavor.GROUP: "Whether the members of a server group are preempted together, or apart.",
 }
+_CHOICES = {flavor.FLAG: ("true", "false"), **flavor.CHOICES}
 
 
 def register() -> list[ExtraSpecValidator]:
@@ -23,8 +25,8 @@ def register() -> list[ExtraSpecValidator]:
         for key, span in flavor.NUMBER_RANGES.items()
     ]
     words = [
-        ExtraSpecValidator(key, about, {"type": str, "pattern": f"(?i:{choices})"})
-        for key, (about, choices) in _WORDS.items()
+        ExtraSpecValidator(key, about, {"type": str, "pattern": f"(?i:{'|'.join(_CHOICES[key])})"})
+        for key, about in _WORDS.items()
     ]
     # Nova refuses every key of a namespace that no validator matches.
     others = ExtraSpecValidator(

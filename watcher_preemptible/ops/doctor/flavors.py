@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 
 from watcher_preemptible.model.flavor import (
-    DELETE,
+    CHOICES,
     FLAG,
-    MIGRATE,
     NUMBER_RANGES,
-    SHELVE,
     TERM_KEYS,
     Flavor,
     key_meant_by,
@@ -30,9 +28,10 @@ def _problems(flavor: Flavor) -> Iterator[tuple[str, str]]:
     if specs.get(FLAG, "true").lower() not in ("true", "false"):
         yield f"has {FLAG}={specs[FLAG]!r}, which counts as false", "Set it to true or false."
     for key in (key for key in flavor.terms.invalid if key not in misspelt):
-        span = NUMBER_RANGES.get(key)
-        words = "true or false" if key == MIGRATE else f"{DELETE} or {SHELVE}"
-        allowed = f"a whole number from {span[0]} to {span[-1]}" if span else words
+        if span := NUMBER_RANGES.get(key):
+            allowed = f"a whole number from {span[0]} to {span[-1]}"
+        else:
+            allowed = " or ".join(CHOICES[key])
         yield f"has {key}={specs[key]!r}, so its servers are spared", f"Set it to {allowed}."
     if FLAG not in specs and FLAG not in misspelt.values() and specs.keys() & TERM_KEYS:
         yield f"has terms of preemption, but no {FLAG}", f"Set {FLAG} to true or false."

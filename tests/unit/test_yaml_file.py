@@ -5,6 +5,7 @@ import testtools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from watcher_preemptible.common import documents
 from watcher_preemptible.common.documents import load_yaml
 from watcher_preemptible.common.errors import InvalidFile
 
@@ -117,10 +118,27 @@ class LoadYamlTest(testtools.TestCase):
             "look for no-break spaces",
             "name: &a [*a]": "is nested too deeply",
             ALIAS_BOMB: "holds more than 100000 values",
-            "#" * 2**20 + "\n": "is larger than 1 MiB",
+            "#" * 2**20 + "\n": "is larger than the limit of 1 MiB",
         }.items():
             error = self.assertRaises(InvalidFile, self.load, text.encode("latin-1"))
             self.assertEqual(f"{self.file}: {message}", str(error))
+
+    def test_a_list_is_read_no_further_than_the_limit(self):
+        self.patch(documents, "_MAX_VALUES", 4)
+        self.assertEqual({"name": "n", "modes": ["a", "b"]}, self.load(b"{name: n, modes: [a, b]}"))
+        error = self.assertRaises(InvalidFile, self.load, b"[a, a, a, a, a, a, a, a, }")
+        self.assertIn("holds more than", str(error))
+
+    def test_a_file_without_a_size_or_an_end(self):
+        error = self.assertRaises(InvalidFile, load_yaml, "/dev/zero", SCHEMA)
+        self.assertEqual("/dev/zero: is larger than the limit of 1 MiB", str(error))
+
+    def test_a_lack_of_memory_names_the_file(self):
+        self.useFixture(
+            fixtures.MockPatchObject(documents.YAML, "compose", side_effect=MemoryError)
+        )
+        error = self.assertRaises(InvalidFile, self.load, b"name: n")
+        self.assertEqual(f"{self.file}: does not fit into this process's memory", str(error))
 
     def test_a_missing_file(self):
         error = self.assertRaises(InvalidFile, load_yaml, "no-such.yaml", SCHEMA)

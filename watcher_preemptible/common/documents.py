@@ -8,15 +8,16 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from os import PathLike
 from typing import Any
 
 import jsonschema
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
+from watcher_preemptible.common import files
 from watcher_preemptible.common.durations import to_duration, to_number, to_percentage
 from watcher_preemptible.common.errors import InvalidFile
 from watcher_preemptible.common.schema_errors import explained, not_valid, types_of
@@ -27,8 +28,9 @@ DURATION = {"duration": True, "description": "give seconds, or a duration such a
 SHARE = {"share": True, "description": "give a share such as 0.4 or 40%"}
 """Added to the schema of a number from 0 to 1, it lets a file give a percentage."""
 
-_MAX_BYTES = 1024 * 1024
+_MAX_BYTES = files.MIB
 _MAX_VALUES = 100_000  # Counted with aliases expanded: a few lines can stand for billions.
+_TOO_MANY = f"holds more than {_MAX_VALUES} values"
 _TAG = "tag:yaml.org,2002:"
 _KNOWN_TAGS = {
     _TAG + name
@@ -36,7 +38,7 @@ _KNOWN_TAGS = {
 }
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-FileName = str | PathLike[str]
+FileName = files.FileName
 KeyPath = Iterable[str | int]
 _Keys = tuple[str | int, ...]
 _Rule = Mapping[str, Any]
@@ -52,7 +54,7 @@ def load_yaml(file: FileName, schema: _Rule) -> Any:
         root = _parsed(file)
         for count, _ in enumerate(_checked_nodes(file, root, ())):
             if count > _MAX_VALUES:
-                raise mistake(file, (), f"holds more than {_MAX_VALUES} values")
+                raise mistake(file, (), _TOO_MANY)
         content = _value(file, root, schema, ())
     except RecursionError:
         raise mistake(file, (), "is nested too deeply") from None
@@ -70,18 +72,26 @@ def mistake(file: FileName, keys: KeyPath, problem: str) -> InvalidFile:
     return InvalidFile(": ".join(part for part in parts if part))
 
 
+class _BoundedComposer(Composer):
+    """Stops at the first value too many, since the whole tree of a long list is slow to build."""
+
+    _values = 0
+
+    def compose_node(self, parent: Node | None, index: object) -> Any:
+        self._values += index is not None  # A key has no index.
+        if self._values > _MAX_VALUES:
+            raise InvalidFile(_TOO_MANY)
+        return super().compose_node(parent, index)
+
+
 def _parsed(file: FileName) -> Node:
     """Return the file's tree, in which every value is still as it was written."""
     yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _BoundedComposer
     yaml.composer.warn_double_anchors = False  # YAML lets an anchor be set again.
     try:
-        with open(file, "rb") as stream:
-            data = stream.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise mistake(file, (), "is larger than 1 MiB")
-        root: Node | None = yaml.compose(data)
-    except OSError as error:
-        raise mistake(file, (), error.strerror or str(error)) from None
+        with files.naming(file):
+            root: Node | None = yaml.compose(files.read_bytes(file, _MAX_BYTES))
     except MarkedYAMLError as error:
         raise mistake(file, (), _syntax_problem(error)) from None
     except ReaderError as error:

@@ -29,7 +29,7 @@ Workload = tuple[Cloud, Sequence[Job]]
 
 def given(folder: Path) -> Workload:
     cloud = load_snapshot(str(folder / GIVEN_CLOUD))
-    return cloud, read_workload(str(folder / GIVEN_WORKLOAD), cloud.flavors)
+    return cloud, read_workload(str(folder / GIVEN_WORKLOAD), cloud)
 
 
 def generated(seed: int) -> Workload:

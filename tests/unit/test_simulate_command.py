@@ -50,6 +50,16 @@ class CommandsTest(testtools.TestCase):
             [(row["Setting"], row["Preempted %"], row["Moved"]) for row in rows],
         )
 
+    def test_simulate_adds_spot_that_tries_again_to_a_history_without_any(self):
+        (self.folder / "history.csv").write_text("arrival,duration,flavor\n0,1h,four\n1d,1h,four\n")
+        without, ours = self.rows(
+            "simulate history.csv --add-spot four=200% --spot-duration 3h --retry-for 30m "
+            "--at-boot -p min_instance_age=0"
+        )
+        self.assertEqual([0, 1], [without["Preempted"], ours["Preempted"]])
+        for name in "Lost Work", "Finished Work", "Waited Hours":
+            self.assertGreater(ours[name], 0, name)
+
     def test_capacity_for_a_flavor(self):
         self.assertEqual(
             [{"Zone": "z", "Fit Now": 0, "Fit After Preemption": 2}],

@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING, Any
 from watcher_preemptible.cli.arguments import Arguments, parse_parameters
 from watcher_preemptible.cli.base import Lister, Table
 from watcher_preemptible.cli.cloud_source import CloudSource, add_source_arguments
+from watcher_preemptible.common.durations import to_duration, to_number
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
 
 if TYPE_CHECKING:
     from watcher_preemptible.ops.simulation.pools import SimulatedPools
     from watcher_preemptible.ops.simulation.setting import Setting
+
+_MOST_SECONDS = 10**12
+_MOST_RETRIES = 10_000
 
 
 class Simulate(Lister):
@@ -26,7 +30,7 @@ class Simulate(Lister):
         add(
             "<workload>",
             "CSV file with the columns arrival, duration, spot, "
-            "and either flavor or vcpus, ram and disk",
+            "and either flavor or vcpus, ram and disk; or the output of Slurm's sacct --parsable2",
         )
         add_source_arguments(add)
         add("--audit-file <file>", "Run the audits of this file, as for 'audit apply'")
@@ -60,11 +64,25 @@ class Simulate(Lister):
         )
         add(
             "--moves",
-            "Which spot servers may be live-migrated: by default, those whose flavor allows it "
-            "(repeat to compare)",
+            "Which spot servers may be live-migrated: by default, those whose flavor allows it. "
+            "One with a GPU never is (repeat to compare)",
             choices=("flavor", "all", "none"),
             action="append",
         )
+        add(
+            "--add-spot <flavor[=amount]>",
+            "Add made-up spot servers of this flavor. The amount is how many are wanted at a time, "
+            "or a share of what the hosts hold: 25%% by default (repeat for more flavors)",
+            action="append",
+        )
+        add(
+            "--spot-duration <time>",
+            "How long an added server runs, on average",
+            type=_seconds,
+            default="6h",
+        )
+        add("--retry-for <time>", "Let refused servers try again for this long", type=_seconds)
+        add("--retry-interval <time>", "Time between those tries", **period)
         add(
             "--date-format <format>",
             "How arrivals are written, if not in seconds or ISO 8601: '%%d/%%m/%%Y %%H:%%M'",
@@ -74,6 +92,7 @@ class Simulate(Lister):
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from tqdm import tqdm
 
+        from watcher_preemptible.ops.simulation.added_spot import SpotDemand, with_added_spot
         from watcher_preemptible.ops.simulation.chart import Chart
         from watcher_preemptible.ops.simulation.doubts import doubts
         from watcher_preemptible.ops.simulation.pools import SimulatedPools
@@ -88,9 +107,9 @@ class Simulate(Lister):
         pools = parsed_args.audit_file and SimulatedPools(parsed_args.audit_file, source.cloud)
         settings = _settings(parsed_args, source.inherited, pools)
         cloud = pools.cloud if pools else source.cloud()
-        jobs = read_workload(
-            parsed_args.workload, cloud.flavors, parsed_args.date_format, self._warn
-        )
+        demands = [SpotDemand.parse(text, cloud) for text in parsed_args.add_spot or ()]
+        jobs = read_workload(parsed_args.workload, cloud, parsed_args.date_format, self._warn)
+        jobs = with_added_spot(jobs, demands, parsed_args.spot_duration, self._warn)
         for doubt in doubts(cloud, jobs, list(settings.values())):
             self._warn(doubt)
 
@@ -110,9 +129,12 @@ class Simulate(Lister):
 
 
 def _seconds(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError("must be a whole number of seconds, at least 1")
-    return int(text)
+    seconds = to_duration(text) or to_number(text)
+    if not seconds or not 1 <= seconds <= _MOST_SECONDS or seconds % 1:
+        raise argparse.ArgumentTypeError(
+            "must be a whole number of seconds, at least 1, or a time such as 10m, 6h or 2d"
+        )
+    return int(seconds)
 
 
 def _settings(
@@ -137,7 +159,16 @@ def _settings(
         ):
             label = " ".join([*combination, *placed, *moved]) or "as given"
             settings[label] = replace(setting, placement=placement, moves=moves)
-    return settings
+    retry_for, interval = parsed_args.retry_for or 0, parsed_args.retry_interval
+    if retry_for and not 1 <= retry_for / interval <= _MOST_RETRIES:
+        raise InvalidParameters(
+            f"--retry-for must be 1 to {_MOST_RETRIES} times --retry-interval, "
+            f"which is {interval} seconds"
+        )
+    return {
+        label: replace(setting, retry_for=retry_for, retry_interval=interval)
+        for label, setting in settings.items()
+    }
 
 
 def _labelled(option: str, values: list[str]) -> list[tuple[list[str], str]]:

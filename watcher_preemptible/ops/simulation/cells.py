@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import datetime
 
 from oslo_utils import strutils, units
@@ -13,6 +14,7 @@ _YES = frozenset({"true", "yes", "y", "t", "1", "x", "spot", "preemptible", "wah
 _NO = frozenset(
     {"false", "no", "n", "f", "0", "on-demand", "on demand", "ondemand", "falsch", "faux"}
 )
+_NOTHING = frozenset({"-", "none", "n/a", "na", "nan", "null", "(null)"})
 _LARGEST = 10**12
 _DATE = re.compile(r"\d+[-/]\w+[-/]\d+|\d+\.\d\d?\.\d+|.*[a-z]{3}", re.IGNORECASE)
 _WITH_UNITS = re.compile(r"\d\s*[wdhms]|:\d\d:", re.IGNORECASE)
@@ -22,6 +24,10 @@ def flag(text: str) -> bool:
     if text.lower() not in _YES | _NO:
         raise ValueError("write yes or no")
     return text.lower() in _YES
+
+
+def is_word_flag(text: str) -> bool:
+    return text.lower() in _YES | _NO and not text.isdigit()
 
 
 def number(text: str, english: bool) -> float:
@@ -42,14 +48,32 @@ def number(text: str, english: bool) -> float:
     return value
 
 
-def amount(text: str, english: bool, unit_megabytes: int | None = None) -> int:
-    """Read a whole number. If the column has a unit, the cell may have another: ``8G``."""
+def amount(
+    text: str,
+    english: bool,
+    unit_megabytes: int | None = None,
+    times: Mapping[str, int] | None = None,
+) -> int:
+    """Read a whole number. If the column has a unit, the cell may have another: ``8G``.
+
+    A last letter that is in ``times`` multiplies it.
+    """
+    if times and text[-1] in times:
+        return amount(text[:-1], english, unit_megabytes) * times[text[-1]]
     if unit_megabytes and (size := re.fullmatch(r"(.*\d)\s*([KMGT])I?B?", text.upper())):
         size_bytes = strutils.string_to_bytes(f"{number(size[1], english):f}{size[2]}B")
         return math.ceil(size_bytes / (unit_megabytes * units.Mi))
     if not (value := number(text, english)).is_integer():
         raise ValueError("write a whole number")
     return int(value)
+
+
+def gpus(text: str, english: bool) -> float | None:
+    """Read ``2``, ``0.5`` or ``a100:2``. Return ``None`` for some that have no count: ``A100``."""
+    if text.lower() in _NO | _NOTHING:
+        return 0
+    count = text.rpartition(":")[2]
+    return number(count, english) if re.fullmatch(r"[-+\d.,]+", count) else None
 
 
 def seconds(text: str, english: bool) -> float:

@@ -7,7 +7,7 @@ from watcher_preemptible.common.errors import InvalidFile, PreemptibleError
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.ops.simulation.result import ReplayResult
 
-_PANELS = ("On-Demand Refused", "Preempted", "Lost Hours")
+_PANELS = ("On-Demand Refused", "Preempted", "Lost Hours", "Lost Work", "Finished Work")
 
 
 class Chart:
@@ -35,7 +35,7 @@ class Chart:
         for axes, title in zip(panels, titles, strict=True):
             values = [result.columns()[title] for result in results.values()]
             axes.bar_label(axes.barh(rows, values, color="slategray"), fmt="%.0f", padding=2)
-            axes.set(title=title, xticks=[], xlim=(0, 1.3 * max(1, *values)))
+            axes.set(title=title, xticks=[], xlim=(0, 1.4 * max(1, *values)))
         classes = list(next(iter(results.values())).utilisation)
         for number, name in enumerate(classes):
             height = 0.8 / len(classes)

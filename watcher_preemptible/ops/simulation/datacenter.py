@@ -52,17 +52,23 @@ class Datacenter:
                 return name
         return None
 
-    def start(self, instance: Instance, host: str) -> None:
+    def room_for(self, flavor: Flavor, most: int) -> int:
+        """Return how many more servers of a flavor fit. Counting stops at ``most`` on each host."""
+        return RequestFit(self._usage, Request(self.demand_of(flavor), count=most)).fits
+
+    def start(self, instance: Instance, host: str) -> Instance:
         self._unlist(host)
         allocation = self._room(instance.flavor, host).place(host, self._usage)
         self._instances[instance.id] = placed = replace(instance, host=host, allocation=allocation)
         self._record(placed, host, 1)
+        return placed
 
     def stop(self, id_: str) -> Instance:
         instance = self._instances.pop(id_)
         self._mobility.pop(id_, None)
         self._unlist(host := str(instance.host))
         self._usage.release([instance])
+        self._usage.departed = ()  # Nothing here reads it, and each stop would copy all of it.
         self._record(instance, host, -1)
         return instance
 

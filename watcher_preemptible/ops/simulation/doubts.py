@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from watcher_preemptible.common.text import counted
 from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.flavor import GROUP
 from watcher_preemptible.model.flavor_demand import unresolvable
 from watcher_preemptible.ops.simulation.datacenter import Datacenter
+from watcher_preemptible.ops.simulation.devices import has_uncounted_gpus
 from watcher_preemptible.ops.simulation.setting import Setting
-from watcher_preemptible.ops.simulation.workload import Job
+from watcher_preemptible.ops.simulation.workload import Job, period_of
 from watcher_preemptible.policy.parameters import find_flavor
 
 
@@ -15,17 +17,28 @@ def doubts(cloud: Cloud, jobs: Sequence[Job], settings: Sequence[Setting]) -> It
     flavors, empty = {job.flavor for job in jobs}, Datacenter(cloud)
     audits = [audit for setting in settings for audit in setting.audits]
     unfit = {flavor for flavor in flavors if not empty.find_host(flavor)}
-    if count := sum(job.flavor in unfit for job in jobs):
+    if count := sum(job.count for job in jobs if job.flavor in unfit):
         yield f"Not even an empty host has room for {counted(count, 'server')}."
     if not any(flavor.preemptible for flavor in flavors):
-        yield "The workload has no spot server."
+        yield "The workload has no spot server. --add-spot FLAVOR adds some."
+    if count := sum(job.count for job in jobs if has_uncounted_gpus(job.flavor)):
+        yield (
+            f"The GPUs of {counted(count, 'server')} take no room, since they have no count, or "
+            "the hosts have no one class for them. Give them in a column resources:CLASS."
+        )
+    grouped = [job for job in jobs if job.group and job.flavor.preemptible]
+    if count := sum(not job.flavor.terms.group for job in grouped):
+        yield (
+            f"The group of {counted(count, 'spot server')} has no effect without a flavor "
+            f"that has {GROUP}."
+        )
 
     requested = {audit.preemption.request_flavor for audit in audits if audit.preemption}
     flavors.update(find_flavor(cloud.flavors, name) for name in requested if name)
     for name, why in sorted({(each.name, why) for each in flavors if (why := unresolvable(each))}):
         yield f"The flavor {name} {why}. They are left out."
 
-    period = max(job.arrival + job.duration for job in jobs)
+    period = period_of(jobs)
     if period < (interval := max((audit.interval for audit in audits), default=0)):
         yield (
             f"The workload lasts {period:g} seconds, less than the interval of {interval}. "

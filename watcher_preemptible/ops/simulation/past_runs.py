@@ -9,7 +9,7 @@ from watcher_preemptible.clients.nova_types import flavor_of
 from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import flavor_resources
-from watcher_preemptible.ops.simulation.row_flavors import FROM_VOLUME, RESOURCE
+from watcher_preemptible.ops.simulation.columns import FROM_VOLUME, RESOURCE
 
 _SIZE_COLUMNS = {"VCPU": "vcpus", "MEMORY_MB": "ram", "DISK_GB": "disk"}
 

@@ -1,7 +1,7 @@
 """Replays jobs under one setting. The engine makes every decision; its actions take no time."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
@@ -10,38 +10,29 @@ from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision, Victim
 from watcher_preemptible.engine.moving.movers import MOVE_WAIT_SECONDS
-from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved, decide_resumption
-from watcher_preemptible.model.cloud import Cloud, Instance
-from watcher_preemptible.model.flavor import SHELVE
+from watcher_preemptible.engine.resumption import ResumptionParameters, decide_resumption
+from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.ops.simulation import views
 from watcher_preemptible.ops.simulation.datacenter import Datacenter
 from watcher_preemptible.ops.simulation.result import ReplayResult
+from watcher_preemptible.ops.simulation.servers import HOUR, Run, Servers
 from watcher_preemptible.ops.simulation.setting import ALL, NONE, PACK, Setting, SimulatedAudit
 from watcher_preemptible.ops.simulation.timeline import ARRIVING, AUDITING, ENDING, Timeline
-from watcher_preemptible.ops.simulation.workload import Job
+from watcher_preemptible.ops.simulation.workload import Job, period_of
 from watcher_preemptible.policy.in_force import terms_under
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.records.schedulers import longest_wait
 
-_HOUR = 3600
-
-
-@dataclass(eq=False)
-class _Server:
-    instance: Instance
-    remaining: float
-    """The seconds that it still has to run, as of its last start or stop."""
-    ends: float | None = None
-
 
 @dataclass(eq=False)
 class _Boot:
-    """An on-demand server that waits for room."""
+    """An on-demand job that waits for room."""
 
-    server: _Server
+    run: Run
     parameters: Parameters
     request: Request
     deadline: float = 0
@@ -59,17 +50,18 @@ class _Plan:
 
 class Replay:
     def __init__(self, cloud: Cloud, jobs: Sequence[Job], setting: Setting) -> None:
-        if setting.moves == ALL:
-            movable = cache(views.made_movable)
-            jobs = [replace(job, flavor=movable(job.flavor)) for job in jobs]
-        self._jobs, self._setting = jobs, setting
+        simulated = cache(views.as_simulated)
+        self._jobs = [
+            replace(job, flavor=simulated(job.flavor, setting.moves == ALL, job.count > 1))
+            for job in jobs
+        ]
+        self._setting = setting
         flavors = {name: views.without_devices(each) for name, each in cloud.flavors.items()}
         self._datacenter = Datacenter(replace(cloud, flavors=flavors), setting.placement == PACK)
         self._policy = Policy(setting.pools, views.places_of(cloud))
         self._timeline = Timeline()
         self._result = ReplayResult()
-        self._servers: dict[str, _Server] = {}
-        self._shelved: dict[str, Shelved] = {}
+        self._servers = Servers(self._datacenter, self._timeline, self._result)
         self._waiting: list[_Boot] = []
         self._plans: list[_Plan] = []
         self._preempted_at: list[float] = []
@@ -85,45 +77,63 @@ class Replay:
         asked = {need.resource_class for demand in demands for need in demand.needs}
         shares = {name: 0.0 for name in sorted(asked) if datacenter.capacity.get(name)}
         # The same period under every setting, although a resumed instance may run past it.
-        period = max(job.arrival + job.duration for job in self._jobs)
+        period = period_of(self._jobs)
         for start, end in self._timeline.run():
             for name in shares if start < period else ():
                 used = datacenter.used[name] / datacenter.capacity[name]
                 shares[name] += 100 * used * (min(end, period) - start) / period
         result.utilisation = shares
-        result.lost_hours += sum(self._servers[id_].remaining for id_ in self._shelved) / _HOUR
+        result.lost_hours += sum(each.hours(each.remaining) for each in self._servers.shelved)
         return result
 
-    def _arrive(self, id_: str, job: Job) -> None:
-        now, setting, flavor = self._timeline.now, self._setting, job.flavor
-        instance = Instance(id_, id_, None, flavor, frozenset(), now, now, job.project)
-        server = self._servers[id_] = _Server(instance, job.duration)
-        self._result.spot_arrived += flavor.preemptible
-        self._result.on_demand_arrived += not flavor.preemptible
-        if flavor.preemptible:
-            if not self._boot_spot(server):
-                self._result.spot_refused += 1
-        elif self._boot(server):
-            pass
-        elif setting.at_boot:
-            expiry = now + longest_wait(setting.boot_time_limit)
-            parameters = replace(setting.at_boot, request_flavor="", request_expires_at=expiry)
-            boot = _Boot(server, parameters, Request(self._datacenter.demand_of(flavor)))
-            self._waiting.append(boot)
-            self._ask_for_room(boot)
+    def _arrive(self, name: str, job: Job) -> None:
+        if job.flavor.preemptible:
+            self._result.spot_arrived += job.count
         else:
-            self._result.on_demand_refused += 1
+            self._result.on_demand_arrived += job.count
+        self._try_to_boot(Servers.new_run(name, job))
 
-    def _boot_spot(self, server: _Server) -> bool:
-        kept = self._kept_from(server) if self._setting.keeps_headroom else set()
-        return self._boot(server, self._promised() | kept)
+    def _try_to_boot(self, run: Run) -> None:
+        setting, job = self._setting, run.job
+        if self._start([run]):
+            return
+        if job.flavor.preemptible or not setting.at_boot:
+            self._refuse(run)
+            return
+        parameters = replace(
+            setting.at_boot,
+            request_flavor="",
+            request_count=job.count,
+            request_expires_at=self._timeline.now + longest_wait(setting.boot_time_limit),
+        )
+        boot = _Boot(run, parameters, Request(self._datacenter.demand_of(job.flavor), job.count))
+        self._waiting.append(boot)
+        self._ask_for_room(boot)
 
-    def _kept_from(self, server: _Server) -> set[str]:
+    def _refuse(self, run: Run) -> None:
+        """Let it try again, while it has the patience."""
+        again = self._timeline.now + self._setting.retry_interval
+        # The sum of many intervals may be a hair above their product.
+        if again <= run.job.arrival + self._setting.retry_for + 0.001:
+            self._timeline.at(again, ARRIVING, self._try_to_boot, run)
+        elif run.job.flavor.preemptible:
+            self._result.spot_refused += run.job.count
+        else:
+            self._result.on_demand_refused += run.job.count
+
+    def _closed_to_boot(self, flavor: Flavor) -> set[str]:
+        if not flavor.preemptible:
+            return set()
+        return self._promised() | (
+            self._kept_from(flavor) if self._setting.keeps_headroom else set()
+        )
+
+    def _kept_from(self, flavor: Flavor) -> set[str]:
         """Return the hosts of the pools whose percentages a spot server would eat into."""
         closed: set[str] = set()
         for audit in self._setting.audits:
             shares = audit.preemption.percentages if audit.preemption else {}
-            if not self._datacenter.keeps(shares, audit.hosts, server.instance.flavor):
+            if not self._datacenter.keeps(shares, audit.hosts, flavor):
                 closed.update(self._policy.places.nodes if audit.hosts is None else audit.hosts)
         return closed
 
@@ -131,33 +141,33 @@ class Replay:
         """Return the hosts where room is being made, which spot servers may not take."""
         return {host for boot in self._waiting for host in boot.request.planned_hosts}
 
-    def _boot(self, server: _Server, avoid: Collection[str] = ()) -> bool:
-        if not (host := self._datacenter.find_host(server.instance.flavor, avoid)):
+    def _start(
+        self, runs: Sequence[Run], closed_to: Callable[[Flavor], set[str]] | None = None
+    ) -> bool:
+        if not (started := self._servers.start(runs, closed_to or self._closed_to_boot)):
             return False
-        self._datacenter.start(server.instance, host)
-        server.ends = self._timeline.now + server.remaining
-        self._timeline.at(server.ends, ENDING, self._end, server)
+        for run in runs:
+            self._timeline.at(self._timeline.now + run.remaining, ENDING, self._end, run)
         self._wake()
-        flavor = server.instance.flavor
+        for instance in started:
+            self._wake_at_its_ages(instance.flavor, instance.host)
+        return True
+
+    def _wake_at_its_ages(self, flavor: Flavor, host: str | None) -> None:
         for audit in self._setting.audits if flavor.preemptible else ():
             if terms := audit.preemption:
                 self._wake_in(self._terms_on(host, terms).min_age_for(flavor))
                 if terms.max_instance_age:
                     self._wake_in(flavor.terms.seconds("max_age", terms.max_instance_age) + 0.001)
-        return True
 
-    def _end(self, server: _Server) -> None:
-        if server.ends == self._timeline.now:
-            self._stop(server)
+    def _end(self, run: Run) -> None:
+        if run.ends == self._timeline.now:
+            self._servers.finish(run)
+            self._wake()
             self._boot_waiting()
 
-    def _stop(self, server: _Server) -> None:
-        self._datacenter.stop(server.instance.id)
-        server.remaining, server.ends = (server.ends or 0) - self._timeline.now, None
-        self._wake()
-
     def _boot_waiting(self) -> None:
-        self._waiting = [boot for boot in self._waiting if not self._boot(boot.server)]
+        self._waiting = [boot for boot in self._waiting if not self._start([boot.run])]
 
     def _ask_for_room(self, boot: _Boot) -> None:
         decision = self._decide(boot.parameters, boot)
@@ -170,16 +180,16 @@ class Replay:
             boot.deadline = min(noticed + self._setting.boot_time_limit, latest)
             self._timeline.at(boot.deadline, AUDITING, self._expire, boot)
         else:
-            self._refuse(boot)
+            self._give_up(boot)
 
     def _expire(self, boot: _Boot) -> None:
         if self._timeline.now >= boot.deadline:
-            self._refuse(boot)
+            self._give_up(boot)
 
-    def _refuse(self, boot: _Boot) -> None:
+    def _give_up(self, boot: _Boot) -> None:
         if boot in self._waiting:
             self._waiting.remove(boot)
-            self._result.on_demand_refused += 1
+            self._refuse(boot.run)
 
     def _wake_in(self, seconds: float) -> None:
         self._timeline.at(self._timeline.now + seconds, ENDING, self._wake)
@@ -208,29 +218,33 @@ class Replay:
         decision = self._decide(parameters, audit)
         self._carry_out(decision, parameters, audit)
         if Reason.OVER_THE_CAP in decision.passed_over and (recent := self._last_hour()):
-            self._timeline.at(recent[0] + _HOUR, ENDING, self._wake)
+            self._timeline.at(recent[0] + HOUR, ENDING, self._wake)
         return bool(decision.victims or decision.moves)
 
     def _resume_for(self, audit: SimulatedAudit, parameters: ResumptionParameters) -> bool:
-        if not (self._shelved and self._datacenter.keeps(parameters.percentages, audit.hosts)):
+        servers, datacenter = self._servers, self._datacenter
+        if not (servers.shelved and datacenter.keeps(parameters.percentages, audit.hosts)):
             return False
-        cloud = self._datacenter.cloud(self._timeline.now)
+        cloud = datacenter.cloud(self._timeline.now)
         in_scope = views.in_scope(cloud, audit)
-        shelved = [each for each in self._shelved.values() if views.covers(audit, each)]
+        shelved = [
+            each
+            for run in servers.shelved
+            for each in servers.as_shelved(run)
+            if views.covers(audit, each)
+        ]
         resumed = decide_resumption(in_scope, shelved, parameters, cloud, self._policy).resumed
-        closed = self._promised() | self._datacenter.outside(audit.hosts)
-        return sum(self._resume(self._servers[each.id], closed) for each, _where in resumed) > 0
-
-    def _resume(self, server: _Server, avoid: set[str]) -> bool:
-        server.instance = replace(server.instance, resumed=self._timeline.now)
-        if booted := self._boot(server, avoid | self._kept_from(server)):
-            since = self._shelved.pop(server.instance.id).shelved_at
-            self._result.shelved_hours += (self._timeline.now - since) / _HOUR
-            self._result.resumed += 1
-        return booted
+        chosen = {each.id for each, _where in resumed}
+        closed = self._promised() | datacenter.outside(audit.hosts)
+        started = [
+            self._start(runs, lambda flavor: closed | self._kept_from(flavor))
+            for runs in servers.shelved_sets()
+            if all(each.id in chosen for run in runs for each in run.instances)
+        ]
+        return any(started)
 
     def _last_hour(self) -> list[float]:
-        return self._preempted_at[bisect_right(self._preempted_at, self._timeline.now - _HOUR) :]
+        return self._preempted_at[bisect_right(self._preempted_at, self._timeline.now - HOUR) :]
 
     def _decide(
         self, parameters: Parameters, owner: _Boot | SimulatedAudit, plan: _Plan | None = None
@@ -245,9 +259,7 @@ class Replay:
         cloud = views.under(self._policy, cloud, victim_hosts)
         cloud = replace(cloud, waiting=[each.request for each in boots])
         if isinstance(owner, _Boot):
-            cloud = replace(
-                cloud, flavors={"": views.without_devices(owner.server.instance.flavor)}
-            )
+            cloud = replace(cloud, flavors={"": views.without_devices(owner.run.job.flavor)})
         else:
             cloud = views.in_scope(cloud, owner)
         parameters = replace(parameters, may_move=self._setting.moves != NONE)
@@ -288,25 +300,12 @@ class Replay:
             self._ask_for_room(owner)
 
     def _preempt_all(self, victims: Sequence[Victim]) -> None:
-        for victim in victims:
-            self._preempt(victim)
+        self._servers.preempt(victims)
+        self._preempted_at += [self._timeline.now] * len(victims)
+        self._victim_hosts += [each.instance.host for each in victims]
+        if victims:
+            self._wake()
+            for audit in self._setting.audits:
+                if audit.resumption:
+                    self._wake_in(audit.resumption.min_shelved_seconds)
         self._boot_waiting()
-
-    def _preempt(self, victim: Victim) -> None:
-        instance, now = victim.instance, self._timeline.now
-        self._stop(server := self._servers[instance.id])
-        self._preempted_at.append(now)
-        self._victim_hosts.append(instance.host)
-        self._result.preempted += 1
-        if victim.action != SHELVE:
-            self._result.lost_hours += server.remaining / _HOUR
-            return
-        demand = self._datacenter.demand_of(instance.flavor)
-        self._shelved[instance.id] = Shelved(
-            *(instance.id, instance.name, instance.flavor, demand, now),
-            project_id=instance.project_id,
-            former_host=instance.host,
-        )
-        for audit in self._setting.audits:
-            if audit.resumption:
-                self._wake_in(audit.resumption.min_shelved_seconds)

@@ -18,6 +18,12 @@ class ReplayResult:
     moved: int = 0
     on_demand_arrived: int = 0
     spot_arrived: int = 0
+    lost_work: float = 0.0
+    """The vCPU hours that deleted victims had run."""
+    finished_work: float = 0.0
+    """The vCPU hours of the spot servers that ran to their end."""
+    waited_hours: float = 0.0
+    """The time from arrival to start, of the servers that started."""
 
     def columns(self) -> dict[str, float]:
         spot_started = self.spot_arrived - self.spot_refused
@@ -34,6 +40,9 @@ class ReplayResult:
             "Spot Refused %": _rate(self.spot_refused, self.spot_arrived),
             "Preempted %": _rate(self.preempted, spot_started),
             "Moved %": _rate(self.moved, spot_started),
+            "Lost Work": round(self.lost_work, 1),
+            "Finished Work": round(self.finished_work, 1),
+            "Waited Hours": round(self.waited_hours, 1),
         }
 
 

@@ -44,6 +44,9 @@ class Setting:
     moves: str = BY_FLAVOR
     pools: Sequence[Pool] = ()
     """They bind the boots and the cycles alike."""
+    retry_for: int = 0
+    """For how many seconds from its arrival a refused server tries again."""
+    retry_interval: int = 300
 
     @property
     def keeps_headroom(self) -> bool:

@@ -8,8 +8,9 @@ from functools import cache
 from watcher_preemptible.engine.resumption import Shelved
 from watcher_preemptible.engine.targets.admission import headroom_of
 from watcher_preemptible.model.cloud import Cloud
-from watcher_preemptible.model.flavor import MIGRATE, Flavor
-from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE, unresolvable
+from watcher_preemptible.model.flavor import GROUP, MIGRATE, TOGETHER, Flavor
+from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE
+from watcher_preemptible.ops.simulation.devices import holds_device
 from watcher_preemptible.ops.simulation.setting import SimulatedAudit
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Places
@@ -73,7 +74,12 @@ def without_devices(flavor: Flavor) -> Flavor:
     return replace(flavor, extra_specs=specs)
 
 
-def made_movable(flavor: Flavor) -> Flavor:
-    if not flavor.preemptible or unresolvable(flavor):  # Its devices would tie it to its host.
-        return flavor
-    return replace(flavor, extra_specs={**flavor.extra_specs, MIGRATE: "true"})
+def as_simulated(flavor: Flavor, all_move: bool, together: bool) -> Flavor:
+    """Return a flavor whose terms say whether it moves, and that a job's servers go together."""
+    terms = {GROUP: TOGETHER} if together else {}
+    if holds_device(flavor):
+        terms[MIGRATE] = "false"
+    elif all_move:
+        terms[MIGRATE] = "true"
+    current = flavor.current_specs and {**flavor.current_specs, **terms}
+    return replace(flavor, extra_specs={**flavor.extra_specs, **terms}, current_specs=current)

@@ -1,25 +1,24 @@
-"""Reads a workload: a CSV file with a row for each server."""
+"""Reads a workload: a CSV file with a row for each server, or for each job of Slurm."""
 
-import csv
 import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from watcher_preemptible.common import files
 from watcher_preemptible.common.errors import InvalidFile
 from watcher_preemptible.common.text import counted, plain
+from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.ops.simulation import cells
-from watcher_preemptible.ops.simulation.row_flavors import RESOURCE, SIZES, RowFlavors
+from watcher_preemptible.ops.simulation import cells, devices, slurm
+from watcher_preemptible.ops.simulation.columns import check_columns, ignored_columns
+from watcher_preemptible.ops.simulation.row_flavors import RowFlavors
 from watcher_preemptible.ops.simulation.sheet import Sheet, SheetRow
+from watcher_preemptible.ops.simulation.totals import Totals
 
-_COLUMNS = frozenset({"arrival", "duration", "spot", "flavor", "project", *SIZES})
-_LIKE_A_RESOURCE = re.compile(
-    r"gpu|cpu|fpga|^custom_|(\b|_)(cores?|mem|memory|ram|disks?|swap|ephemeral)(\b|_)"
-)
+MAX_BYTES = 1024 * files.MIB
+
 # What Slurm and pandas write for the end of something that still runs.
-_NOT_YET = frozenset({"", "Unknown", "NaT"})
+_NOT_YET = frozenset({"", "Unknown", "None", "NaT"})
 # A spreadsheet counts dates in days. These are the years 2000 to 2050.
 _DAY_NUMBERS = range(36_526, 54_789)
 _MOST_NAMED = 5
@@ -33,57 +32,50 @@ class Job:
     duration: float
     flavor: Flavor
     project: str | None = None
+    group: str | None = None
+    """The name of its server group, within its project."""
+    count: int = 1
+    """Its servers. They start all at once or not at all, and none runs without the others."""
+
+
+def period_of(jobs: Sequence[Job]) -> float:
+    """Return the time at which the last of them ends, if none is held up."""
+    return max(job.arrival + job.duration for job in jobs)
 
 
 def read_workload(
     path: str,
-    flavors: Mapping[str, Flavor],
+    cloud: Cloud,
     date_format: str | None = None,
     warn: Warn = lambda _message: None,
 ) -> list[Job]:
     """Return the jobs in order of arrival, which counts from the first. Raises InvalidFile."""
-    try:
-        # Only the known columns are read, so a name in another encoding does no harm.
-        sheet = Sheet(Path(path).read_text(encoding="utf-8-sig", errors="replace"))
-        _check_columns(sheet, warn)
-        jobs = sorted(_jobs(sheet, flavors, date_format, warn), key=lambda job: job.arrival)
+    with files.naming(path):
+        sheet = Sheet(files.read_bytes(path, MAX_BYTES))
+        check_columns(sheet)
+        for warning in ignored_columns(sheet.columns):
+            warn(warning)
+        jobs = sorted(_jobs(sheet, cloud, date_format, warn), key=lambda job: job.arrival)
         if not jobs:
-            raise InvalidFile("has no rows below the header")
+            raise InvalidFile("has no rows of servers below the header")
         if all(int(job.arrival) in _DAY_NUMBERS for job in jobs):
             raise InvalidFile(
                 "the arrivals look like day numbers; format them as dates, or count seconds from 0"
             )
-    except OSError as error:
-        raise InvalidFile(f"{plain(path)}: {error.strerror}") from None
-    except (InvalidFile, csv.Error) as error:
-        raise InvalidFile(f"{plain(path)}: {error}") from None
-    return _ended([replace(job, arrival=job.arrival - jobs[0].arrival) for job in jobs], warn)
+        return _ended([replace(job, arrival=job.arrival - jobs[0].arrival) for job in jobs], warn)
 
 
-def _check_columns(sheet: Sheet, warn: Warn) -> None:
-    known = [name for name in sheet.columns if name in _COLUMNS or name.startswith(RESOURCE)]
-    if repeated := [name for name in known if known.count(name) > 1]:
-        raise sheet.error(f"the column {plain(repeated[0], 60)} is repeated")
-    if "flavor" not in known and not {"spot", "vcpus", "ram"} <= set(known):
-        raise sheet.error("add the column flavor, or all of spot, vcpus and ram")
-    for name in sheet.columns:
-        if name not in known and _LIKE_A_RESOURCE.search(name):
-            warn(
-                f"The column {plain(name, 60)} is ignored. A row without a flavor takes its size "
-                "from vcpus, ram, disk and resources:CLASS, such as resources:PGPU."
-            )
-
-
-def _jobs(
-    sheet: Sheet, listed: Mapping[str, Flavor], date_format: str | None, warn: Warn
-) -> list[Job]:
-    flavors = RowFlavors(listed, sheet.columns, sheet.english)
+def _jobs(sheet: Sheet, cloud: Cloud, date_format: str | None, warn: Warn) -> list[Job]:
+    flavors = RowFlavors(cloud.flavors, devices.gpu_class(cloud), sheet)
     times = _Times(sheet.english, date_format)
+    # In Slurm's files, Group is the user's Unix group.
+    has_groups = slurm.COLUMNS.isdisjoint(sheet.columns)
     jobs = []
-    for row in sheet.rows():
+    for row in _rows_that_ran(sheet, flavors, warn):
         arrival, duration = times.of(row)
-        if flavor := flavors.of(row):
-            jobs.append(Job(arrival, duration, flavor, row.cells.get("project")))
+        count, group = slurm.node_count(row), row.text("group") if has_groups else None
+        if flavor := flavors.of(row, count):
+            jobs.append(Job(arrival, duration, flavor, row.text("project"), group, count))
     if retired := flavors.retired_without_size:
         raise InvalidFile(
             f"no flavor has the name or id {_with_lines(retired)}. If it is retired, give those "
@@ -92,6 +84,20 @@ def _jobs(
     if retired := flavors.retired_with_size:
         warn(f"No flavor has the name or id {_with_lines(retired)}. Those rows' own sizes count.")
     return jobs
+
+
+def _rows_that_ran(sheet: Sheet, flavors: RowFlavors, warn: Warn) -> Iterator[SheetRow]:
+    totals, steps = Totals(flavors, sheet.english), slurm.Steps()
+    unstarted = []
+    for row in map(slurm.with_sizes, sheet.rows()):
+        if totals.includes(row) or steps.includes(row):
+            continue
+        if slurm.never_started(row, sheet.columns):
+            unstarted.append(row.line)
+        else:
+            yield row
+    if unstarted:
+        warn(f"Skipped {counted(len(unstarted), 'job')} that never started ({_lines(unstarted)}).")
 
 
 class _Times:
@@ -135,12 +141,11 @@ def _ended(jobs: list[Job], warn: Warn) -> list[Job]:
 
 
 def _with_lines(lines_of: Mapping[str, list[int]]) -> str:
-    return _first_few(
-        [
-            f"{plain(name, 80)} (line{'s' * (len(lines) > 1)} {_first_few([*map(str, lines)])})"
-            for name, lines in lines_of.items()
-        ]
-    )
+    return _first_few([f"{plain(name, 80)} ({_lines(lines)})" for name, lines in lines_of.items()])
+
+
+def _lines(numbers: list[int]) -> str:
+    return f"line{'s' * (len(numbers) > 1)} {_first_few([*map(str, numbers)])}"
 
 
 def _first_few(texts: list[str]) -> str:

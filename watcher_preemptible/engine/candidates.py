@@ -3,11 +3,12 @@
 import enum
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from watcher_preemptible.model.cloud import SOFT_DELETED, UNCONFIRMED, Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE, TERM_KEYS
-from watcher_preemptible.model.terms import Governance, Terms
+from watcher_preemptible.model.terms import Governance, Initiator, Terms
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 
@@ -53,6 +54,7 @@ class Reason(str, enum.Enum):
     NO_POOL = "its host is in no pool"
     HOST_EXCLUDED = "a pool excludes its host"
     POOL_UNRESOLVED = "a pool that covers its host has invalid parameters"
+    NOT_FORCED = "a forced drain of other hosts does not override its terms"
     MOVED_LATELY = "moved lately, and to be moved again after its wait"
     BUSY = "busy, and to be moved once it is at rest"
     HELD_FOR_ANOTHER = "needed for an earlier request"
@@ -90,8 +92,12 @@ class Filtered(NamedTuple):
 def filter_candidates(
     instances: Iterable[Instance], cloud: Cloud, parameters: Parameters
 ) -> Filtered:
-    """Split instances into candidates and the rest, keeping their order."""
+    """Split instances into candidates and the rest, keeping their order.
+
+    Out of scope, only a server that goes together with its group can be a candidate.
+    """
     drained = set(parameters.drain_hosts)
+    out_of_scope = {host.name for host in cloud.hosts if not host.in_scope}
     in_force = TermsInForce(cloud, parameters)
     # For each host that counts: its terms, and why it is closed, if it is.
     hosts: dict[str | None, tuple[Terms, Reason | None]] = {
@@ -115,19 +121,44 @@ def filter_candidates(
             dropped[reason].append(instance)
         elif not instance.flavor.preemptible:
             on_demand.append(instance)
-        elif not (on_host := hosts.get(instance.host)):
+        elif not (on_host := hosts.get(instance.host)) or (
+            out_of_scope and instance.host in out_of_scope and not instance.goes_with
+        ):
             dropped[Reason.HOST_NOT_COUNTED].append(instance)
         elif reason := _objection(instance, on_host[0], on_host[1], now, expiry):
             dropped[reason].append(instance)
         else:
             candidates.append(instance)
+    if in_force.initiator is Initiator.FORCED_DRAIN:
+        dropped[Reason.NOT_FORCED] = _beyond_force(candidates, cloud, parameters)
+        candidates = without(candidates, dropped[Reason.NOT_FORCED])
     return Filtered(candidates, {reason: some for reason, some in dropped.items() if some})
+
+
+def _beyond_force(
+    candidates: Sequence[Instance], cloud: Cloud, parameters: Parameters
+) -> list[Instance]:
+    """Return the members of groups, on other hosts, that could go along only against their terms.
+
+    A forced drain waits for no notice, so it takes nobody along who is owed one.
+    """
+    unforced = replace(parameters, initiator=Initiator.DRAIN)
+    terms_on = TermsInForce(cloud, unforced).on
+    members = [i for i in candidates if i.goes_with and i.host not in parameters.drain_hosts]
+    allowed = filter_candidates(members, cloud, unforced).candidates if members else []
+    return without(members, [i for i in allowed if not notice_owed(i, terms_on(i.host))])
 
 
 def without(instances: list[Instance], unwanted: Sequence[Instance]) -> list[Instance]:
     # By identity, which is quicker than fetching each instance's id from memory.
     gone = set(map(id, unwanted))
     return [each for each in instances if id(each) not in gone] if gone else instances
+
+
+def in_order_of(instances: Sequence[Instance], some: Iterable[Instance]) -> list[Instance]:
+    """Return those of the instances that are among ``some``."""
+    wanted = set(map(id, some))
+    return [each for each in instances if id(each) in wanted]
 
 
 def age(instance: Instance, now: float) -> float:

@@ -9,9 +9,12 @@ from watcher_preemptible.common.text import plain
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.decision import Decision
 from watcher_preemptible.engine.explanation import explain, silent_hosts
+from watcher_preemptible.engine.gangs import any_grouped
+from watcher_preemptible.engine.lost_work import LostWork
 from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.moving.plan import MOVING_SHARE, with_moves
 from watcher_preemptible.engine.order import in_order
+from watcher_preemptible.engine.owners_ranks import by_owners_ranks
 from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.problem import Problem
 from watcher_preemptible.engine.selection.reserve import reserve
@@ -84,7 +87,6 @@ def _decide(
     among: int,
     count_silent: bool = False,
 ) -> Decision:
-    method = Method(parameters.victim_selection, Budget(among))
     routes = None if only is None else routes
 
     # 1. Filter. What is leaving already counts as free.
@@ -98,6 +100,8 @@ def _decide(
         others = without(others, candidates)
 
     # 3. Reserve for earlier requests.
+    has_groups, lost_work = any_grouped(cloud.instances), LostWork.if_wanted(cloud, parameters)
+    method = Method(parameters.victim_selection, Budget(among), has_groups, lost_work)
     held, usage = reserve(cloud.waiting, others, usage, method)
     candidates, dropped = without(candidates, held), {**dropped, Reason.HELD_FOR_ANOTHER: held}
 
@@ -111,5 +115,8 @@ def _decide(
         budget = Budget(MOVING_SHARE * among)
         choice = with_moves(problem, choice, budget, routes)
 
-    # 6. Explain.
+    # 6. Let each owner say which of its servers go. Last, so that nobody else's are affected.
+    choice = by_owners_ranks(problem, choice)
+
+    # 7. Explain.
     return explain(cloud, parameters, choice)

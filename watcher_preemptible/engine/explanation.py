@@ -6,7 +6,7 @@ from functools import cache
 from operator import attrgetter
 
 from watcher_preemptible.common.text import counted, plain
-from watcher_preemptible.engine.candidates import Reason, age, notice_owed, without
+from watcher_preemptible.engine.candidates import Reason, age, in_order_of, notice_owed, without
 from watcher_preemptible.engine.decision import (
     DRAIN,
     HEADROOM,
@@ -17,7 +17,10 @@ from watcher_preemptible.engine.decision import (
     Victim,
 )
 from watcher_preemptible.engine.due import outlived
+from watcher_preemptible.engine.gangs import any_grouped
+from watcher_preemptible.engine.group_reasons import GOES_ALONG, with_reasons_of_groups
 from watcher_preemptible.engine.moving.movers import RUNNING
+from watcher_preemptible.engine.selection.gangs.walk import serving
 from watcher_preemptible.engine.selection.problem import Choice, Dropped
 from watcher_preemptible.engine.targets.headroom import Headroom, Share
 from watcher_preemptible.engine.targets.request_fit import RequestFit
@@ -45,12 +48,13 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
     targets, chosen, due, candidates, dropped, moves, unmoved, kept_from = choice
     (headroom, fit), (going, proven, over_the_cap, fit_after) = targets, chosen
     if due:  # They were taken first, but victims are listed in the candidates' order.
-        going = without(candidates, without(candidates, going))
+        going = in_order_of(candidates, going)
     spared = without(_left_over(candidates, going), over_the_cap)
     if fit and not fit.met:  # A request that fits already gains nothing, whoever goes.
         fit_after = fit_after or fit.after(going)
     outcome = _outcome(unmoved or fit, fit_after or fit) if fit else None
-    shares = headroom.shares(headroom.usage.counted_parts(going) if due else going)
+    may_be_uncounted = due or any_grouped(going)
+    shares = headroom.shares(headroom.usage.counted_parts(going) if may_be_uncounted else going)
     dropped = {**dropped, Reason.OVER_THE_CAP: over_the_cap, Reason.NOT_NEEDED: spared}
     warnings = [*_unmeasured(headroom.usage, shares), *_warnings(cloud, dropped)]
     if not proven:
@@ -66,7 +70,10 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
     passed_over = _preemptible_among(dropped)
     if max_age := parameters.max_instance_age:
         warnings += _overdue(passed_over, cloud.taken_at, max_age)
-    victims = [*_victims(going, due, parameters, headroom, fit_after)]
+    if any_grouped(going):
+        victims = _victims_in_groups(going, choice, parameters)
+    else:
+        victims = [*_victims(going, due, parameters, headroom, fit_after)]
     in_force = TermsInForce(cloud, parameters)
     if cloud.policies:
         victims = [_on_its_pools_terms(victim, in_force) for victim in victims]
@@ -138,6 +145,17 @@ def _victims(
         yield Victim(instance, action_for(instance.flavor), *why)
 
 
+def _victims_in_groups(
+    going: list[Instance], choice: Choice, parameters: Parameters
+) -> list[Victim]:
+    """Give the reasons of those that go for their own sake, and from those the others'."""
+    (headroom, fit), due = choice.targets, [each for each in going if each.id in choice.causes]
+    needed = serving(going, choice.targets, due)
+    fit_after = fit.after(needed) if fit and not fit.met else None
+    own = _victims(needed, choice.causes, parameters, headroom, fit_after)
+    return with_reasons_of_groups(going, list(own), choice.candidates, parameters)
+
+
 def _on_its_pools_terms(victim: Victim, in_force: TermsInForce) -> Victim:
     action = in_force.on(victim.instance.host).action_for(victim.instance.flavor)
     return victim if action == victim.action else victim._replace(action=action)
@@ -164,6 +182,8 @@ def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]
     """Add to the reason of a victim whose flavor asks for a move what stood in the way."""
     instance, mobility = victim.instance, cloud.mobility_of(victim.instance)
     if not (instance.flavor.terms.movable and victim.cause in (DRAIN, REQUEST)):
+        return victim
+    if victim.reason.startswith(GOES_ALONG):  # Its place is not needed, so a move would not help.
         return victim
     if mobility.immovable:
         why = plain(mobility.immovable, 100)

@@ -9,6 +9,8 @@ import numpy as np
 
 from watcher_preemptible.engine.candidates import filter_candidates
 from watcher_preemptible.engine.decision import Decision
+from watcher_preemptible.engine.gangs import count_second_members, gangs_of
+from watcher_preemptible.engine.lost_work import LostWork
 from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.order import in_order
 from watcher_preemptible.engine.selection.gain_bounds import GainBounds
@@ -22,8 +24,10 @@ class Cost(NamedTuple):
     """Of a decision. Lower is better, and the fields are in the order in which they matter."""
 
     level: float = math.inf
+    second_members: int = 0
     victims: int = 0
     moves: int = 0
+    lost_work: float = 0
     waste: float = 0
     last_rank: float = 0
 
@@ -42,10 +46,13 @@ class Ranking:
         victims = [v.instance for v in decision.victims if v.instance.status != SOFT_DELETED]
         level = max((each.level for each in victims), default=-math.inf)
         last_rank = max((self._ranks.get(each.id, math.inf) for each in victims), default=0)
+        seconds = count_second_members(victims)
         if victims and self._parameters.victim_selection != "fewest":
-            return Cost(level, last_rank=last_rank)
+            return Cost(level, seconds, last_rank=last_rank)
+        work = self._lost_work
+        lost = round(sum(work.of(i) for i in victims if i.host in work.hosts), 6) if work else 0
         waste = round(sum(map(self._fit.size, victims)), 9)
-        return Cost(level, len(victims), len(decision.moves), waste, last_rank)
+        return Cost(level, seconds, len(victims), len(decision.moves), lost, waste, last_rank)
 
     @cached_property
     def has_movers(self) -> bool:
@@ -80,4 +87,9 @@ class Ranking:
 
     @cached_property
     def _ranks(self) -> dict[str, int]:
-        return {each.id: rank for rank, each in enumerate(self._candidates)}
+        gangs = gangs_of(self._candidates)
+        return {each.id: rank for rank, gang in enumerate(gangs) for each in gang}
+
+    @cached_property
+    def _lost_work(self) -> LostWork | None:
+        return LostWork.if_wanted(self._estimate, self._parameters)

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from watcher_preemptible.engine.candidates import Reason, filter_candidates
+from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import DRAIN, REQUEST, Decision, Move
+from watcher_preemptible.engine.gangs import Gang, gangs_of
 from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.engine.moving.movers import movers_among
 from watcher_preemptible.engine.moving.plan import after_moves
@@ -19,6 +20,7 @@ from watcher_preemptible.policy.parameters import Parameters
 
 NOT_NEEDED = str(Reason.NOT_NEEDED.value)
 _NO_ROOM = "its destination can no longer take it"
+_ANOTHER_STAYS = "another server of its set must stay"
 _CAN_MOVE = "it can be moved now"
 _MUST_NOT_MOVE = "its move would now cost more than it saves"
 
@@ -67,11 +69,12 @@ def verify_whole(
     With ``filters_need_all``, Nova needs each of them gone, whatever room Placement has.
     """
     planned = {*victims, *routes}
-    present = planned.intersection(each.id for each in cloud.instances)
+    present = [each for each in cloud.instances if each.id in planned]
     # The scheduler has allowed for the notice, and waits for it.
     parameters = replace(parameters, request_expires_at=None)
     request = parameters.request(cloud.flavors)
     assert request
+    hosts = parameters.request_hosts
     candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
     reasons = {i.id: why.about(i) for why, some in dropped.items() for i in some if i.id in planned}
 
@@ -82,8 +85,12 @@ def verify_whole(
     leaving = dropped.get(Reason.LEAVING, [])
     going = [each for each in candidates if each.id in victims]
     movers = [i for i in movers_among(candidates, dropped, cloud, parameters) if i.id in routes]
-    if present - {each.id for each in (*leaving, *going, *movers)}:
-        return spare_all("another server of its set must stay")
+    staying = without(present, [*leaving, *going, *movers])
+    # A member of a gang protects no other, as long as the room can be made without it.
+    on_its_hosts = [each for each in staying if each.host in hosts]
+    may_stay_alone = all(each.goes_with and each.id in victims for each in staying)
+    if not may_stay_alone or (filters_need_all and on_its_hosts):
+        return spare_all(_ANOTHER_STAYS)
     if not VictimLimits(cloud, parameters).allow(going):
         return spare_all(Reason.OVER_THE_CAP.value)
 
@@ -93,9 +100,13 @@ def verify_whole(
     moves = [Move(mover, destination, REQUEST, "") for mover, destination in found or ()]
     fit = RequestFit(after_moves(usage, moves).after(going), request)
     if len(moves) < len(movers) or not fit.met:
-        return spare_all("its set no longer makes the room")
+        return spare_all(_ANOTHER_STAYS if staying else "its set no longer makes the room")
 
-    # 3. The request still needs each of them.
-    if not (filters_need_all or all(map(fit.needs, going + movers))):
+    # 3. The request still needs each mover, and each gang.
+    def is_needed(gang: Gang) -> bool:
+        only_went_along = gang[0].goes_with and all(i.host not in hosts for i in gang)
+        return (filters_need_all and not only_went_along) or not fit.after(()).try_to_spare(gang)
+
+    if not all(map(is_needed, [*gangs_of(going), *([each] for each in movers)])):
         return spare_all(NOT_NEEDED)
-    return {each.id: reasons[each.id] for each in leaving if each.id in planned}
+    return {each.id: reasons[each.id] for each in (*leaving, *staying) if each.id in planned}

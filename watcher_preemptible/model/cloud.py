@@ -71,16 +71,18 @@ class Host:
     """Servers move only between hosts that have the same: those of one cell."""
     shares_disk: bool = False
     """Its ``DISK_GB`` is the whole of a store that other hosts report as theirs too."""
+    in_scope: bool = True
+    """If not, it is known only as the host of a server whose group has members in scope."""
 
     @property
     def silent(self) -> bool:
         """Whether it would count, but for its last few heartbeats."""
-        return self.lately_up and self.enabled and not self.up
+        return self.lately_up and self.enabled and self.in_scope and not self.up
 
     @property
     def counts(self) -> bool:
         """Whether it takes servers now, or may well do so in a moment."""
-        return self.enabled and (self.up or self.lately_up)
+        return self.enabled and self.in_scope and (self.up or self.lately_up)
 
     def capacity_of(self, resource_class: str) -> int:
         """Return what it adds to a sum over hosts. A shared store is none of its own."""
@@ -129,6 +131,18 @@ class Instance:
     """Its Nova server group. It is known only where its flavor has a rule for groups."""
     rank: float = 0
     """Of its project's servers with its flavor, the owner would rather lose a lower one."""
+    launched: float | None = None
+    """When it last started anew: after its build, an unshelve, a resize or a rebuild."""
+    goes_with: str | None = field(init=False, default=None)
+    """The server group with whose other members it is preempted, if any."""
+    kept_apart_in: str | None = field(init=False, default=None)
+    """The server group of which a plan should take no other member, if any."""
+
+    def __post_init__(self) -> None:
+        # One that its owner has deleted is no part of its group's work any more.
+        if self.group_id and (rule := self.flavor.terms.group) and self.status != SOFT_DELETED:
+            name = "goes_with" if rule == TOGETHER else "kept_apart_in"
+            object.__setattr__(self, name, self.group_id)
 
     @property
     def born(self) -> float:
@@ -142,14 +156,10 @@ class Instance:
         """Its priority level. One that its owner has deleted is below any that a flavor can set."""
         return SOFT_DELETED_LEVEL if self.status == SOFT_DELETED else self.flavor.terms.priority
 
-    @property
-    def goes_with(self) -> str | None:
-        """The server group with whose other members it is preempted, if any."""
-        return self.group_id if self.flavor.terms.group == TOGETHER else None
-
     def work_at(self, now: float) -> float:
         """Return the vCPU seconds that it has run since it started or was resumed."""
-        return self.flavor.vcpus * max(0, now - (self.resumed or self.created))
+        started = max(self.created, self.launched or 0, self.resumed or 0)
+        return self.flavor.vcpus * max(0, now - started)
 
     @property
     def is_going(self) -> bool:

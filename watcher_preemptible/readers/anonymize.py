@@ -71,6 +71,7 @@ def anonymized(snapshot: Json) -> Json:
     members = (key for group in snapshot.get("server_groups", ()) for key in group["members"])
     ids = _Aliases("server-", [*(instance["id"] for instance in instances), *members])
     projects = _Aliases("project-", (instance["project_id"] for instance in instances))
+    server_groups = _Aliases("server-group-", (instance.get("group") for instance in instances))
     flavor_keys = _Aliases("flavor-", flavors)
     pooled = [host["pool"] for host in hosts if "pool" in host]
     limiting = [limit["pool"] for each in pooled for limit in each["hourly_limits"]]
@@ -116,6 +117,7 @@ def anonymized(snapshot: Json) -> Json:
         "flavor": flavor_keys.get,
         "zone": zones.get,
         "move_group": groups.get,
+        "group": server_groups.get,
         "immovable": lambda why: why and "Nova cannot move it",
         "pool": pool,
         "protected": lambda why: why and re.sub(r"^pool .* excludes", "a pool excludes", why),

@@ -1,5 +1,6 @@
 """Takes typed values out of parsed JSON, and names the place of whatever is wrong."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Set
 from itertools import repeat
 from typing import Any
@@ -126,6 +127,15 @@ class Table:
             return [default if text is None else to_seconds(text) for text in texts]
         except (ValueError, OverflowError):
             return [self.row(index).time(key, default) for index in range(len(texts))]
+
+    def signed_numbers(self, key: str, default: float) -> list[float]:
+        if key not in self._keys:
+            return [default] * len(self._rows)
+        values = [default if (value := row.get(key)) is None else value for row in self._rows]
+        for position, value in enumerate(values):
+            if type(value) not in (int, float) or not abs(value) < math.inf:
+                raise self._at(position).error(key, "must be a number")
+        return self._sorted(values)
 
     def references(self, key: str, targets: Mapping[str, Any]) -> list[Any]:
         """Return what each row's value names."""

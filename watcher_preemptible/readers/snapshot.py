@@ -57,7 +57,7 @@ _TOP = _keys(
 _FLAVOR = _keys("vcpus ram disk ephemeral swap extra_specs current_specs id name")
 _HOST = _keys(
     "name zone aggregates enabled up lately_up traits inventories cpu_used_ratio pool move_group "
-    "shares_disk"
+    "shares_disk in_scope"
 )
 _POOL = _keys("name stance terms hourly_limits")
 _HOURLY_LIMIT = _keys("pool most used")
@@ -65,7 +65,7 @@ _PROVIDER = _keys("name hosts traits inventories")
 _INVENTORY = _keys("total reserved allocation_ratio max_unit")
 _INSTANCE = _keys(
     "id name project_id host flavor created updated status task_state locked protected "
-    "allocations resumed leaves_at resized"
+    "allocations resumed leaves_at resized group rank launched"
 )
 _WAITING = _keys("resources traits count hosts max_per_host same_host planned_hosts groups isolate")
 _GROUP = _keys("resources traits")
@@ -234,6 +234,7 @@ def _host(name: str, fields: Fields, used: _Use) -> Host:
         cpu_used_ratio=_ratio(fields.number("cpu_used_ratio", 1)),
         move_group=fields.get("move_group", str, None),
         shares_disk=fields.get("shares_disk", bool, False),
+        in_scope=fields.get("in_scope", bool, True),
     )
 
 
@@ -320,6 +321,9 @@ def _instances(
             table.times("resumed", None),
             table.times("leaves_at", None),
             table.times("resized", None),
+            table.column("group", str, None),
+            table.signed_numbers("rank", 0),
+            table.times("launched", None),
         )
     )
 

@@ -78,6 +78,7 @@ def _host(host: Host, policy: HostPolicy | None) -> Json:
         **({"lately_up": True} if host.lately_up else {}),
         **({"move_group": host.move_group} if host.move_group else {}),
         **({"shares_disk": True} if host.shares_disk else {}),
+        **({} if host.in_scope else {"in_scope": False}),
         **({"pool": _pool(policy)} if policy else {}),
         "cpu_used_ratio": float(host.cpu_used_ratio),
     }
@@ -95,10 +96,12 @@ def _pool(policy: HostPolicy) -> Json:
 
 def _instance(instance: Instance, flavor_key: str) -> Json:
     plain = ("id", "name", "project_id", "host", "status", "task_state", "locked", "protected")
-    times = _fields(instance, "created", "updated", "resumed", "leaves_at", "resized")
+    times = _fields(instance, "created", "updated", "resumed", "leaves_at", "resized", "launched")
     return {
         **_fields(instance, *plain),
         **{name: to_text(moment) for name, moment in times.items() if moment is not None},
+        **({"group": instance.group_id} if instance.group_id else {}),
+        **({"rank": instance.rank} if instance.rank else {}),
         "flavor": flavor_key,
         "allocations": instance.allocations(),
     }

@@ -69,12 +69,13 @@ class NextCycles:
     def _forecast(self, victims: Sequence[Instance], moves: Sequence[Move]) -> list[Instance]:
         """Return whom the pools would take after a plan with those victims and moves."""
         usage, taken = self._usage_after(victims, moves), list[Instance]()
+        has_groups = self._problem.method.has_groups
         for pool in self._cloud.headroom:
             within = usage.after(taken).within(pool.hosts)
             fit = RequestFit(within, pool.request) if pool.request else None
             if not (targets := Targets(Headroom(within, pool.percentages), fit)).met:
                 candidates = within.on_hosts(self._candidates_after([*victims, *taken], moves))
-                method = Method(pool.victim_selection, Budget(_FORECAST_SHARE))
+                method = Method(pool.victim_selection, Budget(_FORECAST_SHARE), has_groups)
                 taken += select(candidates, targets, method).victims
         return taken
 

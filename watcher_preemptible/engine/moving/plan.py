@@ -8,9 +8,16 @@ from functools import cached_property
 from itertools import chain
 from operator import attrgetter, le
 
-from watcher_preemptible.engine.candidates import Reason, without
+from watcher_preemptible.engine.candidates import Reason, in_order_of, without
 from watcher_preemptible.engine.decision import DRAIN, REQUEST, Move
 from watcher_preemptible.engine.due import due_among
+from watcher_preemptible.engine.gangs import (
+    Gang,
+    any_grouped,
+    count_second_members,
+    gangs_of,
+    members_of,
+)
 from watcher_preemptible.engine.moving.destinations import Destinations, Route
 from watcher_preemptible.engine.moving.for_request import MoveSearch, Option
 from watcher_preemptible.engine.moving.movers import movers_among, why_it_waits
@@ -18,6 +25,7 @@ from watcher_preemptible.engine.moving.next_cycles import NextCycles
 from watcher_preemptible.engine.moving.program import MoveProgram
 from watcher_preemptible.engine.moving.rescue import rescue
 from watcher_preemptible.engine.selection.budget import Budget
+from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.engine.selection.problem import Choice, Problem
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Amount, Usage
@@ -99,6 +107,10 @@ class _MovePlanner:
         choice = self._with(found)
         if not _is_better(choice, self._unmoved):
             choice = self._unmoved
+        # The search counts each victim as one, so it may have chosen a member of a large gang.
+        if request and any_grouped(found.victims):
+            other = self._with(self._search(request, Budget(MOVING_SHARE), sparing_groups=True))
+            choice = other if _is_better(other, choice) and _gains_on(other, choice) else choice
         if request and (proposed := self._reconsider(request, choice)):
             other = self._with(proposed)
             if _levels(other) < _levels(choice) and _is_better(other, self._unmoved):
@@ -128,9 +140,8 @@ class _MovePlanner:
         draining = [i for i in self._movers if i.host in self._problem.parameters.drain_hosts]
         doomed = [each for each in draining if each.id in self._due]
         safe_for_now = sorted(without(draining, doomed), key=attrgetter("level"))
-        routes: list[Route] = []
-        for some in (doomed, safe_for_now):
-            routes = rescue(some[::-1], self._destinations, Budget(MOVING_SHARE), routes)
+        routes = self._rescue_doomed(doomed)
+        routes = rescue(safe_for_now[::-1], self._destinations, Budget(MOVING_SHARE), routes)
         for mover, destination in routes:
             self._destinations.take(mover, destination)
             if why := why_it_waits(mover, self._problem.cloud):
@@ -139,11 +150,39 @@ class _MovePlanner:
                 reason = f"is on {mover.host}, which is being drained"
                 self._drain_moves.append(Move(mover, destination, DRAIN, reason))
 
-    def _search(self, request: Request, budget: Budget) -> Option:
+    def _rescue_doomed(self, doomed: list[Instance]) -> list[Route]:
+        """Return their routes. No room is spent on a gang of which another member must go."""
+        if self._gangs:  # The larger its gang, the more a move saves.
+            doomed = sorted(doomed, key=lambda i: (i.level, len(self._gangs.get(i.goes_with, [i]))))
+        while True:
+            routes = rescue(doomed[::-1], self._destinations, Budget(MOVING_SHARE))
+            saved = [mover for mover, _destination in routes]
+            going = [i for i in without(self._problem.candidates, saved) if i.id in self._due]
+            if not (in_vain := self._going_along(going, saved[::-1])):
+                return routes
+            # One gang at a time, since its room may let another be saved whole.
+            doomed = without(doomed, self._gangs[in_vain[0].goes_with])
+
+    @cached_property
+    def _gangs(self) -> dict[str | None, Gang]:
+        """By group, the gangs that would go whole. A limit may allow only a part of any other."""
+        problem = self._problem
+        limits = VictimLimits(problem.cloud, problem.parameters)
+        gangs = gangs_of(problem.candidates) if problem.method.has_groups else []
+        return {gang[0].goes_with: gang for gang in gangs if len(gang) > 1 and limits.allow(gang)}
+
+    def _going_along(self, victims: Sequence[Instance], movers: list[Instance]) -> list[Instance]:
+        """Return those of the movers whose gangs go anyway, with one of those victims."""
+        lost = {each.goes_with for each in victims if each.group_id}.intersection(self._gangs)
+        return in_order_of(movers, members_of(self._gangs[group] for group in lost))
+
+    def _search(self, request: Request, budget: Budget, sparing_groups: bool = False) -> Option:
         """Make its room with no more victims than without moves, and none of a higher level."""
         taken, fit = self._unmoved.selection.victims, RequestFit(self._drained_usage, request)
-        allowed = self._allowed_beside(taken)
-        return MoveSearch(fit, allowed, self._ready, self._destinations, budget).run(len(taken))
+        allowed, places = self._allowed_beside(taken), self._destinations
+        if sparing_groups:
+            allowed, places = [each for each in allowed if not each.group_id], self._free_room()
+        return MoveSearch(fit, allowed, self._ready, places, budget).run(len(taken))
 
     def _reconsider(self, request: Request, choice: Choice) -> Option | None:
         """If a victim's flavor asks for a move, look harder on the hosts that the choice frees."""
@@ -177,7 +216,11 @@ class _MovePlanner:
         while self._saved_by(moves):
             choice = self._choose_victims(moves, first)
             fit = choice.fit_after
-            if fit is None or (needed := _needed(moves, fit)) == moves:
+            in_vain = self._going_along(choice.selection.victims, [m.instance for m in moves])
+            needed = [m for m in moves if not in_order_of(in_vain, [m.instance])]
+            if fit and not in_vain:
+                needed = needed_moves(moves, fit)
+            if needed == moves:
                 return choice
             moves = needed
             first = [each for each in choice.selection.victims if each.id not in self._due]
@@ -202,16 +245,21 @@ class _MovePlanner:
 
 def _is_better(choice: Choice, unmoved: Choice) -> bool:
     """Return whether a choice with moves is worse in nothing, and gains something."""
-
-    def standing(each: Choice) -> tuple[bool, float, int]:
-        fit, victims = each.fit_after, each.selection.victims
-        return bool(fit and not fit.met), _top(victims), len(victims)
-
-    after, before = standing(choice), standing(unmoved)
+    after, before = _standing(choice), _standing(unmoved)
     # A server that is moved frees nothing, so the percentages may miss it as a victim.
     no_worse = all(map(le, (*after, *_shortfalls(choice)), (*before, *_shortfalls(unmoved))))
     drains = any(each.cause == DRAIN for each in choice.moves)
-    return no_worse and (drains or after != before or _levels(choice) < _levels(unmoved))
+    return no_worse and (drains or _gains_on(choice, unmoved))
+
+
+def _gains_on(choice: Choice, other: Choice) -> bool:
+    return (_standing(choice), _levels(choice)) < (_standing(other), _levels(other))
+
+
+def _standing(choice: Choice) -> tuple[bool, float, int, int]:
+    """Return whether its request fails, its highest level, its victims, and its second members."""
+    fit, victims = choice.fit_after, choice.selection.victims
+    return bool(fit and not fit.met), _top(victims), len(victims), count_second_members(victims)
 
 
 def _shortfalls(choice: Choice) -> list[Amount]:
@@ -235,7 +283,7 @@ def after_moves(usage: Usage, moves: Sequence[Move]) -> Usage:
     return usage
 
 
-def _needed(moves: Sequence[Move], fit: RequestFit) -> list[Move]:
+def needed_moves(moves: Sequence[Move], fit: RequestFit) -> list[Move]:
     """Drop a request's moves, last first, if it fits without them. ``fit`` has them all made."""
     if not fit.met:
         return [each for each in moves if each.cause != REQUEST]

@@ -34,7 +34,7 @@ class MoveProgram:
         self._program = program = IntegerProgram()
         # The weights decide only among equally harmful sets: few moves, then the usual orders.
         self._victims = {
-            program.variable(1, each.level, weight=rank / len(candidates)): each
+            program.variable(1, [each.level], weight=rank / len(candidates)): each
             for rank, each in enumerate(candidates)
         }
         self._routes: dict[int, Route] = {
@@ -49,7 +49,7 @@ class MoveProgram:
         self._let_each_leave_once()
         self._keep_arrivals_within_bounds()
         self._make_the_room()
-        if not (values := self._program.solve(budget)[0]):
+        if not (values := self._program.solve(budget).values):
             return None
         return Option(
             [victim for key, victim in self._victims.items() if values[key]],

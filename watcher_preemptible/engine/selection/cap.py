@@ -1,13 +1,13 @@
 """Holds a selection to the limits on preemptions."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import TypeVar
 
-from watcher_preemptible.engine.candidates import without
+from watcher_preemptible.engine.candidates import in_order_of, without
 from watcher_preemptible.engine.selection.select import Method, Selection, select
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
@@ -113,7 +113,7 @@ def within_limits(
         # A request gains only from all of a host's victims, so those stay together.
         refused = sorted(victims, key=attrgetter("host")) if targets.fit else victims
         candidates = limits.narrowed(candidates, refused)
-        allowed_due = without(due, without(due, candidates))
+        allowed_due = in_order_of(due, candidates)
         chosen = select(candidates, targets, method, allowed_due)
     if chosen is wanted:
         return wanted
@@ -136,8 +136,21 @@ def _cut_down(
 ) -> Selection:
     """Serve the request whole or not at all, then those that are due, then the percentages."""
     usage = targets.headroom.usage
-    request = select(usage.on_hosts(candidates), Targets(Headroom(usage, {}), targets.fit), method)
+    useful = [each for each in candidates if each.host in usage.hosts or each.goes_with]
+    request = select(useful, Targets(Headroom(usage, {}), targets.fit), method)
     first = request.victims if len(request.victims) <= cap else []
     rest = select(candidates, Targets(targets.headroom, None), method, first + without(due, first))
-    victims = without(candidates, without(candidates, rest.victims[:cap]))
+    taken = _whole_gangs(rest.victims, cap) if method.has_groups else rest.victims[:cap]
+    victims = in_order_of(candidates, taken)
     return Selection(victims, wanted.proven and request.proven and rest.proven)
+
+
+def _whole_gangs(victims: list[Instance], cap: int) -> list[Instance]:
+    """Return each of their gangs in turn for which the cap still has room."""
+    by_gang: dict[str, list[Instance]] = defaultdict(list)
+    for each in victims:
+        by_gang[each.goes_with or each.id].append(each)
+    taken: list[Instance] = []
+    for gang in by_gang.values():
+        taken += gang if len(taken) + len(gang) <= cap else ()
+    return taken

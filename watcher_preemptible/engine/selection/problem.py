@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from watcher_preemptible.engine.candidates import Reason, without
+from watcher_preemptible.engine.candidates import Reason, in_order_of, without
 from watcher_preemptible.engine.decision import Move
 from watcher_preemptible.engine.due import due_among
+from watcher_preemptible.engine.gangs import with_their_gangs
 from watcher_preemptible.engine.selection.cap import VictimLimits, within_limits
-from watcher_preemptible.engine.selection.preference import needed_among
-from watcher_preemptible.engine.selection.select import Method, Selection, select
+from watcher_preemptible.engine.selection.gang_limits import gangs_within_limits
+from watcher_preemptible.engine.selection.select import Method, Selection, select, still_needed
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
 from watcher_preemptible.engine.targets.request_fit import RequestFit
@@ -62,8 +63,10 @@ class Problem:
         due = [instance for instance in candidates if instance.id in causes] if causes else []
         wanted = select(candidates, targets, method, [*due, *first])
         if first:
-            taken = without(candidates, without(candidates, without(wanted.victims, due)))
-            left = targets.after(usage.counted_parts(wanted.victims))
-            wanted = Selection([*due, *needed_among(taken, left)], wanted.proven)
-        chosen = within_limits(wanted, limits, candidates, targets, method, due)
+            with_due = with_their_gangs(due, candidates)
+            left = targets.after(usage.counted_parts(with_due))
+            taken = in_order_of(candidates, without(wanted.victims, with_due))
+            wanted = Selection([*with_due, *still_needed(taken, left, method)], wanted.proven)
+        hold = gangs_within_limits if method.has_groups else within_limits
+        chosen = hold(wanted, limits, candidates, targets, method, due)
         return Choice(targets, chosen, causes, candidates, self.dropped)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from watcher_preemptible.engine.candidates import without
+from watcher_preemptible.engine.candidates import in_order_of, without
+from watcher_preemptible.engine.gangs import with_their_gangs
 from watcher_preemptible.engine.selection.select import Method, select
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
@@ -17,11 +18,14 @@ def reserve(
 ) -> tuple[list[Instance], Usage]:
     """Return the candidates that those requests still need, and the usage once they are served."""
     held: list[Instance] = []
-    candidates = usage.on_hosts(candidates) if waiting else []
+    candidates = [i for i in candidates if i.host in usage.hosts or i.goes_with] if waiting else []
+    method = method._replace(lost_work=None)  # It is enough to know how many they take.
     for request in waiting:
         fit = RequestFit(usage, request)
         # Only through a shared pool can a server on another host be of use.
         useful = candidates if fit.pools else [i for i in candidates if i.host in fit.hosts]
+        if method.has_groups:
+            useful = in_order_of(candidates, with_their_gangs(useful, candidates))
         # Their own audits choose their victims, so most of the work goes to this one's.
         with method.budget.keeping(1 - 1 / (2 * len(waiting))):
             victims = select(useful, Targets(Headroom(usage, {}), fit), method).victims

@@ -138,6 +138,13 @@ class RequestFit:
             self._gone -= {each.id for each in instances}
         self._change(instances, sub)
 
+    def try_to_spare(self, taken: Sequence[Instance]) -> bool:
+        """Spare them all if the request fits without them. Return whether it does."""
+        self.spare(taken)
+        if not (met := self.met):
+            self.take(taken)
+        return met
+
     def needs(self, taken: Instance) -> bool:
         """Say whether the request would no longer fit without this instance."""
         if self.pools or self.test or taken.status == UNCONFIRMED:

@@ -19,9 +19,7 @@ class Usage:
 
     def __init__(self, cloud: Cloud | Summary, count_silent: bool = False) -> None:
         self.hosts = {
-            host.name: host
-            for host in cloud.hosts
-            if (host.enabled and host.up) or (count_silent and host.silent)
+            host.name: host for host in cloud.hosts if host.counts and (host.up or count_silent)
         }
         self.providers = {
             provider.name: provider

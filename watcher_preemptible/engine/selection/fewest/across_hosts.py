@@ -27,10 +27,18 @@ _RANK_WEIGHT = 1e-5
 
 
 class AcrossHosts:
-    """Option n of a host is its nth row of gain bounds. ``enough`` victims are known to suffice."""
+    """Option n of a host is its nth row of gain bounds. ``enough`` victims are known to suffice.
+
+    Among equally small sets it leans to the least of the ``losses``, or else to the least waste.
+    """
 
     def __init__(
-        self, candidates: Sequence[Instance], fit: RequestFit, enough: int, budget: Budget
+        self,
+        candidates: Sequence[Instance],
+        fit: RequestFit,
+        enough: int,
+        budget: Budget,
+        losses: Sequence[float] = (),
     ) -> None:
         self._candidates = candidates
         self._bounds = bounds = GainBounds(fit, candidates)
@@ -39,7 +47,8 @@ class AcrossHosts:
         self._gains = np.minimum(bounds.gains_at_best(), max(0, self._wanted))
         self._gains[self._victims > enough] = 0
         self._most_hosts = min(self._wanted, enough)
-        sizes = (bounds.held / bounds.amounts).sum(axis=1)
+        wastes = (bounds.held / bounds.amounts).sum(axis=1)
+        sizes = np.array(losses)[bounds.rank] if losses else wastes
         weights = sizes + _RANK_WEIGHT * bounds.rank / len(candidates)
         # So scaled, the weights of a whole set are worth less than one victim.
         self._weights = weights / ((weights.max(initial=0) + 1) * (enough + 1))

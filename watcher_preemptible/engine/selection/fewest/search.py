@@ -19,11 +19,18 @@ _SETUP = 2
 
 
 def fewest(
-    candidates: Sequence[Instance], targets: Targets, known: list[Instance], budget: Budget
+    candidates: Sequence[Instance],
+    targets: Targets,
+    known: list[Instance],
+    budget: Budget,
+    losses: Sequence[float] = (),
 ) -> tuple[list[Instance], bool]:
-    """Improve on ``known``, a set that meets the targets. Also say if the result is proven."""
+    """Improve on ``known``, a set that meets the targets. Also say if the result is proven.
+
+    ``losses`` has what each candidate would lose, if a request is to lean to the least of that.
+    """
     best, bound = known, 1
-    attempts = _attempts(candidates, targets, len(known), budget)
+    attempts = _attempts(candidates, targets, len(known), budget, losses)
     while budget.spend(_SETUP * len(candidates)) and (attempt := next(attempts, None)):
         bound = max(bound, attempt.bound)
         # No method is trusted: they relax the targets, and the solver computes in floats.
@@ -45,7 +52,11 @@ def harm(victims: Sequence[Instance]) -> tuple[int, list[int]]:
 
 
 def _attempts(
-    candidates: Sequence[Instance], targets: Targets, enough: int, budget: Budget
+    candidates: Sequence[Instance],
+    targets: Targets,
+    enough: int,
+    budget: Budget,
+    losses: Sequence[float],
 ) -> Iterator[Attempt]:
     """Each kind of target alone bounds both together, and often meets the other as well."""
     headroom, fit = None if targets.headroom.met else targets.headroom, targets.fit
@@ -53,7 +64,7 @@ def _attempts(
         yield ReducedProgram(candidates, headroom).solve(budget)
     if not fit:
         return
-    across = AcrossHosts(candidates, fit, enough, budget)
+    across = AcrossHosts(candidates, fit, enough, budget, losses)
     yield (for_request := across.solve())
     if headroom and for_request.ranks:
         yield _topped_up(for_request.ranks, candidates, headroom, budget)

@@ -1,8 +1,8 @@
 """An integer program in the form that the search needs, solved by HiGHS."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,22 +33,46 @@ _OPTIONS = {
 }
 
 
-class IntegerProgram:
-    """Minimises the sum of the variables that have a level.
+class Solution(NamedTuple):
+    values: list[int]
+    """Of the variables. There are none if no solution was found."""
+    bound: int = 0
+    """No solution with as few second members has fewer victims."""
+    is_optimal: bool = False
+    """Whether it is proven to have the fewest second members, and then the fewest victims."""
 
-    Then it minimises that of each level, from the highest down, and then the sum of the weights.
+
+class IntegerProgram:
+    """Minimises these in turn, each among the best solutions of those before it.
+
+    1. The second members of groups that are kept apart.
+    2. The victims.
+    3. The victims of each level, from the highest down.
+    4. The sum of the weights, as far as ``lean_nodes`` of the solver's search allow.
     """
 
-    def __init__(self) -> None:
-        self._variables: list[tuple[int, float, float]] = []
+    def __init__(self, lean_nodes: int = LEAN_NODES) -> None:
+        self._lean_nodes = lean_nodes
+        self._uppers: list[int] = []
+        self._levels: list[Sequence[int]] = []
+        self._weights: list[float] = []
+        self._second_members: dict[int, int] = {}
         self._lowers: list[float] = []
         self._starts: list[int] = []
         self._columns: list[int] = []
         self._factors: list[float] = []
 
-    def variable(self, most: int, level: int | None = None, weight: float = 0.0) -> int:
-        self._variables.append((most, math.nan if level is None else level, weight))
-        return len(self._variables) - 1
+    def variable(self, most: int, levels: Sequence[int] = (), weight: float = 0.0) -> int:
+        """Add a variable. ``levels`` has that of each victim that one step of it stands for."""
+        self._uppers.append(most)
+        self._levels.append(levels)
+        self._weights.append(weight)
+        return len(self._uppers) - 1
+
+    def second_member(self, counts_as: int) -> int:
+        """Add a variable that says whether a group loses one more member."""
+        self._second_members[variable := self.variable(1)] = counts_as
+        return variable
 
     def require(self, terms: Mapping[int, Amount], least: Amount) -> None:
         """Demand that the sum of variables times factors is at least ``least``."""
@@ -62,37 +86,48 @@ class IntegerProgram:
         self._factors += [factor // divisor for factor in factors]
         self._lowers.append(-(-least * scale // divisor))
 
-    def solve(self, budget: Budget) -> tuple[list[int], int]:
-        """Return the variables' values, or none if it finds none, and a bound on the count."""
-        size = len(self._variables)
-        if not (size and budget.spend(ROOT_WORK * (size + _OVERHEAD))):
-            return [], 0
-        uppers, levels, weights = np.array(self._variables, dtype=float).T.copy()
-        counted = np.isfinite(levels).astype(float)
+    def solve(self, budget: Budget) -> Solution:
+        size = len(self._uppers)
+        rounds = 2 if self._second_members else 1
+        if not (size and budget.spend(rounds * ROOT_WORK * (size + _OVERHEAD))):
+            return Solution([])
         columns = np.arange(size, dtype=np.int32)
-        highs = self._load(columns, uppers)
+        highs = self._load(columns, np.array(self._uppers, dtype=float))
         per_node = NODE_WORK * (size + 10 * _OVERHEAD)
-        # Half, so that the next method has some too.
-        values = _minimise(highs, columns, counted, 1 + budget.left // 2 // per_node)
-        budget.spend(per_node * max(0, highs.getInfo().mip_node_count - 1))
-        if values is None:
-            return [], 0
-        bound = math.ceil(max(0, highs.getInfo().mip_dual_bound) - 1e-6)
-        highs.addRow(0, counted @ values, size, columns, counted)
-        for level in np.unique(levels[counted > 0])[:0:-1]:
-            on_level = (levels == level).astype(float)
+
+        counts = [np.array(list(map(len, self._levels)), dtype=float)]
+        if self._second_members:
+            counts.insert(
+                0, np.array([self._second_members.get(n, 0.0) for n in range(size)], float)
+            )
+        is_optimal = True
+        for counted in counts:
+            # Half, so that the next method has some too.
+            values = _minimise(highs, columns, counted, 1 + budget.left // 2 // per_node)
+            budget.spend(per_node * max(0, highs.getInfo().mip_node_count - 1))
+            if values is None:
+                return Solution([])
+            bound = math.ceil(max(0, highs.getInfo().mip_dual_bound) - 1e-6)
+            is_optimal &= bool(counted @ values <= bound)
+            highs.addRow(0, counted @ values, size, columns, counted)
+        assert values is not None
+
+        for level in sorted(set().union(*self._levels), reverse=True)[:-1]:
+            on_level = np.array([each.count(level) for each in self._levels], dtype=float)
             if on_level @ values and budget.spend(ROOT_WORK * size + LEVEL_NODES * per_node):
                 fewer = _minimise(highs, columns, on_level, LEVEL_NODES)
                 if fewer is not None and on_level @ fewer < on_level @ values:
                     values = fewer
             highs.addRow(0, on_level @ values, size, columns, on_level)
-        if size <= LEAN_MAX_VARIABLES and budget.spend(ROOT_WORK * size + LEAN_NODES * per_node):
+
+        weights, nodes = np.array(self._weights, dtype=float), self._lean_nodes
+        if size <= LEAN_MAX_VARIABLES and budget.spend(ROOT_WORK * size + nodes * per_node):
             if bound > LEAN_EXACT_VICTIMS:
                 highs.setOptionValue("mip_rel_gap", 1e-3)
-            leaner = _minimise(highs, columns, weights, LEAN_NODES)
+            leaner = _minimise(highs, columns, weights, nodes)
             if leaner is not None and weights @ leaner < weights @ values:
                 values = leaner
-        return values.astype(int).tolist(), bound
+        return Solution(values.astype(int).tolist(), bound, is_optimal)
 
     def _load(self, columns: np.ndarray, uppers: np.ndarray) -> Any:
         import highspy  # Late, since most processes that import the engine never solve a program.

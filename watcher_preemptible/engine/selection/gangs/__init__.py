@@ -1,0 +1,1 @@
+"""Selects among gangs: with regard to server groups, or to the work that is lost."""

@@ -9,7 +9,8 @@ audits:
     parameters:
       request_flavor: ondemand.large
       request_count: 2
-      # The youngest worker has the least work to lose.
+      # The fewest workers, and of those the ones that lose the least work.
+      victim_selection: fewest
       preemption_preference: age:asc
       min_instance_age: 600
       # Time for the guest's hook to drain the node, and for jobs to checkpoint.

@@ -10,6 +10,7 @@ import yaml
 
 from tests.functional.manual import ROOT
 from tests.functional.shell import ShellTestCase, commands_in
+from watcher_preemptible.ops.audit_file.entries import load_entries
 from watcher_preemptible_sandbox import services
 
 RACK = {
@@ -64,6 +65,26 @@ class AuditApplyTest(ShellTestCase):
         self.cloud.wait_for_status(second, "DELETED")
         self.assertUntouched(third)
         self.assertEqual([audit["uuid"]], [each["uuid"] for each in self.named().values()])
+
+    def test_a_pools_resumption_audit_follows_it(self):
+        def resumption():
+            audit = self.named()["preemptible:rack-return"]
+            self.assertEqual(self.named()["preemptible:rack"]["scope"], audit["scope"])
+            return audit["auto_trigger"], audit["parameters"]["cpu_free_percentage"]
+
+        # The longest name, since a replacement's is longer still.
+        longest = {**RACK, "name": 33 * "p", "resume": True}
+        self.apply({**RACK, "resume": True, "mode": "watch"}, {**longest, "mode": "watch"})
+        self.assertEqual((False, 50), resumption())
+        replaced = self.apply({**RACK, "resume": True}, longest)
+        self.assertIn("rack-return: replace: mode watch -> act", replaced)
+        higher = {**RACK, "parameters": {"cpu_free_percentage": 75}}
+        updated = self.apply({**higher, "resume": True})
+        self.assertIn("rack-return: update: cpu_free_percentage 50 -> 75", updated)
+        self.assertEqual((True, 75), resumption())
+        self.assertEqual(
+            ["rack: unchanged", "rack-return: retire: it is not in the file"], self.apply(higher)
+        )
 
     def test_it_asks_before_a_pool_takes_most_of_its_servers(self):
         servers = self.old(4)
@@ -221,12 +242,12 @@ class AuditApplyTest(ShellTestCase):
             if command[:3] == ["preemptible", "audit", "apply"]:
                 self.openstack(*command)
                 unapplied.discard(ROOT / command[-1])
-                self.assertRunning(yaml.safe_load((ROOT / command[-1]).read_bytes())["audits"])
+                self.assertRunning(load_entries(ROOT / command[-1]))
         self.assertEqual(set(), unapplied)
 
     def assertRunning(self, entries):
         for entry in entries:
-            audit = self.named()[f"preemptible:{entry['name']}"]["uuid"]
+            audit = self.named()[f"preemptible:{entry.name}"]["uuid"]
             self.wait_for(lambda audit=audit: self.watcher.plans(audit))
             self.assertEqual(
                 ("ONGOING", ""), (self.watcher.audit(audit)["state"], self.message(audit))

@@ -1,6 +1,7 @@
 """Reading an audit file, before any cloud is asked."""
 
 import pathlib
+from dataclasses import replace
 
 import fixtures
 import testtools
@@ -77,9 +78,40 @@ class AuditFileTest(testtools.TestCase):
             entry.parameters,
         )
 
+    def test_resume_makes_an_audit_with_the_pools_scope_mode_interval_and_percentages(self):
+        more = "20%, resource_free_percentage: {VGPU: 25}, notice_seconds: 2m}"
+        text = TEXT.replace("20}", more).replace("a]", "a], exclude: {projects: bob}")
+        by_hand = ENTRY.replace("pool", "pool-return") + "    strategy: workload_resumption\n"
+        by_hand = by_hand.replace("20}", "20, resource_free_percentage: {VGPU: 25}}")
+        by_hand = by_hand.replace("a]", "a], exclude: {projects: bob}")
+        for mode in "act", "watch":
+            pool, written = self.load((text + by_hand).replace("act", mode))
+            for word in "true", "True", "yes", "'on'":
+                made = self.load(f"{text.replace('act', mode)}    resume: {word}\n")
+                self.assertEqual([pool, replace(written, index=0)], made)
+        self.assertEqual(self.load(text), self.load(text + "    resume: no\n"))
+
+    def test_a_pool_without_a_percentage_resumes_with_only_the_margin_free(self):
+        text = TEXT.replace("cpu_free_percentage", "request_flavor") + "    resume: true\n"
+        self.assertEqual(
+            {"cpu_free_percentage": 0, "margin_percentage": 5, "min_shelved_seconds": 300},
+            self.load(text)[1].parameters,
+        )
+
+    def test_the_longest_name_that_can_resume_gives_the_longest_that_a_file_can_have(self):
+        _pool, made = self.load(TEXT.replace("pool", 33 * "p") + "    resume: true\n")
+        self.assertEqual(40, len(self.load(TEXT.replace("pool", made.name))[0].name))
+
     def test_a_mistake_gets_one_line_that_names_the_key(self):
         resuming = "mode: act\n    strategy: workload_resumption"
+        resume, taken = "    resume: true\n", ENTRY.replace("pool", "Pool-Return")
         for text, words in [
+            (TEXT + "    resume: later", "audits[0].resume: 'later' is not valid"),
+            (TEXT + "    resumes: true", "did you mean resume?"),
+            (TEXT.replace("mode: act", resuming) + resume, "audits[0].resume: belongs on a pool"),
+            (TEXT.replace("pool", 34 * "p") + resume, "audits[0].name: with resume, use up to 33"),
+            (TEXT + resume + taken, "[0].resume: makes the audit pool-return, but audits[1] has"),
+            (f"audits:\n{taken}{ENTRY}{resume}", "[1].resume: makes the audit pool-return, but"),
             (TEXT.replace("60", "1"), "audits[0].interval: 1 is not valid: must be at least 10"),
             (TEXT.replace("60", "'* * * * *'"), "audits[0].interval: "),
             (TEXT.replace("act", "yes"), "audits[0].mode: 'yes' is not valid"),

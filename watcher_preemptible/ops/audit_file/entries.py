@@ -1,7 +1,7 @@
 """Reads an audit file, and checks all that can be checked without a cloud."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from watcher_preemptible.common.documents import DURATION, FileName, load_yaml, mistake
@@ -13,6 +13,9 @@ from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, RESUMPTION_S
 
 # Watcher sets no minimum, saves a plan at every cycle, and stalls on an interval of 0 or 1.
 MIN_INTERVAL = 10
+# Watcher takes 63 characters, of which our prefix and the suffix of a replacement need 21.
+_LONGEST_NAME = 40
+_RESUMPTION_SUFFIX = "-return"
 
 _STRATEGIES: Mapping[str, tuple[schema.Schema, Callable[[Mapping[str, Any]], object]]] = {
     PREEMPTION_STRATEGY: (schema.PREEMPTION, Parameters.parse),
@@ -44,8 +47,8 @@ _ENTRY = _mapping(
     ("name", "interval", "mode", "parameters"),
     name={
         **_NAME,
-        "pattern": r"^[A-Za-z0-9_.-]{1,40}\Z",
-        "description": "use up to 40 letters, digits, dots, hyphens and underscores",
+        "pattern": rf"^[A-Za-z0-9_.-]{{1,{_LONGEST_NAME}}}\Z",
+        "description": f"use up to {_LONGEST_NAME} letters, digits, dots, hyphens and underscores",
     },
     strategy={"enum": list(_STRATEGIES)},
     interval={"type": "integer", "minimum": MIN_INTERVAL, "maximum": 7 * 24 * 3600, **DURATION},
@@ -58,6 +61,7 @@ _ENTRY = _mapping(
         ),
     ),
     parameters={"type": "object", "properties": _PARAMETERS},
+    resume={"type": "boolean"},
 )
 _FILE = _mapping(("audits",), audits={"type": "array", "items": _ENTRY})
 
@@ -80,15 +84,26 @@ class Entry:
 
 
 def load_entries(file: FileName) -> list[Entry]:
+    """Return the file's audits, and after them those that its pools ask for with ``resume``."""
+    # Watcher's database does not tell names apart by their case.
     entries: dict[str, Entry] = {}
+    resuming_pools = []
     for index, fields in enumerate(load_yaml(file, _FILE)["audits"]):
         entry = _entry(file, index, fields)
-        # Watcher's database does not tell names apart by their case.
         if entries.setdefault(entry.name.lower(), entry) is not entry:
             raise entry.mistake(f"{entry.name} is the name of an earlier audit", "name")
         if "aggregates" in entry.included and "aggregates" in entry.excluded:
             problem = "Watcher cannot both include and exclude aggregates; exclude hosts instead"
             raise entry.mistake(problem, "scope", "exclude", "aggregates")
+        if fields.get("resume"):
+            resuming_pools.append(entry)
+    for entry in map(_resumption_of, resuming_pools):
+        if (other := entries.setdefault(entry.name.lower(), entry)) is not entry:
+            raise entry.mistake(
+                f"makes the audit {entry.name}, but audits[{other.index}] has that name; "
+                "remove or rename that one",
+                "resume",
+            )
     return list(entries.values())
 
 
@@ -112,6 +127,23 @@ def _entry(file: FileName, index: int, fields: Mapping[str, Any]) -> Entry:
         file=file,
         index=index,
     )
+
+
+def _resumption_of(pool: Entry) -> Entry:
+    """Return the audit that resumes a pool's servers, with its scope, mode and percentages."""
+    if pool.strategy != PREEMPTION_STRATEGY:
+        raise pool.mistake("belongs on a pool; this audit resumes servers already", "resume")
+    if len(pool.name) > (longest := _LONGEST_NAME - len(_RESUMPTION_SUFFIX)):
+        raise pool.mistake(
+            f"with resume, use up to {longest} characters, since its resumption audit is named "
+            f"NAME{_RESUMPTION_SUFFIX}",
+            "name",
+        )
+    percentages = {k: v for k, v in pool.parameters.items() if k in schema.PERCENTAGE_NAMES}
+    # The strategy needs a percentage. It keeps out of the room for a pool's request by itself.
+    parameters = validation.validated(percentages or {"cpu_free_percentage": 0}, schema.RESUMPTION)
+    name = pool.name + _RESUMPTION_SUFFIX
+    return replace(pool, name=name, strategy=RESUMPTION_STRATEGY, parameters=parameters)
 
 
 def _lists(given: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -94,6 +94,6 @@ def _never_resumed(installation: Installation, policy: Policy) -> Iterator[Fault
             yield Fault(
                 f"pool {each.name} shelves on {listing('host', list(hosts))}, "
                 "and no audit resumes servers there",
-                f"Add an acting audit of {RESUMPTION_STRATEGY}, or owners must unshelve their own.",
+                "Give it 'resume: true' in the audit file, or owners must unshelve their own.",
                 is_warning=True,
             )

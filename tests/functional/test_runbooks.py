@@ -43,6 +43,24 @@ class RunbookTest(PooledTestCase, ManualTestCase):
         self.wait_for(lambda: not self.under_notice([self.render]), "the notice to go")
         self.assertUntouched(self.web, self.render, notebook)
 
+    def test_packing(self):
+        def boot(count=1, **options):
+            return {self.host(each) for each in self.cloud.boot_many(count, **options)}
+
+        packing, _cut, undo = section("rollout", "7").partition("**Undo:**")
+        self.pool("general", [{"host_aggregates": [{"name": "general"}]}])
+        self.publish()
+        self.follow(packing)
+        self.only("compute-2", "compute-3", "compute-4")
+        self.openstack("aggregate", "remove", "host", "general", "compute-2")
+        # The one host that is not packed fills first.
+        self.assertEqual({"compute-2"}, boot(2, flavor="ondemand.large"))
+        (fullest,) = boot(3)
+        self.assertEqual({fullest}, boot(flavor="ondemand.medium"))
+        self.assertEqual(2, len(boot(2, group=self.cloud.create_group("soft-anti-affinity"))))
+        self.follow(undo)
+        self.assertNotIn(fullest, boot())
+
     def test_host_maintenance_and_upgrading(self):
         self.follow(opening("upgrading", "Removal\n="))
         self.follow(section("maintenance"))

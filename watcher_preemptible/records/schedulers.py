@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from keystoneauth1 import exceptions
@@ -20,6 +20,14 @@ DEFAULT_RPC_TIMEOUT = 1800
 """Nova's ``long_rpc_timeout``."""
 # For the scheduler's answer to reach the conductor before that gives up.
 _REPLY_SECONDS = 10
+#: The multipliers of Nova's weighers that go by how full a host is, and the sign that spreads.
+SPREADING_SIGNS = {
+    "cpu_weight_multiplier": 1,
+    "ram_weight_multiplier": 1,
+    "disk_weight_multiplier": 1,
+    "io_ops_weight_multiplier": -1,
+    "num_instances_weight_multiplier": -1,
+}
 
 
 def longest_wait(time_limit: int, rpc_timeout: int = DEFAULT_RPC_TIMEOUT) -> int:
@@ -36,6 +44,9 @@ class SchedulerRecord:
     rpc_timeout: int = DEFAULT_RPC_TIMEOUT
     removed_options: Sequence[str] = ()
     """Those that are still written in its nova.conf, and keep its boots from preempting."""
+    multipliers: Mapping[str, float] | None = None
+    """Those of ``SPREADING_SIGNS`` whose weighers are in use. ``None`` if they do not tell all."""
+    host_subset_size: int = 1
 
     def is_current(self, now: float) -> bool:
         """A scheduler that was stopped, or replaced by a stock one, leaves its record behind."""

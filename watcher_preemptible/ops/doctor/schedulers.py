@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from operator import attrgetter
 
 from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.model.terms import Governance
 from watcher_preemptible.ops.doctor.installation import Fault, Installation, NotApplicable, listing
+from watcher_preemptible.ops.doctor.packing import spread_pools
 from watcher_preemptible.records.schedulers import SchedulerRecord
 
 _SHELVES_SECONDS = 24 * 3600
@@ -27,6 +27,7 @@ def at_odds(installation: Installation) -> Iterator[Fault]:
     if latest.enabled:
         yield from _notices_too_long(installation, latest)
         yield from _shelves_too_slow(installation, latest.time_limit)
+    yield from spread_pools(installation.policy, installation.schedulers)
 
 
 def _not_alike(installation: Installation, latest: SchedulerRecord) -> Iterator[Fault]:
@@ -38,8 +39,8 @@ def _not_alike(installation: Installation, latest: SchedulerRecord) -> Iterator[
             f"a stock nova-scheduler runs beside ours, on {listing('host', list(stock))}",
             "Run nova-scheduler-preemptible there, of this release. If it is, read its log.",
         )
-    same = partial(replace, host="", published=0, removed_options=())
-    if others := [each.host for each in ours if same(each) != same(latest)]:
+    waiting = attrgetter("enabled", "time_limit", "rpc_timeout")
+    if others := [each.host for each in ours if waiting(each) != waiting(latest)]:
         yield Fault(
             f"[preemptible] of nova.conf differs between {latest.host} and {', '.join(others)}",
             "Make them equal, or a boot's wait depends on which scheduler gets it.",

@@ -14,7 +14,8 @@ class TestGuest(manual.ManualTestCase):
         hook.write_text(HOOK)
         hook.chmod(0o755)
         script, url = manual.ROOT / "guest" / "preemption-watch", self.cloud.metadata_url(server)
-        return self.background(f"'{script}' --url {url} --interval 0.2 --state-dir . hook")
+        options = "--interval 0.2 --state-dir . --power-off-with 'echo stand-in for poweroff'"
+        return self.background(f"'{script}' --url {url} {options} hook")
 
     def metadata(self, server):
         return self.cloud.server(server)["metadata"]
@@ -29,6 +30,7 @@ class TestGuest(manual.ManualTestCase):
         due, left = guest.find(r"hook notice shelve (\S+) (\d+)\.").groups()
         self.assertEqual(due, self.metadata(server)[TIME_KEY])
         self.assertIn(int(left), range(1, 61))
+        guest.find(r"(?s)hook notice.*stand-in for poweroff")
 
         guest.stop()  # As when the server is shelved.
         self.assertEqual(0, rehearsal.stop(signal.SIGINT))

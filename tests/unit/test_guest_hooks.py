@@ -1,8 +1,10 @@
 """The guest's hooks, with stand-ins that record what Slurm and Kubernetes would be told."""
 
+import io
 import os
 import runpy
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -113,3 +115,88 @@ class WatchScriptTest(GuestTestCase):
         drain = hook.process
         self.follow(hook, None, ["notice", "withdrawn"])
         self.assertIsNotNone(drain.poll())
+
+
+class PowerOffTest(GuestTestCase):
+    """Only a stand-in is ever run. The real ``poweroff`` is not on the path."""
+
+    def setUp(self):
+        super().setUp()
+        self.useFixture(fixtures.FakeLogger())
+        self.useFixture(fixtures.EnvironmentVariable("PATH", str(self.directory)))
+        self.script = runpy.run_path(str(GUEST / "preemption-watch"))
+        self.notice = "delete", to_text(time.time() + 3000)
+
+    def begin(self, hook="", stand_in=""):
+        self.log.write_text("")
+        command = [self.program("off", stand_in), "now"]
+        self.hook = self.script["Hook"](self.program("hook", hook), self.directory / "m", command)
+        self.addCleanup(self.hook.stop)
+
+    def look(self, *notices):
+        """Show it each in turn, and let any hook end in between. Return all that has run."""
+        for notice in notices:
+            self.hook.follow(notice)
+            if self.hook.process:
+                self.hook.process.wait()
+        return self.log.read_text().splitlines()
+
+    def test_it_powers_off_once_after_a_hook_that_succeeded(self):
+        self.begin()
+        self.assertEqual([], self.look(None, None))
+        self.assertEqual(["hook notice"], self.look(self.notice))
+        self.assertEqual(["hook notice", "off now"], self.look(*3 * [self.notice]))
+
+    def test_never_after_a_hook_that_failed(self):
+        self.begin(hook="exit 1")
+        self.assertEqual(3 * ["hook notice"], self.look(*3 * [self.notice]))
+
+    def test_never_while_the_hook_runs(self):
+        os.mkfifo(self.directory / "silence")
+        self.begin(hook=f"read -r line < {self.directory / 'silence'}")
+        for _ in range(3):
+            self.hook.follow(self.notice)
+        self.assertNotIn("off", self.log.read_text())
+
+    def test_never_for_a_notice_that_was_withdrawn_while_the_hook_ran(self):
+        self.begin()
+        self.assertEqual(["hook notice", "hook withdrawn"], self.look(self.notice, *3 * [None]))
+
+    def test_never_for_a_notice_that_has_run_out(self):
+        overdue = to_text(time.time() - 1)
+        for first, then in (
+            (("delete", overdue), ("delete", overdue)),
+            (("delete", "no time"), ("delete", "no time")),
+            (("shelve", overdue), None),
+        ):
+            self.begin()
+            self.assertEqual(["hook notice"], self.look(first, then, then))
+
+    def test_a_new_notice_needs_its_own_hook_first(self):
+        self.begin()
+        later = "shelve", self.notice[1]
+        self.assertEqual(2 * ["hook notice"] + ["off now"], self.look(self.notice, later, later))
+
+    def test_a_command_that_fails_is_tried_again_while_the_notice_stands(self):
+        self.begin(stand_in="exit 1")
+        ran = self.look(*3 * [self.notice], None, None)
+        self.assertEqual(["hook notice", "off now", "off now", "hook withdrawn"], ran)
+
+    def command_of(self, *options):
+        arguments = [*options, "--state-dir", str(self.directory), str(self.program("hook"))]
+        self.patch(sys, "argv", ["preemption-watch", *arguments])
+        return self.script["parse_arguments"]().power_off
+
+    def test_it_is_off_unless_asked_for_and_needs_a_command_that_exists(self):
+        self.patch(sys, "stderr", errors := io.StringIO())
+        for options, words in (
+            (["--power-off"], "poweroff is no command here"),
+            (["--power-off-with", " "], "give a command"),
+            (["--power-off-with", "off 'now"], "--power-off-with: invalid command"),
+        ):
+            self.assertRaises(SystemExit, self.command_of, *options)
+            self.assertIn(words, errors.getvalue())
+        self.program("poweroff")
+        self.assertIsNone(self.command_of())
+        self.assertEqual(["poweroff"], self.command_of("--power-off"))
+        self.assertEqual(["hook", "-h now"], self.command_of("--power-off-with", "hook '-h now'"))

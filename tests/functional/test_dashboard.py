@@ -12,7 +12,7 @@ from tests.functional.scheduling import WITH_NOTICE
 from tests.functional.test_moving import MOVABLE
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.dashboard.plans import start_approved
-from watcher_preemptible_sandbox import ledger
+from watcher_preemptible_sandbox import layout, ledger
 from watcher_preemptible_sandbox.driver import HOST
 
 PANEL = "/admin/preemption/"
@@ -278,7 +278,15 @@ class DashboardTest(PreemptingTestCase):
     def see_the_spot_panel_as_a_member(self, deleted):
         browser = self.browser_of("bob")
         self.cloud.create_flavor("spot.warned", 4, 8192, 40, WITH_NOTICE)
-        self.cloud.boot("spot.small", "compute-4", name="analysis", user="bob")
+        together = {**layout.SPOT, "lifecycle:preempt_group": "together"}
+        self.cloud.create_flavor("spot.job", extra_specs=together)
+        body = {"server_group": {"name": "training", "policy": "soft-affinity"}}
+        group = self.cloud.users["bob"].nova.post("/os-server-groups", body)["server_group"]["id"]
+        for name, rank in ("analysis", "10"), ("analysis-2", "high"):
+            ranked = {"lifecycle:preempt_rank": rank}
+            self.cloud.boot(
+                "spot.job", "compute-4", name=name, user="bob", group=group, metadata=ranked
+            )
         (odd,) = self.old(1, "spot.warned", "compute-3", name=LONG_NAME, user="bob")
         self.watcher.start_plan(self.plan_for([], drain_hosts=["compute-3"]))
 
@@ -292,19 +300,22 @@ class DashboardTest(PreemptingTestCase):
         browser.open("/project/key_pairs/")
         browser.click("#sidebar a", "Spot Instances")
         left = int(browser.find("#servers [data-seconds-left]").text)
-        warned, shelved, young = browser.rows("#servers")
+        warned, shelved, young, misranked = browser.rows("#servers")
         self.assertEqual([LONG_NAME, AS_SHOWN, "analysis"], [warned[0], shelved[0], young[0]])
         self.assertRegex(warned[-1], r"Will be deleted in \d+ s: its host had to be emptied")
         self.assertIn("does not come back by itself. Unshelve it or delete it", shelved[-1])
         self.assertIn("Safe until 20", young[-1])
         self.assertEqual("deleted, minimum age 1 h, notice 2 min", warned[3])
+        self.assertIn("members of a group go together, rank 10, group training", young[3])
+        self.assertIn("It goes together with 1 other server of its group.", young[-1])
+        self.assertIn("is no number, and is ignored", misranked[-1])
         self.wait_for(lambda: int(browser.find("#servers [data-seconds-left]").text) < left <= 121)
         self.assertIn(
             [AS_SHOWN, "spot.shelve", "preempted (shelve)"],
             [row[1:4] for row in browser.rows("#events")],
         )
         self.assertIn(["0.016 EUR", "yes"], [row[3::2] for row in browser.rows("#flavors")])
-        self.assertIn(["spot:servers", "3", "none"], browser.rows("#quotas"))
+        self.assertIn(["spot:servers", "4", "none"], browser.rows("#quotas"))
         self.assertEqual([], browser.all("#content_body b, #content_body img"))
         for secret in ("compute-", "spot.private", deleted):
             self.assertNotIn(secret, browser.find("#content_body").get_attribute("outerHTML"))

@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import requests
 
+from tests.functional.manual import ManualTestCase, commands, section
 from tests.functional.pooled import PooledTestCase
 from tests.functional.preempting import RACK
 from tests.functional.scheduling import WITH_NOTICE
 from tests.functional.shell import commands_in
 from tests.functional.test_moving import MOVABLE
+from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible.tenants.service import permissions
@@ -21,7 +23,7 @@ from watcher_preemptible.tenants.service.query import DESCRIPTION
 from watcher_preemptible_sandbox import layout, ledger
 
 
-class TenantApiTest(PooledTestCase):
+class TenantApiTest(PooledTestCase, ManualTestCase):
     def setUp(self):
         super().setUp()
         self.http = requests.Session()
@@ -236,7 +238,7 @@ class TenantApiTest(PooledTestCase):
         self.assertEqual((due, due), (told["notice"]["at"], told["safe_until"]))
         rows = {row["ID"]: row["Preempt At"] for row in self.as_member("server", "list")}
         self.assertEqual((due, None), (rows[warned], rows[young]))
-        printed = [self.openstack(*each, user="alice")[0] for each in commands_in("tenants")[:-1]]
+        printed = [self.openstack(*each, user="alice")[0] for each in commands_in("tenants")[:4]]
         for words in ("spot.warned", "spot:class:VCPU", "EUR"):
             self.assertIn(words, "".join(printed))
 
@@ -249,6 +251,40 @@ class TenantApiTest(PooledTestCase):
             answers = list(pool.map(lambda path: self.ask(path, token).json(), paths))
         self.assertIn(warned, json.dumps(answers[1]))
         self.assertLessEqual(max(to_seconds(each["as_of"]) for each in answers), stalled_at)
+
+    def test_groups_and_ranks_as_the_manual_shows_them(self):
+        together = {**layout.SPOT, "lifecycle:preempt_group": "together"}
+        self.cloud.create_flavor("spot.job", extra_specs=together)
+        self.cloud.create_image("ubuntu")
+        booting, cut, listing = section("tenants", "Servers that belong").partition("A few seconds")
+        self.follow(booting)  # As the admin, in the admin's own project.
+        group = self.cloud.create_group("soft-anti-affinity")
+        member = self.cloud.boot("spot.job", group=group, name="worker-1")
+        loner = self.cloud.boot("spot.job", metadata={"lifecycle:preempt_rank": "high"})
+        unruled = self.cloud.boot("spot.small", group=group)
+        for each in self.cloud.servers():
+            self.cloud.wait_for_status(each, "ACTIVE")
+        (ranking,) = (each for each in commands("tenants") if "preempt_rank" in each)
+        self.shell(ranking, "alice")
+
+        told = {
+            s["id"]: (s["terms"]["group"], s["group"], s["rank"]) for s in self.listed("servers")
+        }
+        alone = {"id": group, "name": "soft-anti-affinity", "members": 1}
+        self.assertEqual(
+            {
+                member: ("together", alone, 10),
+                loner: ("together", None, None),
+                unruled: (None, None, 0),
+            },
+            told,
+        )
+        self.follow(cut + listing)
+        rules = {row["Name"]: row["Group Rule"] for row in self.as_member("flavor", "list")}
+        self.assertEqual(("together", None), (rules["spot.job"], rules["spot.small"]))
+        # The ledger's model of Nova counts on this.
+        self.cloud.users["alice"].nova.delete(f"/os-server-groups/{group}")
+        self.assertIsNone(Clients(self.cloud.admin.session).nova.server_group_of(member))
 
     def test_a_shelve_by_the_owner_is_not_promised_to_come_back(self):
         ours, again = self.old(2, "spot.shelve")

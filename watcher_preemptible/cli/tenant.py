@@ -8,7 +8,7 @@ from watcher_preemptible.cli.base import Lister, Table
 from watcher_preemptible.cli.lookup import project_named
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
-from watcher_preemptible.tenants.wording import advice, outlook
+from watcher_preemptible.tenants.wording import advice, group_name, outlook, remarks
 
 _Row = dict[str, Any]
 _TERMS = {
@@ -24,6 +24,7 @@ _TERMS = {
 class _TenantLister(Lister):
     COLUMNS: tuple[str, ...]
     ONLY_IF_LONG: tuple[str, ...] = ()
+    ONLY_IF_USED = ("Group Rule", "Group", "Rank")
 
     def add_arguments(self, add: Arguments) -> None:
         add("--long", "Show every column in the table too")
@@ -45,7 +46,9 @@ class _TenantLister(Lister):
 
     def table(self, parsed_args: argparse.Namespace, rows: list[tuple[Any, ...]]) -> Table:
         whole = parsed_args.long or parsed_args.columns or parsed_args.formatter != "table"
-        kept = [n for n, name in enumerate(self.COLUMNS) if whole or name not in self.ONLY_IF_LONG]
+        used = {name for row in rows for name, cell in zip(self.COLUMNS, row, strict=True) if cell}
+        hidden = {*self.ONLY_IF_LONG, *(set(self.ONLY_IF_USED) - used)}
+        kept = [n for n, name in enumerate(self.COLUMNS) if whole or name not in hidden]
         return [self.COLUMNS[n] for n in kept], [[row[n] for n in kept] for row in rows]
 
 
@@ -54,7 +57,7 @@ class FlavorList(_TenantLister):
 
     COLUMNS = (
         *("ID", "Name", "Zone", *_TERMS, "Price", "Currency", "Risk", "Risk Source"),
-        *("Sample Preemptions", "Sample Hours", "Boots Now"),
+        *("Sample Preemptions", "Sample Hours", "Boots Now", "Group Rule"),
     )
     ONLY_IF_LONG = ("ID", "Max Age", "Priority", "Moves", "Sample Preemptions", "Sample Hours")
 
@@ -71,20 +74,21 @@ class FlavorList(_TenantLister):
                 cost = price.get("per_hour"), price.get("currency")
                 chance = round(risk["per_hour"], 4) or risk["per_hour"], risk["source"], *sample
                 names = each["id"], each["name"], each["zone"]
-                rows.append((*names, *_terms(each), *cost, *chance, outlook(each)))
+                rule = each["terms"].get("group")
+                rows.append((*names, *_terms(each), *cost, *chance, outlook(each), rule))
         if parsed_args.zone and not rows:
             raise InvalidParameters(f"no zone {plain(parsed_args.zone, 80)} offers a spot flavor")
         return self.table(parsed_args, sorted(rows, key=lambda row: row[1:3]))
 
 
 class SpotServerList(_TenantLister):
-    """List your project's spot servers: until when each is safe, its notice, and its terms."""
+    """List your project's spot servers: until when each is safe, its notice, terms and group."""
 
     COLUMNS: tuple[str, ...] = (
         *("ID", "Name", "Status", "Flavor", "Zone", "Safe Until", "Preempt At"),
-        *(*_TERMS, "Remark"),
+        *(*_TERMS, "Remark", "Group Rule", "Group", "Rank"),
     )
-    ONLY_IF_LONG = ("Zone", "Min Age", "Max Age", "Priority", "Moves")
+    ONLY_IF_LONG = ("Zone", "Min Age", "Max Age", "Priority", "Moves", "Group Rule")
 
     def add_arguments(self, add: Arguments) -> None:
         add("<server>", "Only these servers (name or id)", nargs="*")
@@ -106,8 +110,11 @@ class SpotServerList(_TenantLister):
             if not wanted or any(_is_named(each, name) for name in wanted):
                 notice = each["notice"] or {}
                 facts = map(each.get, ("id", "name", "status", "flavor", "zone", "safe_until"))
-                remark = notice.get("reason") or advice(each)
-                rows.append((*facts, notice.get("at"), *_terms(each), remark, each["project_id"]))
+                say = each["terms"].get("group"), group_name(each), each.get("rank", 0)
+                project = (each["project_id"],) if is_all else ()
+                rows.append(
+                    (*facts, notice.get("at"), *_terms(each), _remark(each), *say, *project)
+                )
         self.COLUMNS += ("Project",) if is_all else ()
         return self.table(parsed_args, rows)
 
@@ -126,6 +133,12 @@ class QuotaShow(_TenantLister):
 
 def _terms(row: _Row) -> list[Any]:
     return [row["terms"][key] for key in _TERMS.values()]
+
+
+def _remark(server: _Row) -> str | None:
+    reason, more = (server["notice"] or {}).get("reason"), remarks(server)
+    first = f"{reason}." if reason and more else reason or advice(server)
+    return " ".join(filter(None, (first, *more))) or None
 
 
 def _is_named(server: _Row, name_or_id: str) -> bool:

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from typing import Any
 
 from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.clients.nova_types import flavor_of
 from watcher_preemptible.clients.placement import Amounts
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.ledger.stored_hosts import StoredHosts
 from watcher_preemptible.ledger.stored_server import Notes, StoredServer
+from watcher_preemptible.model.cloud import SOFT_DELETED
+from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.readers.observation import Observation
 from watcher_preemptible.readers.placement import by_consumer, total_of
 
@@ -23,6 +26,7 @@ AUDITS = "audits"
 BOOTS = "boots"
 POOLS = "pools"
 RETENTION = "retention"
+FLAVORS = "flavors"
 
 
 class NotReadYet(CloudUnreadable):
@@ -83,6 +87,22 @@ class Present:
     @cached_property
     def _latest_first(self) -> list[tuple[float, str]]:
         return sorted(((s.server.updated, key) for key, s in self.servers.items()), reverse=True)
+
+    @cached_property
+    def under_a_group_rule(self) -> Mapping[str, StoredServer]:
+        """By id, the servers whose flavor has a rule for groups."""
+        listed = map(flavor_of, self.documents.get(FLAVORS, {}).get("flavors", ()))
+        current = {flavor.name: flavor for flavor in listed}
+
+        @cache
+        def has_rule(booted_with: Flavor) -> bool:
+            return bool(booted_with.with_changes_of(current.get(booted_with.name)).terms.group)
+
+        return {
+            server_id: each
+            for server_id, each in self.servers.items()
+            if has_rule(each.server.flavor) and each.server.status != SOFT_DELETED
+        }
 
     def consumers_of(self, provider_id: str) -> Mapping[str, Amounts] | None:
         """Return what each holds of a provider, or ``None`` if that has not been read yet."""

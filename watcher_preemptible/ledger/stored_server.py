@@ -37,6 +37,8 @@ class Notes:
     """False if it has changed while the ledger was not following the cloud."""
     vanished: list[float] | None = None
     """If Nova has archived it unseen: when it was last known to be there, and first missed."""
+    group: Json | None = None
+    """Its server group's id, name and project_id. Empty if it has none; ``None`` until asked."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class StoredServer:
         server = Server.parse(body)
         kept = {key: body[key] for key in _KEPT_KEYS if key in body}
         kept["image"] = server.image_id and {"id": server.image_id}
-        # Metadata can hold secrets. Only an exclusion from preemption needs it.
+        # Metadata can hold secrets. Only an exclusion from preemption and the rank need it.
         is_candidate = server.flavor.preemptible and server.status != "DELETED"
         kept["metadata"] = server.metadata if is_candidate else {}
         if not server.host:

@@ -23,8 +23,8 @@ FLAVORS = {"spot.small": 1, "spot.large": 4, "ondemand.small": 1}
 OWNER = "alice"
 
 
-def flavor_body(name):
-    specs = {"lifecycle:preemptable": "true"} if name.startswith("spot") else {}
+def flavor_body(name, **more_specs):
+    specs = {"lifecycle:preemptable": "true", **more_specs} if name.startswith("spot") else {}
     sizes = {"vcpus": FLAVORS[name], "ram": 512, "disk": 1, "ephemeral": 0, "swap": 0}
     return {"original_name": name, **sizes, "extra_specs": specs}
 
@@ -42,6 +42,10 @@ class Guest:
     last_host: str | None = None
     before_resize: tuple | None = None
     orders: list = field(default_factory=list)
+    project: str = OWNER
+    specs: dict = field(default_factory=dict)
+    """What its copy of the flavor has beside the usual ones."""
+    metadata: dict = field(default_factory=lambda: {"password": "secret"})
 
     @property
     def is_shelved(self):
@@ -50,11 +54,11 @@ class Guest:
     def body(self):
         return {
             **dict.fromkeys(("id", "name"), self.id),
-            "tenant_id": OWNER,
-            "flavor": flavor_body(self.flavor),
+            "tenant_id": self.project,
+            "flavor": flavor_body(self.flavor, **self.specs),
             "status": self.status,
             "image": {"id": "image"},
-            "metadata": {"password": "secret"},
+            "metadata": dict(self.metadata),
             "locked": False,
             "created": to_text(self.created),
             "updated": to_text(self.updated),
@@ -85,6 +89,8 @@ class ModelCloud(Clock):
         self.before_call = lambda: None
         self.nova = self.placement = self
         self.actions = []
+        #: The members of each of the owner's server groups, and whose group Nova was asked for.
+        self.groups, self.asked_for_groups = {}, []
         self.watcher = SimpleNamespace(each=self._watchers_rows)
         self._booted = 0
 
@@ -182,6 +188,14 @@ class ModelCloud(Clock):
 
     def show(self, server_id):
         return next((each.body() for each in self.living() if each.id == server_id), None)
+
+    def server_group_of(self, server_id):
+        self.asked_for_groups.append(server_id)
+        for key, members in self.groups.items() if self.show(server_id) else ():
+            if server_id in members:
+                living = [each for each in members if self.show(each)]
+                return {"id": key, "name": f"job-{key}", "project_id": OWNER, "members": living}
+        return None
 
     def orders(self, server_id):
         self.before_call()

@@ -14,7 +14,7 @@ from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.dashboard.reading import SHARED_MARKUP, as_datetime, session_of
 from watcher_preemptible.readers.limits import SERVICE_TYPE
 from watcher_preemptible.tenants.client import TenantApi
-from watcher_preemptible.tenants.wording import advice, outlook
+from watcher_preemptible.tenants.wording import advice, group_name, outlook, remarks
 
 _DAYS = 7
 _MOST_ROWS = 200
@@ -68,6 +68,8 @@ def _server(server: Json, now: float) -> Json:
         "safe_until": as_datetime(safe_until) if safe_until and safe_until > now else None,
         "seconds_left": max(0, math.floor(due - now)),
         "advice": advice(server),
+        "group": group_name(server),
+        "remarks": remarks(server),
     }
 
 
@@ -93,6 +95,7 @@ def _terms(terms: Json) -> str:
         terms["max_age_seconds"] and _span("maximum age", terms["max_age_seconds"]),
         terms["priority"] and f"priority {terms['priority']}",
         terms["moves"] and "moved instead if it can be",
+        terms.get("group") and f"members of a group go {terms['group']}",
     ]
     return ", ".join(filter(None, parts))
 

@@ -11,6 +11,7 @@ from watcher_preemptible.clients.placement import Amounts
 from watcher_preemptible.common.times import OVERLAP_SECONDS, to_text
 from watcher_preemptible.ledger import store
 from watcher_preemptible.ledger.follower import past
+from watcher_preemptible.ledger.follower.groups import note_groups
 from watcher_preemptible.ledger.follower.spans import write_down_pending, write_down_unchanged
 from watcher_preemptible.ledger.present import HOSTS, allocations_document
 from watcher_preemptible.ledger.store import Turn
@@ -38,6 +39,7 @@ def follow_servers(clients: Clients, kept_since: float, turn: Turn) -> None:
     past.fill_from_before_the_start(clients, kept_since, turn)
     write_down_pending(clients, turn)
     past.mark_an_outage(clients, turn)
+    note_groups(clients, turn)
     turn.bookmark |= servers.bookmark
 
 

@@ -12,7 +12,7 @@ from watcher_preemptible.ledger.boot_outcomes import WAITING
 from watcher_preemptible.ledger.follower.actions import FILLING
 from watcher_preemptible.ledger.follower.hosts import rounds_apart
 from watcher_preemptible.ledger.follower.rounds import Follower
-from watcher_preemptible.ledger.present import ACTIONS, BOOTS, HOSTS, POOLS, SERVERS
+from watcher_preemptible.ledger.present import ACTIONS, BOOTS, FLAVORS, HOSTS, POOLS, SERVERS
 from watcher_preemptible.ledger.report.gaps import gaps_in
 from watcher_preemptible.ledger.report.month import report_of
 from watcher_preemptible.ledger.report.period import Period
@@ -22,7 +22,6 @@ from watcher_preemptible.records.history import cause_of
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.tenants.pricing.price import Tariff
 from watcher_preemptible.tenants.pricing.table import tidy
-from watcher_preemptible.tenants.service.following import FLAVORS
 from watcher_preemptible.tenants.service.pages import Asked, Rows, key_of
 from watcher_preemptible.tenants.service.reading import Reads, catalog_in, rates_in
 

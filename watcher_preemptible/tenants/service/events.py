@@ -13,13 +13,20 @@ _REASONS: dict[str | None, str] = {
     LIFETIME: "it reached its maximum age",
     DRAIN: "its host had to be emptied, as for maintenance",
 }
+# A member of a group that goes together may have gone for the sake of another.
+_REASONS_IN_A_GROUP = {
+    **_REASONS,
+    LIFETIME: "it or another member of its group reached its maximum age",
+    DRAIN: "the host of a member of its group had to be emptied, as for maintenance",
+}
 _BY_HAND = "an operator asked for it"
 _RESUMED = "there was room for it again"
 
 
 def why(record: ActionRecord) -> Json:
     cause = record.inputs.cause
-    reason = _RESUMED if record.is_resumption else _REASONS.get(cause, _BY_HAND)
+    reasons = _REASONS_IN_A_GROUP if record.inputs.group_id else _REASONS
+    reason = _RESUMED if record.is_resumption else reasons.get(cause, _BY_HAND)
     if TERMS_BROKEN in (record.inputs.reason or ""):
         reason = f"{reason}, and {TERMS_BROKEN}"
     return {"cause": cause if cause in _REASONS else None, "reason": reason}

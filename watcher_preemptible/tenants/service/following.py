@@ -9,6 +9,7 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.ledger.follower.audits import continuous_audits
 from watcher_preemptible.ledger.follower.rounds import Follower, Source
 from watcher_preemptible.ledger.follower.sources import sources_of
+from watcher_preemptible.ledger.present import FLAVORS
 from watcher_preemptible.ledger.store import Ledger, Turn
 from watcher_preemptible.readers.limits import read_limits
 from watcher_preemptible.records.audits import RESUMPTION_STRATEGY
@@ -18,7 +19,6 @@ from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates, read_rates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 
 # Each is the name of a source, and of the document that it writes.
-FLAVORS = "flavors"
 LIMITS = "limits"
 RATES = "rates"
 RESUMPTION = "resumption"

@@ -326,7 +326,7 @@ components:
         The least that holds, by the flavor and the operator's pools. The first three are null if
         they are unknown.
       type: object
-      required: [action, min_age_seconds, notice_seconds, max_age_seconds, priority, moves]
+      required: [action, min_age_seconds, notice_seconds, max_age_seconds, priority, moves, group]
       properties:
         action: {enum: [delete, shelve, null]}
         min_age_seconds: &count {type: [integer, "null"]}
@@ -334,6 +334,12 @@ components:
         max_age_seconds: {type: [integer, "null"], description: Null if there is no maximum.}
         priority: {type: integer, description: Servers with a higher one go later.}
         moves: {type: boolean, description: Whether it is live-migrated where that saves it.}
+        group:
+          enum: [together, apart, null]
+          description: >-
+            The flavor's rule for the members of a Nova server group. Together, they are warned,
+            preempted and resumed as one. Apart, a plan takes a second one only if nobody else of
+            that priority would serve. Each member keeps its own terms.
     flavor:
       type: object
       required: [id, name, zone, terms, price, risk, boots_now, refusal]
@@ -368,7 +374,8 @@ components:
         refusal: {enum: [no-capacity, over-quota, null]}
     server:
       type: object
-      required: [id, name, project_id, status, flavor, zone, terms, safe_until, notice, shelved]
+      required: [id, name, project_id, status, flavor, zone, terms, safe_until, notice, shelved,
+        group, rank]
       properties:
         project_id: *text
         id: *text
@@ -401,6 +408,23 @@ components:
               format: date-time
               description: Null if somebody else shelved it, or if the record of that is lost.
             resumes: {type: boolean, description: Whether it is to come back by itself.}
+        group:
+          description: >-
+            Its Nova server group. Null if it has none, if its terms have no rule for groups, or
+            if the ledger has yet to ask.
+          type: [object, "null"]
+          required: [id, name, members]
+          properties:
+            id: *text
+            name: {type: [string, "null"], description: Null if the group is another project's.}
+            members:
+              type: integer
+              description: The project's spot servers in it that have this rule, this one included.
+        rank:
+          type: [number, "null"]
+          description: >-
+            From lifecycle:preempt_rank in its metadata; 0 without that. Of the project's servers
+            with this flavor, a lower rank goes first. Null if the value is no number, and ignored.
     event:
       type: object
       required: [id, time, action, outcome, cause, reason, server_id, server_name, project_id,

@@ -1,10 +1,11 @@
 """One read of the cloud, and what each project may see of it."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.nova_types import Server
@@ -12,9 +13,11 @@ from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.offers import hosts_able_to_run, hosts_with_room
 from watcher_preemptible.engine.targets.admission import kept_room
 from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.ledger.stored_server import StoredServer
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, Summary
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.flavor_demand import unresolvable
+from watcher_preemptible.model.rank import rank_in
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.quota import usage_of
 from watcher_preemptible.records.model import ActionRecord
@@ -30,6 +33,14 @@ class ZoneOffer:
     zone: str
     terms: Json
     has_room: bool | None
+
+
+class _Membership(NamedTuple):
+    """What the servers have in common that a tenant is shown as one group."""
+
+    group_id: str
+    project_id: str | None
+    rule: str
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,8 @@ class CloudOutlook:
     """Those of them that an acting resumption audit will bring back."""
     keeps_headroom: bool
     """Whether our scheduler runs. A stock one does not say whether it has the filter for that."""
+    stored: Mapping[str, StoredServer] = field(default_factory=dict)
+    """By id. They have what an owner has chosen: the group, and the rank as it was written."""
 
     def servers_of(self, project_id: str | None, after: str = "", most: int = 0) -> list[Json]:
         """Return a project's spot servers, or everybody's, by id: the first after that one."""
@@ -137,7 +150,33 @@ class CloudOutlook:
             "flavor": server.flavor.name,
             "zone": zone,
             "shelved": shelved,
+            "group": self._group_of(server),
+            "rank": self._rank_of(server),
         }
+
+    def _group_of(self, server: Instance | Server) -> Json | None:
+        if not (membership := self._membership(server)):
+            return None
+        group = self.stored[server.id].notes.group or {}
+        # An admin can boot a server into the group of another project.
+        name = group["name"] if group["project_id"] == server.project_id else None
+        return {"id": group["id"], "name": name, "members": self._group_sizes[membership]}
+
+    def _membership(self, server: Instance | Server) -> _Membership | None:
+        stored = self.stored.get(server.id)
+        if not (stored and stored.notes.group):
+            return None
+        rule = self.guarantees.policy.flavor_of(stored.server.flavor).terms.group
+        return _Membership(stored.notes.group["id"], server.project_id, rule) if rule else None
+
+    @cached_property
+    def _group_sizes(self) -> Counter[_Membership | None]:
+        return Counter(self._membership(s) for own in self._by_project.values() for s in own)
+
+    def _rank_of(self, server: Instance | Server) -> float | None:
+        stored = self.stored.get(server.id)
+        rank = rank_in(stored.server.metadata if stored else {})
+        return int(rank) if rank is not None and rank == int(rank) else rank
 
     def _by_zone(self, hosts: Iterable[str]) -> dict[str, list[str]]:
         found = defaultdict(list)
@@ -172,4 +211,5 @@ def _terms(guarantee: Guarantee) -> Json:
         "max_age_seconds": guarantee.max_age,
         "priority": guarantee.flavor.terms.priority,
         "moves": guarantee.flavor.terms.movable,
+        "group": guarantee.flavor.terms.group,
     }

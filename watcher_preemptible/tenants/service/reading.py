@@ -7,7 +7,15 @@ from typing import Any
 
 from watcher_preemptible.common.fresh import Fresh
 from watcher_preemptible.ledger import queries, tables
-from watcher_preemptible.ledger.present import ACTIONS, AUDITS, HOSTS, SERVERS, NotReadYet, Present
+from watcher_preemptible.ledger.present import (
+    ACTIONS,
+    AUDITS,
+    FLAVORS,
+    HOSTS,
+    SERVERS,
+    NotReadYet,
+    Present,
+)
 from watcher_preemptible.ledger.report.sample import take_sample
 from watcher_preemptible.ledger.risk import RiskSample
 from watcher_preemptible.ledger.store import Ledger
@@ -28,7 +36,7 @@ from watcher_preemptible.tenants.service.outlook import CloudOutlook
 from watcher_preemptible.tenants.service.terms import Guarantees
 
 _DAY = 86400
-_VIEWED = (SERVERS, ACTIONS, AUDITS, HOSTS, following.FLAVORS)
+_VIEWED = (SERVERS, ACTIONS, AUDITS, HOSTS, FLAVORS)
 # In a large cloud it takes seconds to work out a new view. Requests get the last one meanwhile.
 _PATIENCE_SECONDS = 0.5
 _FIRST_PATIENCE_SECONDS = 15
@@ -58,7 +66,7 @@ class CloudView:
 
     def is_open(self, flavor_name: str, project_id: str | None) -> bool:
         """Return whether a project may use a flavor. ``None`` stands for any project."""
-        allowed = self.present.document(following.FLAVORS)["access"].get(flavor_name)
+        allowed = self.present.document(FLAVORS)["access"].get(flavor_name)
         return allowed is None or project_id is None or project_id in allowed
 
 
@@ -104,7 +112,7 @@ class Reads:
 def catalog_in(present: Present) -> Catalog:
     """Take the zones from the hosts. To list them, Nova would load every service again."""
     zones = filter(None, present.hosts.topology.places.zones.values())
-    return catalog_of(present.document(following.FLAVORS)["flavors"], zones)
+    return catalog_of(present.document(FLAVORS)["flavors"], zones)
 
 
 def rates_in(present: Present) -> LiveRates:
@@ -143,6 +151,7 @@ def _outlook(
         our_shelves=our_shelves,
         resuming=to_be_resumed(shelved, our_shelves, pools_among(resuming, as_of), places),
         keeps_headroom=bool(present.documents.get(following.SCHEDULERS)),
+        stored=present.servers,
     )
 
 

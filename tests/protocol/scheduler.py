@@ -7,7 +7,9 @@ from tests.protocol.clients import shown
 from tests.protocol.loop import current, remote
 from tests.protocol.world import HOST_VCPUS
 from watcher_preemptible.clients.calls import SERVICE_ERRORS
+from watcher_preemptible.model.rank import RANK_KEY
 from watcher_preemptible.model.request import Demand, Footprint
+from watcher_preemptible.readers.mirror.memberships import GroupCount
 from watcher_preemptible.readers.mirror.servers import Mirror, Node
 from watcher_preemptible.scheduler.preemption.nominations import Nominations
 from watcher_preemptible.scheduler.preemption.preempt import make_room
@@ -53,6 +55,21 @@ class FakeDatabase:
     @remote("nova.servers_on")
     def servers_on(self, hosts):
         return [shown(self.world, g) for g in self.world.guests.values() if g.host in hosts]
+
+    @remote("nova.count_groups")
+    def count_groups(self, up_to):
+        created = [group.members[0].created for group in self.world.groups]
+        return GroupCount(sum(at <= up_to for at in created), len(created), max(created, default=0))
+
+    @remote("nova.group_ids_of")
+    def group_ids_of(self, server_ids):
+        groups = self.world.groups
+        return {each.id: g.id for g in groups for each in g.members if each.id in server_ids}
+
+    @remote("nova.ranks_in")
+    def ranks_in(self, project_ids):
+        guests = (g for g in self.world.guests.values() if g.host and g.project in project_ids)
+        return {each.id: each.metadata[RANK_KEY] for each in guests if RANK_KEY in each.metadata}
 
     @remote("nova.states")
     def states(self, server_ids):

@@ -1,5 +1,6 @@
 """Clears hosts of their spot servers, on the terms of each host's pool."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -90,6 +91,8 @@ class HostDrain:
         decision = decide(*without_caps(cloud, self._parameters))
         going = {victim.instance.id: victim for victim in decision.victims}
         routes = {move.instance.id: move.destination for move in decision.moves}
+        elsewhere = (each.instance for each in going.values())
+        along = Counter(each.goes_with for each in elsewhere if each.host not in self._hosts)
         reasons = {i.id: why for why, some in decision.passed_over.items() for i in some}
 
         def describe_one(instance: Instance) -> Remaining:
@@ -101,7 +104,9 @@ class HostDrain:
                 return Remaining(instance, MIGRATE, f"{routes[instance.id]} has room for it", "now")
             victim, notice = going[instance.id], notice_owed(instance, in_force.on(instance.host))
             when = f"after a notice of {notice} s" if notice else "now"
-            return Remaining(instance, victim.action, victim.reason, when)
+            others = along[instance.goes_with]
+            more = f"; takes {counted(others, 'member')} of its group along" if others else ""
+            return Remaining(instance, victim.action, victim.reason + more, when)
 
         there = {i.id: describe_one(i) for i in cloud.instances if i.host in self._hosts}
         # After the hosts, so that one that leaves in between is in at least one of the two.

@@ -48,11 +48,13 @@ class AllocationModel(model_root.ModelRoot):
         state = super().__getattribute__("__dict__")
         if "_unfilled" in state and name not in ("cloud", "stale", "__class__"):
             cloud = state["cloud"]
-            elements = [*map(_node, cloud.hosts), *map(_instance, cloud.instances)]
+            hosts = {each.name: each for each in cloud.hosts if each.in_scope}
+            instances = [each for each in cloud.instances if each.host in hosts]
+            elements = [*map(_node, hosts.values()), *map(_instance, instances)]
             del state["_unfilled"]
             # Not Watcher's methods: in Watcher 15 they would wait for a lock that we may hold.
             self.add_nodes_from((each.uuid, {"attr": each}) for each in elements)
-            self.add_edges_from((each.id, each.host) for each in cloud.instances)
+            self.add_edges_from((each.id, each.host) for each in instances)
         return super().__getattribute__(name)
 
 

@@ -90,7 +90,8 @@ class CloudBuilder:
         }
         summaries = less_vanished(seen.summaries, seen.held, self.claims, seen.servers)
         cloud = self.without_instances(seen.topology.summary(self.activity.now, summaries))
-        cloud = replace(cloud, instances=self.instances(cloud, servers, seen.held, victims))
+        instances = self.instances(cloud, servers, seen.held, victims, seen.group_ids)
+        cloud = replace(cloud, instances=instances)
         if any(claim.is_move for claim in self.claims):
             cloud = with_moves_under_way(cloud, self.claims, seen.held)
         if movers := [servers[i.id] for i in cloud.instances if i.flavor.terms.movable]:
@@ -134,10 +135,12 @@ class CloudBuilder:
         servers: Mapping[str, Server],
         held: Allocations,
         victims: Collection[str] | None,
+        group_ids: Mapping[str, str] | None = None,
     ) -> list[Instance]:
         """Return the servers as instances, with what protects them and what our records say."""
         locked = locked_by_others(self.clients, servers.values(), self.memory.locks)
-        builder = InstanceBuilder(self.policy, self.scope, locked | self.activity.shunned())
+        protected = locked | self.activity.shunned()
+        builder = InstanceBuilder(self.policy, self.scope, protected, group_ids)
         terms_on = TermsInForce(cloud, self.parameters).on
         instances = screened(
             self.clients,

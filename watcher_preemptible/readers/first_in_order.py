@@ -2,7 +2,8 @@
 
 A full read lists every server in detail, and every allocation. But a cycle that goes by age walks
 the candidates in an order that Nova can sort by, and stops when it has enough. So the start of
-that order gives the same victims. Where it does not do, the caller reads everything.
+that order gives the same victims, with the servers that their owners may have ranked below them.
+Where it does not do, the caller reads everything.
 """
 
 import math
@@ -18,6 +19,7 @@ from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.targets.usage import Amount
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Summary
 from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.rank import rank_in
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
@@ -76,6 +78,8 @@ class _Search:
         self._clients, self._nova, self._parameters = clients, clients.nova, parameters
         self._oldest_first = parameters.preference[0].descending
         self._flavors = clients.nova.flavors()
+        #: The names of flavors by which Nova does not find all of their servers.
+        self._replaced: set[str] = set()
 
     def run(self, summary: Summary) -> list[Server]:
         """Return a start of the order that should cover the shortfall, or nothing."""
@@ -83,6 +87,7 @@ class _Search:
         lines, strays = self._lines(names)
         if len(strays) > _MOST_STRAYS * len(names):
             return []
+        self._replaced = {names[key] for key in strays}
         others = [s for s in self._clients.concurrently(self._nova.server, strays) if s]
         others = [each for each in others if each.flavor.preemptible]
         soft_deleted = self._nova.servers(status=SOFT_DELETED)  # These go before any other.
@@ -97,10 +102,33 @@ class _Search:
             read = (*others, *(server for line in lines for server in line.read))
             first = [each for each in read if each.host in hosts and self._place(each) < end]
             if enough := self._enough(sorted(first, key=self._place), missing, summary.taken_at):
-                return [*soft_deleted, *enough]
+                return self._with_peers([*soft_deleted, *enough])
             if not (behind and self._read_on(behind)):
                 break
         return []
+
+    def _with_peers(self, first: list[Server]) -> list[Server]:
+        """Add the servers that a rank may put in their place. Return none if any is in a group."""
+        flavors = {each.flavor for each in first}
+        if any(each.with_changes_of(self._flavors.get(each.name)).terms.group for each in flavors):
+            return []
+
+        # Nova cannot search by metadata, so it has to list all of an owner's with that flavor.
+        def peers_of(kind: tuple[str, str]) -> list[Server]:
+            project_id, name = kind
+            current = self._flavors.get(name)
+            by_flavor = (
+                {"flavor": str(current.id)} if current and name not in self._replaced else {}
+            )
+            listed = self._nova.servers(project_id=project_id, **by_flavor)
+            return [each for each in listed if each.flavor.name == name]
+
+        ids, peers = {each.id for each in first}, list[Server]()
+        kinds = sorted({(each.project_id, each.flavor.name) for each in first})
+        for listed in self._clients.concurrently(peers_of, kinds):
+            if any(rank_in(each.metadata) for each in listed):
+                peers += [each for each in listed if each.id not in ids]
+        return [*first, *peers]
 
     def _lines(self, names: Mapping[str, str]) -> tuple[list[_Line], Collection[str]]:
         """Return a line for each spot flavor in use, and the servers that no line would show.

@@ -22,6 +22,12 @@ from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers import relevance
 from watcher_preemptible.readers.assembly import CloudBuilder, ReadSettings
 from watcher_preemptible.readers.cache import CloudCache, Remembered
+from watcher_preemptible.readers.group_members import (
+    GroupIdsOf,
+    own_group_ids,
+    with_group_rule,
+    with_groups,
+)
 from watcher_preemptible.readers.hosts import HostReader, ServersOn, of_victims
 from watcher_preemptible.readers.mirror.changes import by_changes
 from watcher_preemptible.readers.nominated import with_nominated
@@ -121,6 +127,9 @@ class LiveReader:
         waiting_ids = {each for each in waiting_ids if up.isdisjoint(seen.held.get(each, ()))}
         waiting, planned = unserved(ahead, waiting_ids, flavors)
 
+        # 4. The server groups, whose members may be on any host.
+        seen = self._with_groups(seen, policy, scope)
+
         builder = self.builder(policy, scope, parameters, activity, claims + planned)
         return replace(builder.build(seen, victims or None), waiting=waiting)
 
@@ -134,12 +143,14 @@ class LiveReader:
         policy: Policy | None = None,
         scope: Scope = EVERYTHING,
         servers_on: ServersOn | None = None,
+        group_ids_of: GroupIdsOf | None = None,
         plan_id: str | None = None,
         victims: Collection[str] | None = None,
     ) -> Cloud:
         """Read those hosts afresh for a boot, as if the other boots' plans had been carried out.
 
         ``rivals`` and ``activity`` must have been read before. The policy is read unless given.
+        ``servers_on`` and ``group_ids_of`` stand in for Nova's API, for one who has its database.
         """
         clients, request = self.clients, parameters.request({})
         assert request
@@ -150,6 +161,10 @@ class LiveReader:
         else:
             seen, flavors = clients.together(observe, self._flavors)
             policy = self.policy_around(seen.topology.places, self.pools(), flavors)
+        ruled = {each.id for each in with_group_rule(seen.servers, policy)}
+        if ruled := ruled.intersection(ruled if victims is None else victims):
+            group_ids = group_ids_of(ruled) if group_ids_of else own_group_ids(clients, ruled)
+            seen = replace(seen, group_ids=group_ids)
         claims = activity.claims_beside(rivals, plan_id)
         cloud = self.builder(policy, scope, parameters, activity, claims).build(seen, victims)
         return with_nominated(cloud, rivals, seen.held)
@@ -282,6 +297,9 @@ class LiveReader:
             servers=[each for each in seen.servers if each.host in topology.hosts],
             summaries={**summaries, **seen.summaries},
         )
+
+    def _with_groups(self, seen: Observation, policy: Policy, scope: Scope) -> Observation:
+        return with_groups(self.clients, seen, policy, scope, self._lately())
 
     @property
     def _memory(self) -> Remembered:

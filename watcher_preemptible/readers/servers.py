@@ -6,6 +6,7 @@ from functools import cache
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.model.cloud import UNCONFIRMED, Allocation, Instance, allocation_of
+from watcher_preemptible.model.rank import rank_in
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Scope
 
@@ -19,10 +20,18 @@ def read_servers_on(clients: Clients, hosts: Collection[str]) -> list[Server]:
 class InstanceBuilder:
     """Protects the servers that must not go, and shares equal flavors and allocations.
 
-    ``protected`` has the reasons that were found elsewhere, by server id.
+    ``protected`` has the reasons that were found elsewhere, and ``group_ids`` the server groups.
+    Both are by server id.
     """
 
-    def __init__(self, policy: Policy, scope: Scope, protected: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        scope: Scope,
+        protected: Mapping[str, str],
+        group_ids: Mapping[str, str] | None = None,
+    ) -> None:
+        self._group_ids = group_ids or {}
         self._policy = policy
         self._scope = scope
         self._protected = protected
@@ -52,6 +61,9 @@ class InstanceBuilder:
             protected=self._protection(server),
             # A first guess. Only its instance actions tell a resize from a cold migration.
             resized=server.launched if server.status == UNCONFIRMED else None,
+            group_id=self._group_ids.get(server.id),
+            rank=rank_in(server.metadata) or 0,
+            launched=server.launched or None,
         )
 
     def _protection(self, server: Server) -> str | None:

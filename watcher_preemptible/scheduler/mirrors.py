@@ -9,9 +9,10 @@ from nova import servicegroup
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.clock import REAL_CLOCK
+from watcher_preemptible.model.rank import RANK_KEY
 from watcher_preemptible.readers.mirror.servers import Mirror, Node
 from watcher_preemptible.scheduler.connection import CONF
-from watcher_preemptible.scheduler.nova_compat import database, host_states
+from watcher_preemptible.scheduler.nova_compat import database, host_states, server_groups
 
 
 class Mirrors:
@@ -33,6 +34,8 @@ class _Cells:
         self._host_manager, self._cells = host_manager, cells
 
     flavors = staticmethod(database.current_flavors)
+    count_groups = staticmethod(server_groups.count_groups)
+    group_ids_of = staticmethod(server_groups.group_ids_of)
 
     def nodes(self) -> list[Node]:
         zones, is_up = host_states.zones_of(self._host_manager), servicegroup.API().service_is_up
@@ -63,3 +66,6 @@ class _Cells:
 
     def changed_servers(self, since: float) -> tuple[list[Server], int]:
         return database.server_changes_in(self._cells, since)
+
+    def ranks_in(self, project_ids: Collection[str]) -> dict[str, str]:
+        return database.metadata_in(self._cells, project_ids, RANK_KEY)

@@ -14,6 +14,7 @@ from watcher_preemptible.common.clock import wait_until
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.engine.candidates import filter_candidates
+from watcher_preemptible.engine.gangs import gangs_of
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy import schema
 from watcher_preemptible.policy.parameters import Parameters
@@ -100,11 +101,12 @@ def take(clients: Clients, choices: Sequence[HostChoice], eviction: Eviction | N
 def _drainable(
     clients: Clients, hosts: list[ComputeHost], scope: Scope, parameters: Parameters
 ) -> dict[ComputeHost, frozenset[str]]:
-    """Return the hosts that hold nothing but candidates, with those."""
+    """Return the hosts that hold nothing but candidates, with those and their gangs."""
     cloud = LiveReader(clients, ApiRecords(clients)).read(scope, parameters)
-    candidates = defaultdict(set)
-    for instance in filter_candidates(cloud.instances, cloud, parameters).candidates:
-        candidates[instance.host].add(instance.id)
+    candidates: dict[str | None, set[str]] = defaultdict(set)
+    for gang in gangs_of(filter_candidates(cloud.instances, cloud, parameters).candidates):
+        for member in gang:
+            candidates[member.host].update(each.id for each in gang)
     return {
         host: frozenset(candidates[host.name])
         for host in hosts

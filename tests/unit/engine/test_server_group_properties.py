@@ -62,7 +62,7 @@ class GroupPropertiesTest(testtools.TestCase):
 
     def test_preference_takes_no_more_second_members_than_it_must(self):
         mattered = 0
-        for label, puzzle in puzzles(rules=[APART, APART, TOGETHER]):
+        for label, puzzle in puzzles(3 * SEEDS, rules=[APART, APART, TOGETHER]):
             decision = decision_of(puzzle, "preference")
             self.assert_sound(puzzle, decision, label)
             if len(set(puzzle.level.values())) == 1:

@@ -5,7 +5,7 @@ It errs only towards more room and more candidates, so its victims are a lower b
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -43,6 +43,7 @@ def estimate(
     traits: Collection[str],
     builder: CloudBuilder,
     rivals: Collection[BootPlan],
+    group_ids: Mapping[str, str],
 ) -> Cloud:
     """Only spot servers and leaving ones become instances. ``traits`` are the request's."""
     servers = mirrored.servers
@@ -66,7 +67,7 @@ def estimate(
         for name, amount in amounts.items():
             used[host][name] += amount
     hosts = mirrored.hosts(traits, activity.now - builder.settings.host_grace_period, used)
-    instance_builder = InstanceBuilder(builder.policy, builder.scope, activity.shunned())
+    instance_builder = InstanceBuilder(builder.policy, builder.scope, activity.shunned(), group_ids)
     instances = [
         instance_builder.holding(server, holds(server.flavor, not server.image_id))
         for server in servers
@@ -146,13 +147,19 @@ def with_misjudged_hosts(
 
 def corrected(cloud: Cloud, fresh: Cloud) -> Cloud:
     """Return an estimate with what a fresh read of some of its hosts has shown."""
-    read = {host.name: host for host in fresh.hosts}
+    read = {host.name: host for host in fresh.hosts if host.in_scope}
     known = {each.id: each for each in fresh.instances}
 
     def with_facts(each: Instance) -> Instance:
         real = known[each.id]
         protected = real.protected or each.protected
-        return replace(each, protected=protected, resumed=real.resumed, resized=real.resized)
+        return replace(
+            each,
+            protected=protected,
+            resumed=real.resumed,
+            resized=real.resized,
+            group_id=real.group_id,
+        )
 
     def as_read(host: Host) -> Host:
         inventories = read[host.name].inventories
@@ -164,4 +171,28 @@ def corrected(cloud: Cloud, fresh: Cloud) -> Cloud:
         hosts=[as_read(host) if host.name in read else host for host in cloud.hosts],
         instances=[with_facts(each) if each.id in known else each for each in cloud.instances],
         mobility={**cloud.mobility, **fresh.mobility},
+    )
+
+
+def with_unread_members(fresh: Cloud, estimated: Cloud) -> Cloud:
+    """Add to a fresh read the estimate's members of its gangs, on hosts that are out of scope.
+
+    So a decision counts the whole gang. If it takes one, those hosts have to be read too.
+    """
+    read, known = {host.name for host in fresh.hosts}, {each.id for each in fresh.instances}
+    groups = {each.goes_with for each in fresh.instances} - {None}
+    members = [
+        each
+        for each in (estimated.instances if groups else ())
+        if each.goes_with in groups and each.host not in read and each.id not in known
+    ]
+    if not members:
+        return fresh
+    names = {each.host for each in members}
+    hosts = [replace(h, inventories={}, in_scope=False) for h in estimated.hosts if h.name in names]
+    return replace(
+        fresh,
+        hosts=[*fresh.hosts, *hosts],
+        instances=[*fresh.instances, *members],
+        policies={**{name: estimated.policy_on(name) for name in names}, **fresh.policies},
     )

@@ -15,6 +15,7 @@ from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.cache import FULL_REFRESH_SECONDS
 from watcher_preemptible.readers.mirror.capacities import Capacities
+from watcher_preemptible.readers.mirror.memberships import GroupTables, Memberships
 
 REFRESH_SECONDS = 300
 _MOMENT_SECONDS = 1
@@ -37,7 +38,7 @@ class Node(NamedTuple):
     cell: str | None = None
 
 
-class NovaDatabase(Protocol):
+class NovaDatabase(GroupTables, Protocol):
     """Its methods raise ``CloudUnreadable`` if a cell does not answer."""
 
     def nodes(self) -> list[Node]: ...
@@ -53,6 +54,9 @@ class NovaDatabase(Protocol):
 
     def changed_servers(self, since: float) -> tuple[list[Server], int]:
         """Return those that have changed, and how many are on a host. One that went has none."""
+
+    def ranks_in(self, project_ids: Collection[str]) -> dict[str, str]:
+        """Return what the servers of those projects have as their rank, by id."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,7 @@ class Mirror:
     def __init__(self, clients: Clients, database: NovaDatabase, clock: Clock) -> None:
         self._clients, self.database, self._clock = clients, database, clock
         self._servers, self._capacities = _KnownServers(), _KnownCapacities()
+        self.memberships = Memberships(database)
 
     def read(self, max_age: float = 2 * REFRESH_SECONDS) -> MirroredCloud:
         """Catch up. The capacities may be ``max_age`` seconds old."""

@@ -112,6 +112,18 @@ def server_changes_in(cells: list[Any], since: float) -> tuple[list[Server], int
     return [_server(row) for rows, _ in found for row in rows], sum(count for _, count in found)
 
 
+def metadata_in(cells: list[Any], project_ids: Collection[str], key: str) -> dict[str, str]:
+    """Return one key's value in the metadata, for each of the projects' servers that has it."""
+    server, item = models.Instance, models.InstanceMetadata
+
+    def build(query: Any) -> Any:
+        items = query(item.instance_uuid, item.value).filter(item.deleted == 0, item.key == key)
+        joined = items.join(server, server.uuid == item.instance_uuid)
+        return joined.filter(server.project_id.in_(project_ids), _on_a_host())
+
+    return {server_id: value or "" for server_id, value in _rows_of(cells, build)}
+
+
 def _on_a_host() -> Any:
     server = models.Instance
     return (server.deleted == 0) & (server.vm_state != "deleted") & server.host.isnot(None)

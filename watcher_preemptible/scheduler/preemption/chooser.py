@@ -38,6 +38,8 @@ class Chooser:
         self.let_go: set[str] = set()
         #: When its last plan ended. Watcher's records must have been read since.
         self.asked_at = 0.0
+        #: Whole groups may be more victims than one plan can hold.
+        self.regards_groups = True
 
     def read_ahead(self) -> None:
         """Read Watcher's records for the dry run, unless they would be old by its turn."""
@@ -138,7 +140,9 @@ class Chooser:
             victim_selection=limits.victim_selection,
             may_move=self.failed_moves < (MOST_FAILED_MOVES if is_early else 1),
         )
-        snapshot = Snapshot(waiter.request, asked, waiter.scheduler, self.asked_at, rivals)
+        snapshot = Snapshot(
+            waiter.request, asked, waiter.scheduler, self.asked_at, rivals, self.regards_groups
+        )
         if not snapshot.filters.constraints.can_be_checked:
             raise NoRoom(refusal.CANNOT_BE_CHECKED)
         return DryRun(snapshot)

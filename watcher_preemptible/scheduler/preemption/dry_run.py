@@ -1,6 +1,7 @@
 """Decides for a request: the mirror ranks the hosts, and a fresh read of the best has the say."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision
+from watcher_preemptible.engine.gangs import with_their_gangs
 from watcher_preemptible.engine.hindrances import hindrances
 from watcher_preemptible.engine.ranking import Ranking
 from watcher_preemptible.model.cloud import UNCONFIRMED, Cloud
@@ -24,6 +26,8 @@ from watcher_preemptible.scheduler.preemption.snapshot import Snapshot
 _FEW_HOSTS = 16
 # After this many servers whose moves the filters refuse, the request does without moves.
 _MOST_REFUSED_MOVES = 8
+# How many sets of lower ranks are read afresh, before the victims stay as they are.
+_RANK_TRIES = 3
 
 
 class _Allowed(NamedTuple):
@@ -61,27 +65,11 @@ class DryRun:
     ) -> Choice | None:
         """Return the best way to make room: with victims among ``only``, on no host to ``avoid``.
 
-        With ``only``, servers are moved only if ``moving`` says so. More and more hosts are read
-        afresh, until the estimate shows that no other could do better.
+        With ``only``, servers are moved only if ``moving`` says so.
         """
-        allowed = _Allowed(only, moves=moving or only is None)
-        cost, read, best = self._ranking.cost, set[str](), None
-        while len(read) < MAX_REQUEST_HOSTS:
-            # A host that was read can still be part of something better, beside one that was not.
-            bound = self._lower_bound(allowed, {*avoid, *(() if self._spans_hosts else read)})
-            if best and (not bound or cost(bound) >= cost(best.decision)):
-                return best if best.decision.satisfied else None
-            proposed = [*(hosts_of(bound, self._estimate) if bound else ()), *self._underrated]
-            doubling = islice(self._in_order({*read, *avoid}), len(read))
-            more = self._passing({*proposed, *doubling} - {*read, *avoid})
-            if not (more or _other_hosts_of(bound) - self._other_hosts):
-                break
-            read |= more
-            self._other_hosts |= _other_hosts_of(bound)
-            best = self._decide_afresh(read, allowed, bound)
-            if bound and best.decision.satisfied and best.decision.is_like(bound):
-                return best
-        return replace(best, proven=False) if best and best.decision.satisfied else None
+        allowed = _Allowed(only and self._with_their_gangs(only), moves=moving or only is None)
+        best = self._least_harmful(allowed, avoid)
+        return best and self._by_owners_ranks(best, allowed, avoid)
 
     def still_holds(self, choice: Choice) -> bool:
         """Return whether an earlier choice's victims and moves are still enough, and all needed."""
@@ -120,14 +108,68 @@ class DryRun:
         spreads = self._parameters.request_count > 1 and not self._parameters.request_same_host
         return spreads or self._ranking.has_movers
 
-    def _lower_bound(self, allowed: _Allowed, avoid: set[str]) -> Decision | None:
+    def _with_their_gangs(self, server_ids: Collection[str]) -> set[str]:
+        instances = self._estimate.instances
+        some = [each for each in instances if each.id in server_ids]
+        return {*server_ids, *(each.id for each in with_their_gangs(some, instances))}
+
+    def _least_harmful(self, allowed: _Allowed, avoid: Collection[str]) -> Choice | None:
+        """Read more and more hosts afresh, until the estimate shows that no other could do better.
+
+        Ranks are left aside, or one tenant's would decide whose servers are compared.
+        """
+        cost, read, best = self._ranking.cost, set[str](), None
+        while len(read) < MAX_REQUEST_HOSTS:
+            # A host that was read can still be part of something better, beside one that was not.
+            done_with = {*avoid, *(() if self._spans_hosts else read)}
+            bound = self._lower_bound(allowed, done_with, self._estimate)
+            if best and (not bound or cost(bound) >= cost(best.decision)):
+                return best if best.decision.satisfied else None
+            proposed = [*(hosts_of(bound, self._estimate) if bound else ()), *self._underrated]
+            doubling = islice(self._in_order({*read, *avoid}), len(read))
+            more = self._passing({*proposed, *doubling} - {*read, *avoid})
+            if not (more or _other_hosts_of(bound) - self._other_hosts):
+                break
+            read |= more
+            self._other_hosts |= _other_hosts_of(bound)
+            best = self._decide_afresh(read, allowed, bound, ranks={})
+            if bound and best.decision.satisfied and best.decision.is_like(bound):
+                return best
+        return replace(best, proven=False) if best and best.decision.satisfied else None
+
+    def _by_owners_ranks(self, best: Choice, allowed: _Allowed, avoid: Collection[str]) -> Choice:
+        """Return a choice with servers that its victims' owners would rather lose, if any serve."""
+        victims = [each.instance for each in best.decision.victims]
+        projects = {each.project_id for each in victims if each.project_id}
+        if not (projects and (ranks := self.snapshot.ranks_in(projects))):
+            return best
+        kinds = {(each.project_id, each.flavor.name) for each in victims}
+        peers = {i.id for i in self._estimate.instances if (i.project_id, i.flavor.name) in kinds}
+        if allowed.victims is not None:
+            peers.intersection_update(allowed.victims)
+        ranked = _with_ranks(self._estimate, ranks)
+        for _try in range(_RANK_TRIES):
+            among = allowed._replace(victims=peers | best.decision.displaced_ids)
+            wish = self._lower_bound(among, set(avoid), ranked)
+            if not wish or wish.is_like(best.decision):
+                break
+            self._other_hosts |= _other_hosts_of(wish)
+            hosts = {*best.hosts, *hosts_of(wish, ranked)}
+            other = self._decide_afresh(hosts, among, wish, ranks)
+            if _only_trades(other, best):
+                return replace(other, proven=best.proven)
+            # The estimate knows of no lock, and of no exclusion by metadata.
+            peers -= wish.displaced_ids
+        return best
+
+    def _lower_bound(self, allowed: _Allowed, avoid: set[str], estimate: Cloud) -> Decision | None:
         """Return the best that the estimate promises, on hosts that pass Nova's filters."""
         batch = 0
         while hosts := self._usable - avoid:
-            decision = self._decide(self._estimate, _on(hosts, self._summed), allowed)
+            decision = self._decide(estimate, _on(hosts, self._summed), allowed)
             if not decision.satisfied:
                 break
-            proposed = set(hosts_of(decision, self._estimate))
+            proposed = set(hosts_of(decision, estimate))
             if self._passing(proposed) == proposed:
                 return decision
             # Filters that refuse one host may refuse most, so ask about ever more at once.
@@ -135,9 +177,12 @@ class DryRun:
             self._passing(list(islice(self._in_order(avoid | self._passed), batch)))
         return None
 
-    def _decide_afresh(self, hosts: set[str], allowed: _Allowed, bound: Decision | None) -> Choice:
+    def _decide_afresh(
+        self, hosts: set[str], allowed: _Allowed, bound: Decision | None, ranks: Mapping[str, float]
+    ) -> Choice:
         """Read those hosts, and decide on them with Nova's filters as the test of fit."""
         cloud = self.snapshot.read(hosts | self._other_hosts, for_moves=bool(self._other_hosts))
+        cloud = _with_ranks(cloud, ranks)
         if self._spans_hosts:
             self._estimate = corrected(self._estimate, cloud)
         # After the cloud, so that Nova counts every server that the cloud has on a host.
@@ -147,6 +192,10 @@ class DryRun:
             cloud = cloud.with_refused_moves(bound.kept_from)
             allowed = allowed._replace(moves=bool(bound.moves))
         decision = self._decide(cloud, parameters, allowed, fit_test)
+        # Nobody goes on the estimate's word, and a gang may have members on hosts that are unread.
+        if unread := _other_hosts_of(decision) - hosts - self._other_hosts:
+            self._other_hosts |= unread
+            return self._decide_afresh(hosts, allowed, bound, ranks)
         needs_fitting = self._filters.constraints.needs_fitting
         return Choice(
             decision, cloud, parameters, self.snapshot.provider_ids, decision.proven, needs_fitting
@@ -216,8 +265,32 @@ def _on(hosts: Iterable[str], parameters: Parameters) -> Parameters:
 
 
 def _other_hosts_of(decision: Decision | None) -> set[str]:
-    """Return its destinations, and the hosts of the victims that free the source of a resize."""
+    """Return its destinations, and the hosts of the victims that may be on none of the request's.
+
+    Those go with their gangs, or free the source of a resize.
+    """
     if not decision:
         return set()
-    resized = (each.instance for each in decision.victims if each.instance.status == UNCONFIRMED)
-    return {*(move.destination for move in decision.moves), *(str(each.host) for each in resized)}
+    victims = (each.instance for each in decision.victims)
+    elsewhere = (each for each in victims if each.goes_with or each.status == UNCONFIRMED)
+    return {*(move.destination for move in decision.moves), *(str(i.host) for i in elsewhere)}
+
+
+def _with_ranks(cloud: Cloud, ranks: Mapping[str, float]) -> Cloud:
+    """Return a cloud in which servers have those ranks, by id, and no others."""
+    instances = [
+        each if each.rank == (rank := ranks.get(each.id, 0)) else replace(each, rank=rank)
+        for each in cloud.instances
+    ]
+    return replace(cloud, instances=instances)
+
+
+def _only_trades(other: Choice, best: Choice) -> bool:
+    """Return whether its victims are other servers, but of the same projects and flavors."""
+
+    def kinds(choice: Choice) -> Counter[tuple[str | None, str]]:
+        victims = (each.instance for each in choice.decision.victims)
+        return Counter((each.project_id, each.flavor.name) for each in victims)
+
+    differs = other.decision.satisfied and not other.decision.is_like(best.decision)
+    return differs and other.harm <= best.harm and kinds(other) <= kinds(best)

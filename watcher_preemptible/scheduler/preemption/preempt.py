@@ -10,6 +10,7 @@ from oslo_log import log
 
 from watcher_preemptible.clients.calls import API_ERRORS, SERVICE_ERRORS, describe, status_of
 from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.engine.gangs import any_grouped
 from watcher_preemptible.policy.schema import MAX_REQUEST_SERVERS
 from watcher_preemptible.readers.topology import SHARES, HostsDown
 from watcher_preemptible.records.pause import PAUSED
@@ -85,6 +86,9 @@ class Preemption:
         if not choice:
             self._give_up_or_wait(dry_run)
             return None
+        if len(json.dumps(choice.plan.stored())) > _LARGEST_PLAN:
+            self._do_without_groups(choice)
+            return None
 
         # 3. Nominate its hosts, so that nobody else takes their room.
         self._nominate(dry_run, choice)
@@ -130,11 +134,15 @@ class Preemption:
             return claim(waiter, anywhere=True)
         return None
 
-    def _nominate(self, dry_run: DryRun, choice: Choice) -> None:
-        """Tell every scheduler of the plan, if it can be recorded and there is time to run it."""
-        waiter, plan = self._waiter, choice.plan
-        if len(json.dumps(plan.stored())) > _LARGEST_PLAN:
+    def _do_without_groups(self, too_large: Choice) -> None:
+        """Have the next plan take only needed members. Raise :class:`NoRoom` if that is no help."""
+        if not any_grouped(each.instance for each in too_large.decision.victims):
             raise NoRoom("It would take more victims than one plan can hold. Boot fewer at once.")
+        self._chooser.regards_groups = False
+
+    def _nominate(self, dry_run: DryRun, choice: Choice) -> None:
+        """Tell every scheduler of the plan, if there is time to run it."""
+        waiter, plan = self._waiter, choice.plan
         ends_at = dry_run.snapshot.notice_ends_at(plan)
         waiter.allow_for_notice(max(ends_at, choice.awaited_until))
         waiter.check_time(waiter.seconds_kept if plan.actions else 0)

@@ -7,10 +7,12 @@ from functools import cached_property
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.order import shares_by_pool
 from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.rank import RANK_KEY, rank_in
 from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.readers.mirror.estimate import estimate
+from watcher_preemptible.readers.group_members import GroupIdsOf, with_group_rule
+from watcher_preemptible.readers.mirror.estimate import estimate, with_unread_members
 from watcher_preemptible.readers.server_groups import group_of_one
 from watcher_preemptible.readers.topology import check_mostly_up
 from watcher_preemptible.records.boot_plan import BootPlan
@@ -21,7 +23,7 @@ from watcher_preemptible.scheduler.preemption.scheduler import Scheduler
 class Snapshot:
     """``asked`` has the request's servers. ``rivals`` are the plans of the others that wait.
 
-    Nothing in it was read before ``asked_at``.
+    Nothing in it was read before ``asked_at``. Unless it ``regards_groups``, it shows none.
     """
 
     def __init__(
@@ -31,6 +33,7 @@ class Snapshot:
         scheduler: Scheduler,
         asked_at: float,
         rivals: Collection[BootPlan],
+        regards_groups: bool = True,
     ) -> None:
         reader, mirror = scheduler.reader(), request.mirror
         self._reader, self._rivals = reader, rivals
@@ -63,11 +66,16 @@ class Snapshot:
         self._claims = claims = self._activity.claims_beside(rivals)
         self._mirrored = mirrored.servers
         builder = reader.builder(self._policy, self._scope, self.parameters, self._activity, claims)
-        self.estimate = estimate(mirrored, demand.required_anywhere, builder, rivals)
+        self._group_ids_of: GroupIdsOf = mirror.database.group_ids_of
+        ruled = {each.id for each in with_group_rule(mirrored.servers, self._policy)}
+        if not regards_groups:
+            ruled, self._group_ids_of = set(), lambda _server_ids: {}
+        group_ids = mirror.memberships.of(ruled)
+        self.estimate = estimate(mirrored, demand.required_anywhere, builder, rivals, group_ids)
         check_mostly_up(self.estimate.hosts)
 
     def read(self, hosts: Iterable[str], for_moves: bool = False) -> Cloud:
-        """Read those hosts afresh."""
+        """Read those hosts afresh. Their gangs' members on other hosts are the estimate's."""
         cloud = self._reader.read_hosts(
             {host: self.provider_ids[host] for host in sorted(hosts)},
             replace(self.parameters, may_move=for_moves),
@@ -76,10 +84,17 @@ class Snapshot:
             policy=self._policy,
             scope=self._scope,
             servers_on=self._servers_on,
+            group_ids_of=self._group_ids_of,
         )
         # Only the mirror knows the cells, and the projects' shares of a whole pool.
         in_cells = [replace(host, move_group=self._nodes[host.name].cell) for host in cloud.hosts]
-        return replace(cloud, hosts=in_cells, project_shares=shares_by_pool(self.estimate))
+        cloud = replace(cloud, hosts=in_cells, project_shares=shares_by_pool(self.estimate))
+        return with_unread_members(cloud, self.estimate)
+
+    def ranks_in(self, project_ids: Collection[str]) -> dict[str, float]:
+        """Read the ranks other than 0 that those projects have given their servers, by id."""
+        written = self._database.ranks_in(project_ids).items()
+        return {key: rank for key, text in written if (rank := rank_in({RANK_KEY: text}))}
 
     def groups_of(self, server_id: str) -> list[ServerGroup]:
         """Read a server's group, if it is in one."""

@@ -168,7 +168,7 @@ class ReadTest(PreemptingTestCase):
         self.old(1, "a", "compute-2", age=50_025)
         self.old(1, "b", "compute-2", age=50_015)
         self.old(3, "spot.medium", "compute-2", age=50_002)
-        self.old(5, "spot.small", "compute-3", age=20_000)
+        *_older, young = self.old(5, "spot.small", "compute-3", age=20_000)
         cloud.boot("spot.small", "compute-3")
         cloud.boot("ondemand.large", "compute-4", age=99_000)
         cloud.act(locked, "lock")
@@ -194,6 +194,22 @@ class ReadTest(PreemptingTestCase):
                     used.append((preference, percentage))
                 self.assertFalse(reader.is_first_read())
         self.assertEqual([(p, n) for p in ("age:dec", "age:asc") for n in (40, 50, 60)], used)
+
+        def first_read():
+            reader = LiveReader(self.reader.clients, self.reader.records)
+            return first_in_order.read_first_in_order(reader, Scope(), parameters, summary, 6)
+
+        # It finds a low rank at the end of the order, and leaves groups to a full read.
+        parameters = Parameters.parse({"cpu_free_percentage": 50})
+        self.assertNotIn(young, decide(first_read(), parameters).displaced_ids)
+        rank = {"metadata": {"lifecycle:preempt_rank": "-1"}}
+        cloud.admin.nova.post(f"/servers/{young}/metadata", rank)
+        self.assertIn(young, decide(first_read(), parameters).displaced_ids)
+        specs = {"extra_specs": {"lifecycle:preempt_group": "apart"}}
+        path = f"/flavors/{cloud.flavor_id('spot.small')}/os-extra_specs"
+        cloud.admin.nova.post(path, specs)
+        self.addCleanup(cloud.admin.nova.delete, f"{path}/lifecycle:preempt_group")
+        self.assertIsNone(first_read())
 
     def test_the_collector_extends_the_model_with_allocations(self):
         (excluded,) = self.old(1, "spot.medium")

@@ -95,13 +95,13 @@ def _decide(
 
     # 2. Order.
     others = candidates = in_order(candidates, parameters, cloud)
+    has_groups, lost_work = any_grouped(candidates), LostWork.if_wanted(cloud, parameters)
+    method = Method(parameters.victim_selection, Budget(among), has_groups, lost_work)
     if only is not None:
         candidates = [each for each in others if each.id in only or each.id in (routes or ())]
         others = without(others, candidates)
 
     # 3. Reserve for earlier requests.
-    has_groups, lost_work = any_grouped(cloud.instances), LostWork.if_wanted(cloud, parameters)
-    method = Method(parameters.victim_selection, Budget(among), has_groups, lost_work)
     held, usage = reserve(cloud.waiting, others, usage, method)
     candidates, dropped = without(candidates, held), {**dropped, Reason.HELD_FOR_ANOTHER: held}
 

@@ -55,3 +55,8 @@ class LedgerReader(LiveReader):
             if (parts := {name: each for name, each in everywhere.items() if name in names})
         }
         return replace(seen, topology=whole, held=held, listed_hosts=frozenset(whole.hosts))
+
+    def _with_groups(self, seen: Observation, policy: Policy, scope: Scope) -> Observation:
+        """Add the groups. Members out of scope free nothing, so a report does without them."""
+        groups = {key: each.notes.group for key, each in self._present.under_a_group_rule.items()}
+        return replace(seen, group_ids={key: each["id"] for key, each in groups.items() if each})

@@ -10,6 +10,7 @@ import testtools
 from tests.unit.engine.clouds import host, snapshot
 from tests.unit.test_simulation import HALF_FREE, SHELVING, counts, paying, spot
 from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
+from watcher_preemptible.model.flavor import GROUP, TOGETHER
 from watcher_preemptible.ops.simulation.doubts import doubts
 from watcher_preemptible.ops.simulation.pools import SimulatedPools
 from watcher_preemptible.ops.simulation.replay import Replay
@@ -60,6 +61,12 @@ class SimulatedPoolsTest(testtools.TestCase):
         pools = [pool(name, {**NO_HEADROOM, "notice_seconds": 72}) for name in "ab"]
         outcome = self.replay([*FULL, paying(2, 1)], *pools, boot_time_limit=120)
         self.assertEqual((0, 1, 7.98), counts(outcome))
+
+    def test_a_cycle_takes_a_group_whole_from_every_pool_that_acts(self):
+        members = [replace(spot(0, 10, 8, **{GROUP: TOGETHER}), group="g")] * 2
+        for mode, victims in ("act", 2), ("watch", 1):
+            outcome = self.replay(members, pool("a", HALF_FREE), pool("b", mode=mode))
+            self.assertEqual(victims, outcome.preempted)
 
     def test_no_move_leaves_its_pool(self):
         jobs = [spot(0, 10), paying(0, 1), spot(0, 10), paying(2, 1, 8)]

@@ -19,7 +19,7 @@ from tests.unit.test_simulation import (
     with_ram,
 )
 from watcher_preemptible.common.errors import InvalidParameters
-from watcher_preemptible.model.flavor import GROUP, POLICY, SHELVE, TOGETHER
+from watcher_preemptible.model.flavor import APART, GROUP, POLICY, SHELVE, TOGETHER
 from watcher_preemptible.ops.simulation import devices
 from watcher_preemptible.ops.simulation.added_spot import SpotDemand, with_added_spot
 from watcher_preemptible.ops.simulation.replay import Replay
@@ -55,6 +55,11 @@ class WorkTest(testtools.TestCase):
         jobs = [spot(0, 10, 2), paying(0, 3)]
         self.assertEqual((0, 0), work(replay(jobs, SHELVING)))
         self.assertEqual((0, 2 * 10), work(replay(jobs, SHELVING, resume=True)))
+
+    def test_age_asc_loses_the_least_work(self):
+        values = {"min_instance_age": 0, "preemption_preference": "age:asc"}
+        jobs = [spot(0, 10, 2), spot(1, 10, 6), paying(2, 1, 2)]
+        self.assertEqual(2 * 2, replay(jobs, values, boot_time_limit=120).lost_work)
 
     def test_the_engine_weighs_work_from_the_last_start(self):
         resumed = [spot(0, 10, 2), paying(0, 3), paying(5, 1, 1)]
@@ -106,6 +111,17 @@ class GroupTest(testtools.TestCase):
         job = replace(spot(0, 1, 1), count=2)
         groups = [each.goes_with for each in seen_at_the_last_arrival([job, job], Setting())]
         self.assertEqual([2, 2, 0], [groups.count(each) for each in (groups[0], groups[3], None)])
+
+    def test_a_boot_takes_one_of_two_interleaved_groups_whole(self):
+        members = [replace(spot(0, 10, 2, **GOING_TOGETHER), group=name) for name in "abab"]
+        for vcpus in 2, 4:
+            outcome = run([*members, paying(2, 1, vcpus)])
+            self.assertEqual((2, (2 * 2 * 2, 2 * 2 * 10)), (outcome.preempted, work(outcome)))
+
+    def test_a_boot_takes_one_member_of_a_group_that_is_kept_apart(self):
+        worker = replace(spot(0, 10, 2, **{GROUP: APART}), group="workers")
+        outcome = run([worker, worker, worker, spot(1, 10, 2), paying(2, 1)])
+        self.assertEqual(2 * 2 + 2 * 1, outcome.lost_work)
 
     def test_a_job_starts_whole_or_not_at_all(self):
         outcome = run([replace(spot(0, 1, 3), count=3), spot(0, 1, 8)])

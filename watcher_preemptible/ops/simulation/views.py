@@ -53,12 +53,20 @@ def under(policy: Policy, cloud: Cloud, victim_hosts: Sequence[str | None]) -> C
 
 
 def in_scope(cloud: Cloud, audit: SimulatedAudit) -> Cloud:
+    """Return the audit's part of the cloud, and the rest of the groups that go together there."""
     if (hosts := audit.hosts) is None:
         return cloud
+    groups = {each.goes_with for each in cloud.instances if each.host in hosts} - {None}
+    instances = [i for i in cloud.instances if i.host in hosts or i.goes_with in groups]
+    known = hosts | {each.host for each in instances}
     return replace(
         cloud,
-        hosts=[each for each in cloud.hosts if each.name in hosts],
-        instances=[each for each in cloud.instances if each.host in hosts],
+        hosts=[
+            each if each.name in hosts else replace(each, in_scope=False)
+            for each in cloud.hosts
+            if each.name in known
+        ],
+        instances=instances,
         headroom=[each for each in cloud.headroom if each.hosts.issubset(hosts)],
     )
 

@@ -27,7 +27,7 @@ def main() -> int:
     parser.add_argument(
         "--workloads",
         type=partial(_folder, (GIVEN_CLOUD, GIVEN_WORKLOAD)),
-        help=f"folder with a {GIVEN_CLOUD} and a {GIVEN_WORKLOAD} to add to the moves part's own",
+        help=f"folder with a {GIVEN_CLOUD} and a {GIVEN_WORKLOAD} to add to the simulated ones",
     )
     parser.add_argument("--chart", type=Path, help="draw the victims part's results in this file")
     options = parser.parse_args()

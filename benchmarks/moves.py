@@ -16,12 +16,9 @@ _COUNTS = ("Preempted", "Moved", "On-Demand Refused", "Spot Refused")
 
 
 def measure(options: argparse.Namespace) -> Iterator[Figure]:
-    some = {"given": workloads.given(options.workloads)} if options.workloads else {}
-    some |= {f"seed {seed}": workloads.generated(seed) for seed in range(1, 5)}
-    yield from _compare("three days", some, has_targets=True)
+    yield from _compare("three days", workloads.three_days(options.workloads), has_targets=True)
     if options.traces:
-        some = {f"seed {seed}": workloads.traced(options.traces, seed) for seed in range(1, 6)}
-        yield from _compare("trace", some, has_targets=False)
+        yield from _compare("trace", workloads.folded_trace(options.traces), has_targets=False)
 
 
 def _compare(

@@ -1,17 +1,14 @@
-"""The clouds and jobs that the benchmark of moves replays."""
+"""The clouds and jobs that the benchmarks of moves and of packing replay."""
 
 import math
 import random
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 
 from benchmarks.clouds import TRACE_HOSTS, TRACE_WORKLOADS, trace_resources, trace_rows
 from watcher_preemptible.model.cloud import Cloud, Host, Inventory
 from watcher_preemptible.model.flavor import FLAG, Flavor
-from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.ops.simulation.workload import Job, read_workload
 from watcher_preemptible.readers.snapshot import load_snapshot
 
@@ -22,9 +19,20 @@ _DAY = 86_400
 _MEAN_DURATION = _DAY / 4
 _HOSTS = 40
 _HOST_SIZE = {"VCPU": 64, "MEMORY_MB": 256 * 1024, "DISK_GB": 4000}
+_TRACE_HOSTS = 24
 _WEIGHT_OF_VCPUS = {1: 30, 2: 20, 4: 13, 8: 10, 16: 6, 32: 3}
 
 Workload = tuple[Cloud, Sequence[Job]]
+
+
+def three_days(folder: Path | None) -> dict[str, Workload]:
+    """Four generated workloads, and the folder's if there is one."""
+    some = {"given": given(folder)} if folder else {}
+    return some | {f"seed {seed}": generated(seed) for seed in range(1, 5)}
+
+
+def folded_trace(folder: Path) -> dict[str, Workload]:
+    return {f"seed {seed}": traced(folder, seed) for seed in range(1, 6)}
 
 
 def given(folder: Path) -> Workload:
@@ -41,7 +49,7 @@ def generated(seed: int) -> Workload:
 
 
 def traced(folder: Path, seed: int) -> Workload:
-    """All days of the trace as one, on random hosts of its own that hold the on-demand peak.
+    """All days of the trace as one, on 24 of its hosts with 8 GPUs, drawn at random.
 
     At its own times it has so few spot instances at once that hardly any is preempted.
     """
@@ -51,14 +59,9 @@ def traced(folder: Path, seed: int) -> Workload:
         start, end = int(row["creation_time"]), int(row["deletion_time"])
         flavor = _flavor(vcpus, ram, 0, row["qos"] == "BE", gpus)
         jobs.append(Job(start % _DAY, end - start, flavor))
-    listed = trace_rows(folder / TRACE_HOSTS)
-    random.Random(seed).shuffle(listed)
-    missing, hosts = _peaks([job for job in jobs if not job.flavor.preemptible]), []
-    while missing:
-        row = listed.pop()
-        hosts.append(_host(row["sn"], size := +trace_resources(row, "gpu")))
-        missing -= size
-    return Cloud(0, hosts), jobs
+    largest = [row for row in trace_rows(folder / TRACE_HOSTS) if row["gpu"] == "8"]
+    drawn = random.Random(seed).sample(largest, _TRACE_HOSTS)
+    return Cloud(0, [_host(row["sn"], trace_resources(row, "gpu")) for row in drawn]), jobs
 
 
 def _arrivals(chance: random.Random, spot: bool, load: float, swing: float) -> Iterator[Job]:
@@ -73,19 +76,6 @@ def _arrivals(chance: random.Random, spot: bool, load: float, swing: float) -> I
             gigabytes = chance.choice([vcpus * n for n in (2, 4, 8) if vcpus * n <= 128])
             flavor = _flavor(vcpus, gigabytes * 1024, 10, spot, 0)
             yield Job(now, chance.expovariate(1 / _MEAN_DURATION), flavor)
-
-
-def _peaks(jobs: Sequence[Job]) -> Counter[str]:
-    peaks = Counter[str]()
-    held = [(job, flavor_resources(job.flavor)) for job in jobs]
-    for name in {name for _job, amounts in held for name in amounts}:
-        changes = sorted(
-            (time, sign * amounts.get(name, 0))
-            for job, amounts in held
-            for time, sign in ((job.arrival, 1), (job.arrival + job.duration, -1))
-        )
-        peaks[name] = max(accumulate(change for _time, change in changes))
-    return peaks
 
 
 @cache

@@ -164,6 +164,10 @@ class SandboxDriver:
         """Ask for one of Nova's server actions, such as ``lock``, without waiting."""
         self.users[user].nova.post(f"/servers/{server_id}/action", {action: body})
 
+    def power_off_guest(self, server_id: str) -> None:
+        """Have a guest of the fake hypervisor switch itself off, with no stop from anybody."""
+        self.act(server_id, "trigger_crash_dump")
+
     def server(self, server_id: str) -> Record | None:
         """What an admin sees, or None once it is deleted."""
         try:

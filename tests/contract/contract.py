@@ -300,6 +300,37 @@ class Contract:
         self.until(lambda: not (self.held(old) or nova.revertible_from(self.HOST)))
         self.assertEqual("confirmResize", nova.done_to(server)[0].kind)
 
+    def test_the_log_tells_who_stopped_or_deleted_a_server_and_outlasts_it(self):
+        server, nova = self.spot(), self.clients.nova
+        owner = nova.server(server).project_id
+
+        def last():
+            order = nova.done_to(server)[0]
+            self.assertAlmostEqual(self.now(), order.began, delta=60)
+            return order.kind, order.project_id
+
+        self.guest_powers_off(server)
+        self.reach(server, "SHUTOFF")
+        self.assertEqual(("stop", None), last())
+        self.owner_soft_deletes(server)
+        self.reach(server, "SOFT_DELETED")
+        self.assertEqual(("delete", owner), last())
+        nova.order("force_delete", server)
+        self.reach(server, None)
+        self.assertEqual("delete", last()[0])
+        self.assertNotIn(last()[1], (owner, None))
+
+    def test_a_shelved_member_stays_in_its_group_and_an_affinity_follows_it(self):
+        nova, server = self.clients.nova, self.member_of("affinity")
+        nova.order("shelve", server)
+        self.reach(server, "SHELVED")
+        nova.order("shelve_offload", server)
+        self.reach(server, "SHELVED_OFFLOADED")
+        self.assertEqual([server], nova.server_group_of(server)["members"])
+        nova.order("unshelve", server, host=self.OTHER_HOST)
+        self.reach(server, "ACTIVE")
+        self.assertEqual(self.OTHER_HOST, nova.server(server).host)
+
     def test_a_notice_is_cut_down_to_the_quota_of_metadata(self):
         server, nova = self.spot(), self.clients.nova
         nova.set_metadata(server, dict.fromkeys(map(str, range(127)), ""))

@@ -46,6 +46,9 @@ class FakesTest(Contract, testtools.TestCase):
         options = {"flavor": "ondemand.4", "host": self.OTHER_HOST}
         self.world.order("resize", self.world.guests[server], OWNER, **options)
 
+    def guest_powers_off(self, server):
+        self.world.power_off(self.world.guests[server])
+
     def owner_stops(self, server):
         self.world.order("stop", self.world.guests[server], OWNER)
 

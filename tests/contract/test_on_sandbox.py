@@ -49,6 +49,9 @@ class SandboxTest(Contract, MishapTestCase):
             server, "resize", {"flavorRef": self.cloud.flavor_id("ondemand.large")}, "alice"
         )
 
+    def guest_powers_off(self, server):
+        self.cloud.power_off_guest(server)
+
     def owner_stops(self, server):
         self.cloud.act(server, "os-stop", user="alice")
 

@@ -5,8 +5,11 @@ import time
 from datetime import datetime
 
 from tests.functional.preempting import OLD, PreemptingTestCase
+from tests.functional.scheduling import SchedulingTestCase
+from watcher_preemptible_sandbox import layout
 
 ACTION, AT = "lifecycle:preempt_action", "lifecycle:preempt_at"
+READY = "lifecycle:preempt_ready"
 
 
 def seconds(text):
@@ -131,3 +134,27 @@ class NoticeTest(NoticeTestCase):
             for s in (willing, stubborn, hiding)
         ]
         self.assertEqual([["delete", "stop", "create"]] + 2 * [["delete", "create"]], orders)
+
+
+class EarlyEndTest(SchedulingTestCase, NoticeTestCase):
+    def test_a_boot_is_active_soon_after_its_victims_are_ready(self):
+        specs = {**layout.SPOT, "lifecycle:preempt_notice": "150"}
+        self.cloud.create_flavor("warned", 4, extra_specs=specs)
+        self.cloud.create_flavor("whole-host", 8)
+        victims = quiet, talking = self.fill("compute-1", flavor="warned", metadata={READY: "true"})
+        boot = self.cloud.boot("whole-host", user="bob", wait=False)
+        NoticeTestCase.wait_for_notice(self, *victims)
+        self.assertEqual(2 * [{ACTION, AT}], [self.metadata(each).keys() for each in victims])
+        due = seconds(self.metadata(quiet)[AT])
+
+        alice = self.cloud.users["alice"]
+        alice.nova.post(f"/servers/{talking}/metadata", {"metadata": {READY: "true"}})
+        self.cloud.power_off_guest(quiet)
+        self.cloud.wait_for_status(boot, "ACTIVE")
+
+        self.assertLess(time.time(), due - 100)
+        self.assertGreater(self.ordered_at(talking, "delete"), self.ordered_at(quiet, "stop"))
+        self.wait_for_plans_to_end()
+        self.assertDeleted(*victims)
+        ends = {key: each["notice_ended_by"] for key, each in self.sent("preempted").items()}
+        self.assertEqual({quiet: "power-off", talking: "ready"}, ends)

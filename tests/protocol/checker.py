@@ -5,7 +5,8 @@ import math
 from tests.protocol.boot_checker import BootChecker
 from tests.protocol.excuses import Excuses
 from tests.protocol.loop import current
-from tests.protocol.world import BOB, HOST_VCPUS, MIN_AGE, US
+from tests.protocol.notice_checker import NoticeChecker
+from tests.protocol.world import BOB, HOST_VCPUS, MIN_AGE, READY_KEY, US
 
 # The manual's promise: a plan's actions share one verification for this long.
 _SHARED_SECONDS = 10
@@ -24,6 +25,7 @@ class Checker:
         self._last_read, self._read_at = {}, {}
         self._evictions = []
         self._boots = BootChecker(watcher, scheduler, scenario, self._states, self.violations)
+        self._notices = NoticeChecker(watcher, scenario, self.excuses)
         self._world.on_change = self._remember
         self._world.on_order = self._judge
         self._remember()
@@ -44,15 +46,17 @@ class Checker:
         self._promised |= {each.id for each in stoppage.spared}
         for record in stoppage.spared if undisturbed and self._watcher.marker else ():
             guest = self._world.guests.get(record.server_id)
-            if guest and guest.metadata and guest.status in ("ACTIVE", "SHUTOFF"):
+            if guest and _shows_notice(guest):
                 self.violations.append(f"a notice outlasts the pause on {guest.id}")
 
     def leftovers(self):
+        yield from self._notices.leftovers()
         for guest in self._world.guests.values():
-            if guest.metadata and guest.status in ("ACTIVE", "SHUTOFF"):
+            if _shows_notice(guest):
                 yield f"a notice is left on {guest.id}"
             stops = [author for verb, _at, author in guest.orders if verb == "stop"]
-            if guest.status == "SHUTOFF" and stops[-1] == US:
+            # Nova starts none whose owner's shelve has frozen.
+            if guest.status == "SHUTOFF" and stops[-1] == US and guest.task != "shelving":
                 yield f"a stopped guest is left: {guest.id}"
             deleters = [author for verb, _at, author in guest.orders if verb == "delete"]
             if guest.status == "ERROR" and deleters[-1:] == [US] and not guest.delete_fails:
@@ -61,7 +65,7 @@ class Checker:
                 yield f"a snapshot is left in our project: {guest.id}"
 
     def judge_end(self, audit, boots):
-        self.violations += self.leftovers()
+        self.violations += [*self.leftovers(), *self._notices.wrong_records()]
         audit = None if audit and "ended_at" in audit else audit
         if audit and audit["state"] != "ONGOING":
             self.violations.append(f"silent stop: the audit is {audit['state']}")
@@ -80,12 +84,17 @@ class Checker:
         staying += [(m.id, m.source, m.guest.cpus) for m in self._world.migrations if m.source]
         waiting = {g.id: g for g in guests if g.task == "scheduling" and not g.claim}
         self._states.append((self._world.loop.time, staying, waiting))
+        self._notices.remember()
 
     def _judge(self, verb, guest):
         row = current().action
         if verb == "unshelve":
-            if [author for v, _at, author in guest.orders if v == "shelve"][-1] != US:
+            shelve = [each for each in guest.orders if each[0] == "shelve"][-1]
+            if shelve[2] != US and not self._notices.was_under_notice(guest, shelve):
                 self.violations.append(f"wrong: {guest.id} was shelved by its owner")
+        elif verb == "start":
+            if self._notices.wrong_start(guest):
+                self.violations.append(f"wrong: {guest.id} was not off for our sake")
         elif verb == "live_migrate":
             found = [
                 f"wrong move: {why}" for why in self._wrong_moves(guest, row["input_parameters"])
@@ -111,6 +120,8 @@ class Checker:
                 found.append("doubled victim")
             if not self._is_needed(guest, inputs):
                 found.append("needless victim")
+            if self._notices.kept_waiting(inputs["plan_id"]):
+                found.append("a notice has outlasted its ready victims")
             self.violations += [f"{each} ({verb} of {guest.id})" for each in found]
             if verb != "stop":
                 self._evictions.append((guest, len(self._states), _place(inputs), inputs))
@@ -152,7 +163,9 @@ class Checker:
         # Nor on those where another request's victims are slow: that room is not its own either.
         others = (each for each in self._under_way() if self._states[each[1] - 1][0] <= late)
         theirs = {guest.host for guest, *_ in others}
-        return {host for _, host in slow} | theirs if len({p for p, _ in slow}) == 1 else set()
+        # One host can have taken two plans, if the applier skipped a victim of the first.
+        plans, hosts = {plan for plan, _ in slow}, {host for _, host in slow}
+        return hosts | theirs if 1 in (len(plans), len(hosts)) else set()
 
     def _wrongs(self, verb, guest, inputs):
         now, kind = self._world.loop.time, guest.flavor.name.split(".")[0]
@@ -183,6 +196,7 @@ class Checker:
             if server_id == guest.id:
                 sent = [*sent, at] if event == "preemptible.notice" else []
         served = sent and sent[0] + self._scenario.notice <= now + self.excuses.delays_of_appliers()
+        served = served or (sent and self._notices.has_ended_it(guest, inputs["plan_id"]))
         if self._scenario.notice and not (served or discarded):
             yield "it did not get its notice"
 
@@ -249,6 +263,11 @@ class Checker:
     def _is_short(self, state, going, without=()):
         free = [n for host, n in self._free(state, going).items() if host not in without]
         return sum(free) * 100 < self._scenario.percentage * HOST_VCPUS * len(free)
+
+
+def _shows_notice(guest):
+    """The third key is its tenant's."""
+    return bool(guest.metadata.keys() - {READY_KEY}) and guest.status in ("ACTIVE", "SHUTOFF")
 
 
 def _place(inputs):

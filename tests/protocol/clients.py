@@ -3,13 +3,19 @@
 from novaclient import exceptions
 
 from tests.protocol.loop import current, remote
-from tests.protocol.world import HOST_VCPUS, METADATA_QUOTA, US
+from tests.protocol.world import HOST_VCPUS, METADATA_QUOTA, NOVA, OWNER, US
 from watcher_preemptible.clients.nova_types import ComputeService, InstanceAction, Migration, Server
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.cloud import Inventory
 
 _INVENTORY = Inventory(HOST_VCPUS, HOST_VCPUS)
+_LOGGED_AS = {
+    "confirm_resize": "confirmResize",
+    "revert_resize": "revertResize",
+    "soft_delete": "delete",
+    "shelve_offload": "shelveOffload",
+}
 
 
 class _Fake:
@@ -161,14 +167,15 @@ class FakeNova(_Fake):
 
     def _listed(self, group):
         members = [each.id for each in group.members if each.id in self.world.guests]
-        return {"id": group.id, "policy": group.policy, "rules": {}, "members": members}
+        rules = {"max_server_per_host": group.max_per_host} if group.max_per_host > 1 else {}
+        return {"id": group.id, "policy": group.policy, "rules": rules, "members": members}
 
     @remote("nova.done_to")
     def done_to(self, server_id):
-        guest = self.world.guests.get(server_id)
-        names = {"confirm_resize": "confirmResize", "revert_resize": "revertResize"}
+        guest = self.world.guests.get(server_id) or self.world.remains.get(server_id)
+        projects = {OWNER: guest and guest.project, NOVA: None}
         return [
-            InstanceAction(names.get(verb, verb), US if author == US else guest.project, at)
+            InstanceAction(_LOGGED_AS.get(verb, verb), projects.get(author, author), at, at)
             for verb, at, author in reversed(guest.orders if guest else ())
         ]
 
@@ -190,6 +197,7 @@ class FakeNova(_Fake):
         if key in getattr(self.world.guests.get(server_id), "metadata", ()):
             guest = self._writable(server_id)
             guest.metadata = {name: text for name, text in guest.metadata.items() if name != key}
+            self.world.on_change()
 
     def _guest(self, server_id):
         if not ((guest := self.world.guests.get(server_id)) and guest.mapped):

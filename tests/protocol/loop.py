@@ -42,7 +42,7 @@ class Loop(Clock):
         self.time = START
         #: Called with a call's name before it. It may raise, or return an error for afterwards.
         self.disturb = lambda name: None
-        self._order = itertools.cycle(order)
+        self.order = itertools.cycle(order)
         self._ready = []
         self._sleeping = []
         self._serial = itertools.count()
@@ -100,7 +100,7 @@ class Loop(Clock):
                 self.wake_early(heapq.heappop(sleeping))
             if not ready:
                 continue
-            thread = ready.pop(next(self._order) % len(ready) if len(ready) > 1 else 0)
+            thread = ready.pop(next(self.order) % len(ready) if len(ready) > 1 else 0)
             thread.throw() if thread.process == "dead" else thread.switch()
         self.time = until or self.time
 

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hypothesis import strategies as st
 
@@ -26,6 +26,7 @@ MOVES = (
     *(("cancel", 0), ("exclude", 0), ("silence", 1), ("silence", 2)),
     *(("pause", 0), ("pause", 5), ("set_audit", "SUSPENDED"), ("set_audit", "CANCELLED")),
     ("suspend_rack", 0),
+    *(("power_off", 0), ("ready", 0)),
     *LOSSES,
 )
 RACK_POOLS = ("watches", "excludes", "shelves", "waits a day")
@@ -172,4 +173,29 @@ _WITH_LOSSES = st.builds(
     order=st.sampled_from(_ORDERS),
     time_limit=st.just(120),
 )
-scenarios = st.one_of(_WITH_ANY_FAULT, _WITH_LOSSES)
+# In these, every victim is warned, and the oldest, which go first, mostly answer.
+_ANSWERS = (
+    *3 * ("power_off", "ready", "shelve"),
+    *("stop", "delete", "soft_delete"),
+    *("unready", "start", "admin_stop", "unshelve", "restore", "break_snapshot"),
+)
+_CROWDED = [
+    (first, second)
+    for first in (*_HOSTS[:3], ("shelve.2", "spot.2", "spot.4"))
+    for second in (_HOSTS[0], _HOSTS[4])
+]
+_TENANTS_MOVES = list(itertools.product((0, 1, 3, 9, 12), itertools.product(_ANSWERS, (0, 0, 1))))
+
+
+def _with_answers(scenario, hosts, notice, answers):
+    return replace(scenario, hosts=hosts, notice=notice, moves=(*scenario.moves, *answers))
+
+
+_WITH_ANSWERS = st.builds(
+    _with_answers,
+    _WITH_ANY_FAULT,
+    st.sampled_from(_CROWDED),
+    st.sampled_from((8, 20, 20)),
+    st.lists(st.sampled_from(_TENANTS_MOVES), min_size=1, max_size=4),
+)
+scenarios = st.one_of(_WITH_ANY_FAULT, _WITH_LOSSES, _WITH_ANSWERS)

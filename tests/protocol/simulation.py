@@ -17,7 +17,7 @@ from tests.protocol.loop import Loop, current
 from tests.protocol.scenario import scenarios
 from tests.protocol.scheduler import SCHEDULERS, FakeScheduler
 from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher
-from tests.protocol.world import BOB, OLD, OWNER, World
+from tests.protocol.world import ADMIN, BOB, NOVA, OLD, OWNER, US, World
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS
 from watcher_preemptible.workflow.pause import pause, unpause
@@ -215,7 +215,15 @@ class Simulation:
             self.world.change(guest, name=250 * "n")
         else:
             with contextlib.suppress(ClientException):
-                self.world.order("force_delete" if verb == "delete" else verb, guest, OWNER)
+                self._ask_nova(verb, guest)
+
+    def _ask_nova(self, verb, guest):
+        if verb in ("ready", "unready"):
+            self.world.say(guest, "true" if verb == "ready" else None)
+        elif verb in ("power_off", "admin_stop"):
+            self.world.order("stop", guest, NOVA if verb == "power_off" else ADMIN)
+        else:
+            self.world.order("force_delete" if verb == "delete" else verb, guest, OWNER)
 
 
 def _error(call):
@@ -280,7 +288,9 @@ def explore(count, seed=0, shrink=True, settings=SETTINGS, words="", examples=()
     def holds(scenario):
         simulation = Simulation(scenario, settings).play()
         tally["schedules"] += 1
-        tally.update(v for g in simulation.servers for v, _at, by in g.orders if by != OWNER)
+        tally.update(v for g in simulation.servers for v, _at, by in g.orders if by == US)
+        ends = (row.record.notice_ended_by for row in simulation.watcher.actions.values())
+        tally.update(f"ended by {each}" for each in ends if each)
         found = [each for each in simulation.checker.violations if words in each]
         assert not found, found
 

@@ -16,10 +16,11 @@ from watcher_preemptible.engine import candidates, decide
 from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import AuditRecord
+from watcher_preemptible.records.inputs import EarlyEnd
 from watcher_preemptible.scheduler.preemption import dry_run
 from watcher_preemptible.scheduler.preemption.chooser import Chooser
 from watcher_preemptible.scheduler.preemption.waiter import Waiter
-from watcher_preemptible.workflow import cleanup, verify
+from watcher_preemptible.workflow import cleanup, lookout, notice, owner_removal, readiness, verify
 
 MIXED = ("spot.2", "shelve.2", "ondemand.4")
 # Hypothesis draws other schedules whenever the source changes, and may then miss a rare order.
@@ -27,6 +28,10 @@ RARE = (
     Scenario((MIXED,), 50, shutdown=20, timing=Timing(stop=14), moves=((3, ("pause", 5)),)),
     Scenario((("move.2", "ondemand.4"), ("ondemand.4", "spot.2")), boots=((0, "ondemand.4"),)),
     Scenario((("shelve.4", "spot.4"),), 50, resumes=True, moves=((20, ("delete", 1)),)),
+    *(
+        Scenario((FULL,), 50, notice=20, resumes=True, moves=((3, (verb, 0)),))
+        for verb in ("power_off", "ready", "shelve", "delete")
+    ),
 )
 
 
@@ -44,6 +49,7 @@ class SimulationTest(testtools.TestCase):
             "stop",
             "start",
             "live_migrate",
+            *(f"ended by {way}" for way in EarlyEnd.ALL),
         ):
             self.assertGreater(tally[order], 0, order)
 
@@ -129,6 +135,37 @@ class WithoutAFixTest(testtools.TestCase):
         self.useFixture(fixtures.MockPatchObject(Destinations, "_realm", return_value=None))
         hosts = ("move.2", "ondemand.4"), ("ondemand.4", "move.2")
         self.assertFinds("it leaves its pool", *hosts, boots=BOOT, rack="shelves")
+
+    def test_it_finds_a_key_from_before_that_ends_a_notice(self):
+        def post(clients, server_id, action, at, _continues, real=notice.post_notice):
+            return real(clients, server_id, action, at, continues=True)
+
+        self.useFixture(fixtures.MockPatchObject(notice, "post_notice", post))
+        fields = {"timing": Timing(applier=6), "moves": ((1, ("ready", 0)),)}
+        self.assertFinds("did not get its notice", FULL, percentage=50, notice=20, **fields)
+
+    def test_it_finds_an_admins_stop_that_ends_a_notice(self):
+        def ready_by(clients, victim, server, _host_has_failed):
+            return readiness.stop_under_notice(clients, victim, server) and EarlyEnd.POWER_OFF
+
+        self.useFixture(fixtures.MockPatchObject(lookout, "ready_by", ready_by))
+        moves = ((3, ("admin_stop", 0)),)
+        self.assertFinds("did not get its notice", FULL, percentage=50, notice=20, moves=moves)
+
+    def test_it_finds_a_notice_that_does_not_end_early(self):
+        self.useFixture(fixtures.MockPatchObject(lookout, "ready_by", return_value=None))
+        moves = ((3, ("power_off", 0)),)
+        self.assertFinds("outlasted its ready victims", FULL, boots=BOOT, notice=20, moves=moves)
+
+    def test_it_finds_an_owners_shelve_that_does_not_count(self):
+        self.useFixture(fixtures.MockPatchObject(owner_removal, "_owners_order", return_value=None))
+        moves = ((3, ("shelve", 0)),)
+        self.assertFinds("is not in the history", FULL, boots=BOOT, notice=20, moves=moves)
+
+    def test_it_finds_a_guest_that_powered_off_for_nothing(self):
+        self.useFixture(fixtures.MockPatchObject(cleanup, "_start_if_off_for_notice"))
+        moves = (1, ("power_off", 0)), (9, ("pause", 0))
+        self.assertFinds("is left off", FULL, percentage=100, notice=20, moves=moves)
 
     def test_it_finds_a_guest_that_stays_off(self):
         def restore(context, record, server, real=cleanup._restore):

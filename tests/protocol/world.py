@@ -14,7 +14,9 @@ OLD = 7200
 MIN_AGE = 3600
 _HANG_SECONDS = 18
 BOB = "b" * 32
-US, OWNER = "us", "owner"
+#: Who gives an order. Nova itself stops a guest that it finds off.
+US, OWNER, ADMIN, NOVA = "us", "owner", "admin", "nova"
+READY_KEY = "lifecycle:preempt_ready"
 _FLAG = {"lifecycle:preemptable": "true"}
 SPECS = {
     "ondemand": {},
@@ -111,6 +113,8 @@ class Guest:
     metadata: dict = field(default_factory=dict)
     orders: list = field(default_factory=list)
     """Each with its time and its author, oldest first."""
+    said: list = field(default_factory=list)
+    """When its tenant wrote or removed ``READY_KEY``, each with the value."""
 
     @property
     def leaving(self):
@@ -139,6 +143,7 @@ class LiveMigration:
 class Group:
     policy: str
     members: list
+    max_per_host: int = 1
 
     @property
     def id(self):
@@ -152,6 +157,8 @@ class World:
         self.guests = {}
         #: When each of the others was deleted.
         self.deleted = {}
+        #: Those guests, whose orders Nova still lists.
+        self.remains = {}
         self.generations = dict.fromkeys(hosts, 1)
         #: When each host that is down sent its last heartbeat, or None if it was forced down.
         self.silent = {}
@@ -172,6 +179,7 @@ class World:
         self.on_change = lambda: None
         self.on_claim = lambda guest, host: None
         self.on_order = lambda verb, guest: None
+        self.on_tenants_order = lambda guest, order: None
         self._made = 0
 
     def create(self, flavor, host=None, project="alice", age=0):
@@ -202,8 +210,10 @@ class World:
         if guest.status == "BUILD" and host in self.closed_to_boots:
             return False
         if group := self.group_of(guest):
-            used = {each.host for each in group.members if each.id in self.guests}
-            if group.policy == ("anti-affinity" if host in used else "affinity"):
+            used = [each.host for each in group.members if each.id in self.guests and each.host]
+            if group.policy == "anti-affinity" and used.count(host) >= group.max_per_host:
+                return False
+            if group.policy == "affinity" and used and host not in used:
                 return False
         if guest.flavor.name.startswith("numa."):
             return (
@@ -237,6 +247,18 @@ class World:
         if project != guest.project or not guest.locked_by:
             self.change(guest, locked_by=project)
 
+    def power_off(self, guest):
+        """Have a guest shut itself down."""
+        self.order("stop", guest, NOVA)
+
+    def say(self, guest, ready="true"):
+        """Have its tenant write the key, or remove it with ``None``."""
+        if guest.status not in ("ACTIVE", "SHUTOFF"):
+            raise exceptions.Conflict(409)
+        others = {key: text for key, text in guest.metadata.items() if key != READY_KEY}
+        guest.said.append((self.loop.time, ready))
+        self.change(guest, metadata={**others, READY_KEY: ready} if ready else others)
+
     def fall_silent(self, host, since=70):
         self.silent[host] = None if since is None else self.loop.time - since
         self.on_change()
@@ -249,6 +271,8 @@ class World:
         if author == US:
             self.on_order(verb, guest)
         guest.orders.append((verb.removeprefix("force_"), self.loop.time, author))
+        if author in (OWNER, NOVA):
+            self.on_tenants_order(guest, guest.orders[-1])
         guest.events[verb.removeprefix("force_")] = {}
         getattr(self, f"_{verb}")(guest, author, **options)
 
@@ -279,7 +303,7 @@ class World:
             for each in self.migrations:
                 if each.guest is guest and each.source:
                     each.source, each.status = None, "cancelled"
-            del self.guests[guest.id]
+            self.remains[guest.id] = self.guests.pop(guest.id)
             self.deleted[guest.id] = int(self.loop.time)
             self.change(guest, task=None, status="DELETED", claim=None)
 

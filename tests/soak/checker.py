@@ -12,7 +12,9 @@ from tests.soak import scenario
 # Nova keeps whole seconds, and a call takes a moment to arrive.
 _SLACK_SECONDS = 3
 _RESIZE_SECONDS = 30
-_NOTICE = "preemptible.notice"
+_NOTICE, _WITHDRAWAL = "preemptible.notice", "preemptible.notice_withdrawn"
+# A notice that its applier could not withdraw counts for this long after its end.
+_STALE_SECONDS = 60
 
 
 def seconds(text):
@@ -37,17 +39,20 @@ def _renewals(deeds):
         if deed.action == "shelve":
             was_preempted = deed.by_watcher
         is_confirmed = following and following.action == "confirmResize"
-        is_return = (
-            deed.action == "unshelve" and was_preempted and (deed.by_watcher or not deed.failed)
+        is_return = deed.action == "unshelve" and (
+            deed.by_watcher or (was_preempted and not deed.failed)
         )
         if is_return or (deed.action == "resize" and is_confirmed):
             yield deed
 
 
 class Checker:
-    """``earliest`` says when a call that arrived at some moment may have been sent."""
+    """``earliest`` says when a call that arrived at some moment may have been sent.
 
-    def __init__(self, cloud, earliest, truces=()):
+    ``said_ready`` has, by server, the times at which its tenant has said that it is ready.
+    """
+
+    def __init__(self, cloud, earliest, truces=(), said_ready=None):
         self.cloud = cloud
         self.counts = Counter()
         self.violations = []
@@ -57,6 +62,9 @@ class Checker:
         self._excluded_project = cloud.users[scenario.EXCLUDED_TENANT].project_id
         self._judged = set()
         self._truces = truces
+        self._said_ready = {} if said_ready is None else said_ready
+        self._withdrawals = []
+        self._ended_early = set()
         self._preemptions = []
         self._evictions = []
 
@@ -96,6 +104,8 @@ class Checker:
     def judge_promises(self, promises):
         """Hold each eviction to all that the tenants' API had said of its server until then."""
         for server_id, deed, before in self._evictions:
+            if (server_id, deed) in self._ended_early:
+                continue
             # Its owner's resize brings another flavor's terms, and ends with one of these.
             resizes = [each.at for each in before if each.action.lower().endswith("resize")]
             since = max(resizes, default=-math.inf) + _RESIZE_SECONDS
@@ -127,6 +137,7 @@ class Checker:
     def _judge(self, servers):
         sent = self.cloud.notifications(_NOTICE)
         notices = [each["payload"] for each in sent if each["event_type"] == _NOTICE]
+        self._withdrawals = [each["payload"] for each in sent if each["event_type"] == _WITHDRAWAL]
         for server in servers:
             if server["id"] in self._judged:
                 continue
@@ -155,7 +166,8 @@ class Checker:
         broke_off = [each.action for each in before[-1:] if each.by_watcher and each.failed]
         if deed.action == "unshelve":
             shelves = [each for each in before if each.action == "shelve"]
-            if not (shelves and shelves[-1].by_watcher):
+            last = shelves[-1] if shelves else None
+            if not (last and (last.by_watcher or self._was_under_notice(last.at, notices))):
                 yield "its owner had shelved it"
         elif deed.action in ("delete", "shelve"):
             if deed.action not in broke_off:  # No truce bars finishing what Nova has taken.
@@ -199,10 +211,32 @@ class Checker:
         if outside := hosts.difference(scenario.hosts_in_scope(self.cloud.settings)):
             yield f"it was on {min(outside)}, which is out of scope"
 
-        if flavor.notice:
+        if self._was_ready(server["id"], deed, notices):
+            self._ended_early.add((server["id"], deed))
+            self.counts["victims that were ready"] += 1
+        elif flavor.notice:
             since = max((d.at for d in before if d.action == "unshelve"), default=0)
             if not any(self._served(n, flavor.notice, since, deed.at) for n in notices):
                 yield f"it did not get its notice of {flavor.notice} s"
+
+    def _was_ready(self, server_id, deed, notices):
+        """Whether its tenant had said so under a notice that still stood."""
+        return any(
+            self._stood(notice, said) and self._stood(notice, deed.at)
+            for said in self._said_ready.get(server_id, ())
+            for notice in notices
+            if said <= deed.at + _SLACK_SECONDS
+        )
+
+    def _was_under_notice(self, moment, notices):
+        return any(self._stood(notice, moment) for notice in notices)
+
+    def _stood(self, notice, moment):
+        sent, server_id = seconds(notice["at"]), notice["resource_id"]
+        withdrawn = (seconds(w["at"]) for w in self._withdrawals if w["resource_id"] == server_id)
+        stale = seconds(notice["preempt_at"]) + _STALE_SECONDS
+        end = min([stale, *(at for at in withdrawn if at > sent)])
+        return self._earliest(sent) - _SLACK_SECONDS <= moment <= end + _SLACK_SECONDS
 
     def _hosts_of(self, server_id, deed):
         path = f"/servers/{server_id}/os-instance-actions/{deed.request_id}"

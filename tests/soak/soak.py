@@ -96,7 +96,8 @@ class _Soak:
         draws = random.Random(f"operator {seed}")
         self.operator = Operator(sandbox.settings, self.watcher, draws, say)
         self.maintenance = Maintenance(self.cloud, self.tenants, random.Random(f"moves {seed}"))
-        self.checker = Checker(self.cloud, self.faults.earliest, self.operator.truces)
+        truces, said_ready = self.operator.truces, self.tenants.said_ready
+        self.checker = Checker(self.cloud, self.faults.earliest, truces, said_ready)
         self.asker = Asker(impatient.users["alice"].preemptible)
         self.calm = {}
 

@@ -1,7 +1,7 @@
 """Tenants who use their servers at random, and try to dodge a notice."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from keystoneauth1.exceptions import ClientException
 
@@ -13,6 +13,7 @@ from watcher_preemptible_sandbox.driver import HOST, TASK_STATE
 #: What a call can end in while services are down, or when another call came first.
 REFUSALS = (ApiError, ClientException)
 NOTICE_KEY = "lifecycle:preempt_at"
+READY_KEY = "lifecycle:preempt_ready"
 SPOT_FLAVORS = [name for name, flavor in scenario.FLAVORS.items() if flavor.policy]
 _ON_DEMAND_FLAVORS = ["soak.ondemand-1", "soak.ondemand-2"]
 
@@ -50,6 +51,7 @@ class Tenants:
         self._hosts = scenario.hosts_in_scope(cloud.settings)
         self.done = Counter()
         self.abandoned_at = {}
+        self.said_ready = defaultdict(list)
         self._owners = {client.project_id: name for name, client in cloud.users.items()}
         self._resized = set()
         self._busy_since = {}
@@ -156,6 +158,8 @@ class Tenants:
         for server in running:
             if NOTICE_KEY in server["metadata"] and self.random.random() < 0.25:
                 self._attempt(self.random.choice((self._resize, *moves)), server)
+            elif NOTICE_KEY in server["metadata"] and self.random.random() < 0.5:
+                self._attempt(self._say_ready, server)
 
     def _attempt(self, move, *arguments):
         try:
@@ -235,6 +239,15 @@ class Tenants:
 
     def _shelve(self, server):
         self._act(server, "shelve" if server[HOST] else "unshelve")
+
+    def _say_ready(self, server):
+        times, body = self.said_ready[server["id"]], {"metadata": {READY_KEY: "true"}}
+        times.append(time.time())
+        try:
+            self._nova(server).post(f"/servers/{server['id']}/metadata", body)
+        finally:  # A call can take long, and can arrive although it fails.
+            times.append(time.time())
+        self.done["say ready"] += 1
 
     def _lock(self, server):
         self._act(server, "unlock" if server["locked"] else "lock")

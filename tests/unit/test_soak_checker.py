@@ -33,6 +33,8 @@ def violations(
     truce=None,
     promise=None,
     hanging=(),
+    withdrawn=None,
+    ready=(),
 ):
     """Judge a server that was created at second 0. A deed is ``instance_action``'s arguments."""
     cloud = mock.Mock(users={"bob": SimpleNamespace(project_id="bob")})
@@ -50,10 +52,16 @@ def violations(
     cloud.notifications.return_value = [
         {"event_type": "preemptible.notice", "payload": payload} for payload in payloads
     ]
+    if withdrawn:
+        payload = {"resource_id": "s", "at": at(withdrawn)}
+        event = {"event_type": "preemptible.notice_withdrawn", "payload": payload}
+        cloud.notifications.return_value.append(event)
     truces = (
         [Truce("paused", seconds(at(truce[0])), seconds(at(truce[1])), truce[2])] if truce else []
     )
-    checker = Checker(cloud, lambda moment: moment, truces)
+    checker = Checker(
+        cloud, lambda moment: moment, truces, {"s": [seconds(at(each)) for each in ready]}
+    )
     checker.judge_all(START)
     checker.judge_truces()
     checker.judge_cancelled_moves(hanging, lambda began, ended: False)
@@ -62,6 +70,16 @@ def violations(
 
 
 class CheckerTest(testtools.TestCase):
+    def test_only_what_a_tenant_does_under_a_notice_counts(self):
+        delete, early = ("watcher", "delete", 60), {"notice": (58, 66), "promise": (59, 66)}
+        self.assertEqual([], violations("delete-2", delete, ready=[59], **early))
+        self.assertEqual(2, len(violations("delete-2", delete, ready=[50], **early)))
+
+        deeds = ("alice", "shelve", 60), ("watcher", "unshelve", 90)
+        self.assertEqual([], violations("shelve-1", *deeds, notice=(55, 63)))
+        for none in {"notice": (50, 58), "withdrawn": 52}, {"notice": (70, 78)}:
+            self.assertEqual(["its owner had shelved it"], violations("shelve-1", *deeds, **none))
+
     def test_verdicts(self):
         delete, shelve = ("watcher", "delete", 60), ("watcher", "shelve", 60)
         resume = ("watcher", "unshelve", 70)

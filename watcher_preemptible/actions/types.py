@@ -9,7 +9,7 @@ from watcher_preemptible.workflow.shelve import Shelve
 
 
 class PreemptNotice(Action):
-    """Warn the victims of a plan, and wait until their notice has run out.
+    """Warn the victims of a plan, and wait until their notice has run out or all are ready.
 
     Each victim that the plan still needs gets ``lifecycle:preempt_action`` and
     ``lifecycle:preempt_at`` in its metadata, and a notification goes out. Where only one key fits,
@@ -31,7 +31,7 @@ class PreemptDelete(Action):
     if the plan no longer needs it. With ``shutdown_seconds``, or a volume that outlives it, the
     guest is first asked to stop, and started again if it is then spared. A delete that ends in
     ``ERROR``, as it does without Neutron, is repeated twice, unless somebody has brought the server
-    back.
+    back. If its owner has shelved or deleted it under the notice, the action sees that through.
 
     Input: ``{"resource_id": UUID}``.
     """
@@ -80,6 +80,10 @@ class PreemptResume(Action):
     headroom, or has since been shelved by its owner. Nova chooses the host, unless the audit's
     scope leaves hosts out. Then each one that has room is tried, the former host first. After a
     failure the server is left alone for an hour.
+
+    For a member of a group that goes together, it decides for all that have yet to come back, and
+    names the host. If Nova refuses one, the later ones are skipped. Those that are back keep
+    running, and the rest is then tried again after 5 minutes.
     """
 
     STEP = Resume

@@ -24,6 +24,8 @@ _COLUMNS = (
     *("Time", "ID", "Name", "Project", "Flavor", "Host", "Zone", "Outcome", "Action", "Cause"),
     *("Request", "Ran Seconds", "Reason", "Message", "Plan", "Audit", "Notice Seconds"),
 )
+# Last in each view, so that the columns before it keep their places.
+_EARLY_END = "Notice Ended By"
 _SHORT = (
     "Time",
     "ID",
@@ -203,10 +205,10 @@ def _view_of(parsed_args: argparse.Namespace) -> tuple[Sequence[str], Sequence[s
     if parsed_args.resumptions:
         return ["resume"], _RESUMPTIONS
     if parsed_args.events:
-        columns = (*_COLUMNS, "Destination") if is_whole else _SHORT_FOR_EVENTS
+        columns = (*_COLUMNS, "Destination", _EARLY_END) if is_whole else _SHORT_FOR_EVENTS
         return ["delete", "shelve", "migrate", "resume"], columns
     short = _SHORT_FOR_PLAN if parsed_args.plan else _SHORT
-    return ["delete", "shelve"], _COLUMNS if is_whole else short
+    return ["delete", "shelve"], (*_COLUMNS, _EARLY_END) if is_whole else short
 
 
 def _row(each: "PreemptionRow") -> dict[str, Any]:
@@ -225,6 +227,7 @@ def _row(each: "PreemptionRow") -> dict[str, Any]:
         "Request": " ".join(each.request_servers) or each.request_flavor,
         "Ran Seconds": each.ran_seconds,
         "Notice Seconds": each.notice_seconds,
+        _EARLY_END: each.notice_ended_by,
         "Reason": each.reason,
         "Message": each.message,
         "Plan": each.plan_id,

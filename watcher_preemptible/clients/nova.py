@@ -206,12 +206,15 @@ class NovaApi:
         return False
 
     def done_to(self, server_id: str) -> list[InstanceAction]:
-        """Return the orders that have not failed, the newest first."""
+        """Return the orders that have not failed, the newest first, also of a deleted server."""
         return [
             InstanceAction(
-                a["action"], a["project_id"], to_seconds(a["updated_at"] or a["start_time"])
+                kind=a["action"],
+                project_id=a["project_id"],
+                began=to_seconds(a["start_time"]),
+                ended=to_seconds(a["updated_at"] or a["start_time"]),
             )
-            for a in self._actions(server_id)
+            for a in reversed(self.orders(server_id))
             if a["message"] != "Error"
         ]
 

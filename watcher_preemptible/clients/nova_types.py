@@ -94,7 +94,8 @@ class InstanceAction:
 
     kind: str
     project_id: str | None
-    """Of whoever gave it."""
+    """Of whoever gave it. Nova's own have none, such as the stop of a guest that it finds off."""
+    began: float
     ended: float
     """When its latest step ended, or else when it began."""
 

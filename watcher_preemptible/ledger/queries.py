@@ -11,9 +11,9 @@ from watcher_preemptible.clients.nova_types import flavor_of
 from watcher_preemptible.ledger import tables
 from watcher_preemptible.ledger.present import Present
 from watcher_preemptible.ledger.store import Ledger, in_batches
-from watcher_preemptible.model.flavor import DELETE, SHELVE, Flavor
+from watcher_preemptible.model.flavor import DELETE, Flavor
 from watcher_preemptible.records.events import ORDER, Event
-from watcher_preemptible.records.model import SAME_ORDER_SECONDS, ActionRecord
+from watcher_preemptible.records.model import ActionRecord
 
 
 def flavors(connection: sa.Connection) -> dict[str, Flavor]:
@@ -34,18 +34,17 @@ def actions_on(connection: sa.Connection, server_ids: Iterable[str]) -> Iterator
 def our_shelves(ledger: Ledger, present: Present) -> dict[str, ActionRecord]:
     """Return the record of each shelved server that preemption was the last to shelve."""
     # Its owner may have unshelved it, and shelved it again.
-    times = {
-        server_id: at
-        for server_id, each in present.servers.items()
-        if each.server.is_shelved and (at := each.notes.shelved_by_other_at)
-    }
+    notes = {key: each.notes for key, each in present.servers.items() if each.server.is_shelved}
+
+    def is_its_last(record: ActionRecord) -> bool:
+        own = notes[record.server_id]
+        if own.shelved_by_other_at:
+            return record.is_shelve_at(own.shelved_by_other_at, by_owner=False)
+        return record.is_shelve_at(own.shelved_by_owner_at or 0, by_owner=True)
+
     with ledger.reading() as connection:
-        shelves = (r for r in actions_on(connection, times) if r.action == SHELVE)
-        return {
-            record.server_id: record
-            for record in sorted(shelves, key=lambda record: record.done_at or 0)
-            if abs((record.done_at or 0) - times[record.server_id]) <= SAME_ORDER_SECONDS
-        }
+        shelves = filter(is_its_last, actions_on(connection, notes))
+        return {each.server_id: each for each in sorted(shelves, key=lambda r: r.done_at or 0)}
 
 
 def deleted_by_us_at(connection: sa.Connection, server_id: str) -> float | None:

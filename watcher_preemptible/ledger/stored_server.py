@@ -33,6 +33,8 @@ class Notes:
     resized: float | None = None
     shelved_by_other_at: float | None = None
     """When it was last shelved, unless its owner did that."""
+    shelved_by_owner_at: float | None = None
+    """The same, if its owner did."""
     was_watched: bool = True
     """False if it has changed while the ledger was not following the cloud."""
     vanished: list[float] | None = None

@@ -38,6 +38,7 @@ def notify(event_type: str, record: ActionRecord) -> None:
     inputs = record.inputs.stored()
     payload = {name: inputs.get(name) for name in _FIELDS}
     payload.update(action=record.displaces or "unshelve", at=to_text(time.time()))
+    payload["notice_ended_by"] = record.notice_ended_by
     if record.is_move:
         payload["destination"] = record.inputs.destination
     try:

@@ -33,7 +33,7 @@ from watcher_preemptible.readers.recorded import less_vanished, reaching_back, w
 from watcher_preemptible.readers.resizes import Held, is_unconfirmed_spot, old_room, together
 from watcher_preemptible.readers.server_groups import groups_of_all
 from watcher_preemptible.readers.servers import InstanceBuilder
-from watcher_preemptible.records.activity import DEFAULT_MOVE_TIMEOUT, Activity
+from watcher_preemptible.records.activity import DEFAULT_MOVE_TIMEOUT, Activity, owners_shelves
 from watcher_preemptible.records.model import ActionRecord, Records
 
 
@@ -163,7 +163,8 @@ class CloudBuilder:
                 ages.append(replace(terms, forced=False).min_age_for(flavor))
             return [cloud.taken_at - each for each in ages]
 
-        return with_renewed_ages(self.clients, instances, servers, born_by, self.memory.renewals)
+        known, shelves = self.memory.renewals, owners_shelves(activity.records)
+        return with_renewed_ages(self.clients, instances, servers, born_by, known, shelves)
 
     def _all_held(self, server: Server, held: Allocations) -> Held:
         """Return what would be free without a server: an unconfirmed resize holds its old room."""

@@ -21,8 +21,7 @@ def with_history(
     """Return the instances with what the records say of them."""
     resumed = activity.resumed()
     due = {
-        claim.server_id: claim.inputs.preempt_at
-        or activity.now + (claim.inputs.notice_seconds or 0)
+        claim.server_id: claim.notice_ends_at or activity.now + (claim.inputs.notice_seconds or 0)
         for claim in claims
         if claim.action
     }
@@ -41,14 +40,18 @@ def reaching_back(
     instances: Sequence[Instance],
     pooled: Iterable[HostPolicy],
 ) -> Activity:
-    """Add the older records that ages are counted from: resumptions start them anew."""
+    """Add the older records that ages are counted from: a return from a shelve renews them."""
     terms = [flavor.terms for flavor in {i.flavor for i in instances} if flavor.preemptible]
     ages = [age or 0 for each in terms for age in (each.min_age, each.max_age)]
     ages += [each.terms.min_instance_age for each in pooled]
     ages += [parameters.min_instance_age, parameters.max_instance_age or 0]
     if (longest := max(ages, default=0)) <= MAX_NOTICE_SECONDS:
         return activity
-    older = [r for r in records.actions_since(activity.now - longest) if r.type == RESUME_TYPE]
+    older = [
+        record
+        for record in records.actions_since(activity.now - longest)
+        if record.type == RESUME_TYPE or record.inputs.by_owner
+    ]
     return replace(activity, records=activity.records + older)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from watcher_preemptible.model.cloud import Mobility
-from watcher_preemptible.model.flavor import DELETE
+from watcher_preemptible.model.flavor import DELETE, SHELVE
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.inputs import Phase
 from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
@@ -45,7 +45,8 @@ class Activity:
         """Return the actions whose servers count as leaving, to a running plan or to a new one.
 
         A running plan yields to those that started before it, and to whatever cannot be
-        taken back: another plan's notice or shutdown, and an action that is under way.
+        taken back: another plan's notice or shutdown, an action that is under way, and an owner's
+        order.
         """
         # The actions of an applier that died and never came back stay unfinished for ever.
         live = [
@@ -65,6 +66,7 @@ class Activity:
             record
             for record in live
             if record.state == "ONGOING"
+            or record.inputs.by_owner
             or (record.plan_id != plan_id and record.inputs.phase in _BEGUN)
             or (record.inputs.started_at, record.plan_id) < (own_start, plan_id)
         ]
@@ -98,25 +100,40 @@ class Activity:
 
     def standing_notices(self) -> dict[str, ActionRecord]:
         """Return, by server, the boots' actions whose notice another boot could take over."""
+        return {key: record for key, record in self.notices().items() if record.inputs.leased}
+
+    def notices(self) -> dict[str, ActionRecord]:
+        """Return, by server, the latest action whose notice still holds."""
         handed_on = {record.inputs.notice_from for record in self.records}
         return {
             record.server_id: record
-            for record in self._preemptions()
-            if record.has_standing_notice(self.now) and record.id not in handed_on
+            for record in sorted(self._preemptions(), key=lambda r: r.inputs.started_at or 0)
+            if record.has_notice(self.now) and record.id not in handed_on
         }
 
-    def failed(self, action_type: str | None = None) -> dict[str, str | None]:
-        """Return why each server's preemption, or action of that type, failed in the last hour.
+    def failed(self) -> dict[str, str | None]:
+        """Return why each server's preemption failed in the last hour, unless by our own fault."""
+        failures = (each for each in self._last_hour() if each.action and each.failed_on_server)
+        return {record.server_id: record.inputs.message for record in failures}
 
-        The applier's own fault does not count, nor a resumption that was offered only another cell.
+    def failed_resumptions(self) -> dict[str, str | None]:
+        """Return the same for resumptions, but for those that were offered only another cell.
+
+        The rest of a group that is partly back is tried again sooner, since the others wait for it.
         """
+        partly_back, soon = self.groups_resumed(), self.now - POSTPONED_SECONDS
         return {
             record.server_id: record.inputs.message
             for record in self._last_hour()
-            if (record.type == action_type if action_type else record.action)
-            and record.failed_on_server
-            and not record.inputs.other_cell
+            if record.is_resumption and record.failed_on_server and not record.inputs.other_cell
+            if record.updated >= soon or record.inputs.group_id not in partly_back
         }
+
+    def groups_resumed(self) -> dict[str | None, float]:
+        """Return when we last unshelved a member of each group, within the last hour."""
+        members = (r for r in self._last_hour() if r.is_resumption and r.inputs.group_id)
+        done = [(r.done_at, r.inputs.group_id) for r in members if r.done_at]
+        return {group_id: moment for moment, group_id in sorted(done)}
 
     def tried_in_other_cell(self) -> set[str]:
         """Return the servers that Nova refused in the last hour for their hosts' cell alone."""
@@ -200,12 +217,21 @@ class Activity:
         return self.delete_timeout if record.action == DELETE else self.shelve_timeout
 
 
+def owners_shelves(records: Iterable[ActionRecord]) -> dict[str, set[float]]:
+    """Return, by server, when its owner gave each shelve that counts as a preemption."""
+    found = defaultdict(set)
+    for record in records:
+        if record.inputs.by_owner == SHELVE and record.inputs.done_at:
+            found[record.server_id].add(record.inputs.done_at)
+    return found
+
+
 def overdue_notices(records: Sequence[ActionRecord], now: float) -> list[ActionRecord]:
     """Return the actions whose notice ran out a while ago, with neither an order nor a reprieve."""
     return [
         record
         for record in records
-        if record.action and (record.inputs.preempt_at or now) < now - OVERDUE_SECONDS
+        if record.action and (record.notice_ends_at or now) < now - OVERDUE_SECONDS
         if not (record.done_at or record.inputs.tidied or record.inputs.stopped_at)
         # Other victims of its plan may have been keeping the applier busy.
         if not any(r.plan_id == record.plan_id and _is_at_work(r, now) for r in records)

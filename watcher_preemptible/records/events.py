@@ -25,7 +25,14 @@ class Event:
     def row(self) -> PreemptionRow:
         row = PreemptionRow.of(self.record)
         if self.kind != ORDER:
-            return replace(row, at=self.at, outcome=_OUTCOMES[self.kind], ran_seconds=None)
+            return replace(
+                row,
+                at=self.at,
+                outcome=_OUTCOMES[self.kind],
+                action=str(self.record.planned_action),
+                ran_seconds=None,
+                notice_ended_by=None,
+            )
         if row.ran_seconds is None:
             return row
         return replace(row, ran_seconds=max(0, row.ran_seconds - int(self.shelved_seconds)))

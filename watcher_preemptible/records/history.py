@@ -47,6 +47,8 @@ class PreemptionRow:
     destination: str | None = None
     notice_seconds: int | None = None
     """The notice that a victim was given."""
+    notice_ended_by: str | None = None
+    """The ``EarlyEnd`` by which its tenant has cut that short."""
 
     @classmethod
     def of(cls, record: ActionRecord) -> "PreemptionRow":
@@ -74,6 +76,7 @@ class PreemptionRow:
             preempt_at=inputs.preempt_at,
             destination=inputs.destination,
             notice_seconds=record.notice_given if record.action else None,
+            notice_ended_by=record.notice_ended_by,
         )
 
 
@@ -132,6 +135,8 @@ class RecentActions:
 def _outcome(record: ActionRecord) -> str:
     if not record.action and record.state == "SUCCEEDED":
         return MOVED if record.is_move else RESUMED
+    if record.inputs.by_owner:  # Our own order may have failed for that very reason.
+        return PREEMPTED
     # Its owner may have undone a shelve at once, which fails the action all the same.
     if (
         record.action

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from watcher_preemptible.common.times import to_seconds, to_text
+from watcher_preemptible.model.flavor import DELETE, SHELVE
 
 
 class Phase(enum.Enum):
@@ -26,6 +27,16 @@ class Delivery:
     WHOLE = "whole"
     TIME_ONLY = "time only"
     NOTHING = "nothing"
+
+
+class EarlyEnd:
+    """How a tenant has ended a notice before its time. The values are stored."""
+
+    POWER_OFF = "power-off"
+    READY = "ready"
+    SHELVE = SHELVE
+    DELETE = DELETE
+    ALL = (POWER_OFF, READY, SHELVE, DELETE)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,8 @@ class ActionInputs:
     applier_workers: int | None = None
     queued_at: float | None = None
     still_queued_at: float | None = None
+    warned_at: float | None = None
+    """When its notice began, or the earlier one that it continues without a break."""
     preempt_at: float | None = None
     delivered: str | None = None
     """A ``Delivery``. The records of earlier releases do not say."""
@@ -69,6 +82,13 @@ class ActionInputs:
     """The action whose standing notice it has taken over."""
     withdrawing: bool | None = None
     """Its notice is about to be withdrawn, and can no longer be taken over."""
+    ready_by: str | None = None
+    """The ``EarlyEnd`` by which it was ready when its whole set was, at ``ready_at``."""
+    ready_at: float | None = None
+    by_owner: str | None = None
+    """Its owner's ``shelve`` or ``delete`` under the notice, to which ``done_at`` then refers."""
+    left_at: float | None = None
+    """When that order was seen to have taken it off its host."""
     stopped_at: float | None = None
     committed_at: float | None = None
     done_at: float | None = None

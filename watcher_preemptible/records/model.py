@@ -25,8 +25,8 @@ RESUME = "resume"
 SAME_ORDER_SECONDS = 120
 """How far apart our record of an order and Nova's can be: a slow call, and two clocks."""
 
-# A guest that has outlived its deadline by this long no longer expects to go.
-_STALE_NOTICE_SECONDS = 60
+STALE_NOTICE_SECONDS = 60
+"""A guest that has outlived its deadline by this long no longer expects to go."""
 
 Stamp = Literal["created_at", "updated_at"]
 
@@ -63,7 +63,15 @@ class ActionRecord:
 
     @property
     def action(self) -> str | None:
-        """``delete`` or ``shelve``, or ``None`` for any other kind of action."""
+        """``delete`` or ``shelve``, or ``None`` for any other kind of action.
+
+        Where its owner has removed the victim, it is what the owner did, whatever was planned.
+        """
+        return self.inputs.by_owner or self.planned_action
+
+    @property
+    def planned_action(self) -> str | None:
+        """The same as it was planned, and as its notice says."""
         return _ACTION_OF_TYPE.get(self.type)
 
     @property
@@ -82,9 +90,8 @@ class ActionRecord:
     @property
     def unfinished(self) -> bool:
         """Whether it is under way, or may yet begin."""
-        return self.state == "ONGOING" or (
-            self.state == "PENDING" and self.inputs.phase is not Phase.SPARED
-        )
+        is_settled = self.inputs.phase is Phase.SPARED or self.inputs.left_at
+        return self.state == "ONGOING" or (self.state == "PENDING" and not is_settled)
 
     @property
     def is_past_saving(self) -> bool:
@@ -99,7 +106,19 @@ class ActionRecord:
     @property
     def last_sign(self) -> float:
         """When it last changed, or when its notice ends if that is later."""
-        return max(self.updated, self.inputs.preempt_at or 0)
+        return max(self.updated, self.notice_ends_at or 0)
+
+    @property
+    def notice_ends_at(self) -> float | None:
+        """Its deadline, or the earlier time at which its tenant has ended the notice."""
+        inputs = self.inputs
+        ends = (inputs.preempt_at, inputs.ready_at, inputs.done_at)
+        return min(filter(None, ends)) if inputs.preempt_at else None
+
+    @property
+    def notice_ended_by(self) -> str | None:
+        """The ``EarlyEnd`` by which it has gone without waiting for us, if it has."""
+        return (self.inputs.by_owner or self.inputs.ready_by) if self.done_at else None
 
     @property
     def may_take_long(self) -> bool:
@@ -108,16 +127,26 @@ class ActionRecord:
         before_order = (inputs.stopped_at or inputs.queued_at) and not inputs.committed_at
         return self.unfinished and not inputs.outcome and bool(inputs.done_at or before_order)
 
+    def is_shelve_at(self, moment: float, by_owner: bool) -> bool:
+        """Return whether it stands for a shelve that Nova logged then, as its owner's or ours."""
+        if self.action != SHELVE or not self.done_at or bool(self.inputs.by_owner) != by_owner:
+            return False
+        # An owner's is noted with Nova's own time, and may be followed by another at once.
+        return abs(self.done_at - moment) <= (0 if by_owner else SAME_ORDER_SECONDS)
+
     def has_standing_notice(self, now: float) -> bool:
         """Return whether it has warned a server for a boot, and that warning still holds."""
+        return bool(self.inputs.leased) and self.has_notice(now)
+
+    def has_notice(self, now: float) -> bool:
+        """Return whether it has warned a server, for anybody, and that warning still holds."""
         inputs = self.inputs
-        in_time = (inputs.preempt_at or 0) > now - _STALE_NOTICE_SECONDS
-        ended = self.is_past_saving or inputs.withdrawing or inputs.tidied
-        return bool(inputs.leased) and in_time and not ended
+        in_time = (inputs.preempt_at or 0) > now - STALE_NOTICE_SECONDS
+        return in_time and not (self.is_past_saving or inputs.withdrawing or inputs.tidied)
 
     @property
     def notice_given(self) -> int:
-        """The seconds of notice that have reached its server."""
+        """The seconds of notice that have reached its server, whether or not it used them all."""
         inputs = self.inputs
         # A soft-deleted server only waits with the others.
         is_told = self.action and inputs.preempt_at and inputs.status != SOFT_DELETED

@@ -1,6 +1,7 @@
 """Undoes what a preemption leaves: a notice, a stopped guest, a snapshot in our project."""
 
 import contextlib
+from collections.abc import Collection
 from dataclasses import replace
 
 from oslo_log import log
@@ -21,6 +22,8 @@ from watcher_preemptible.workflow.guest_notice import (
     withdraw_notice,
 )
 from watcher_preemptible.workflow.handover import OFFER_SECONDS, begin_withdrawal
+from watcher_preemptible.workflow.owner_removal import follow_owner
+from watcher_preemptible.workflow.readiness import stop_under_notice
 
 LOG = log.getLogger(__name__)
 
@@ -29,19 +32,29 @@ _PATIENCE_SECONDS = 30
 _METADATA_IS_FIXED = ("SHELVED", "SHELVED_OFFLOADED", UNCONFIRMED, "RESCUE", "ERROR")
 # Cycles look back a day, so the record of a notice that is still left is renewed this often.
 _REMINDER_SECONDS = 6 * 3600
+# That of an owner's shelve must be among the last hour's, which every decision reads, at the moment
+# when its server comes back. Nothing else tells that its minimum age starts anew.
+_OWNERS_REMINDER_SECONDS = 3000
+# A guest reads a notice for 15 seconds after its withdrawal, and Nova hears of a power-off as late.
+_LATE_POWER_OFF_SECONDS = 60
+_LATECOMERS_SECONDS = 600
 _UPLOAD_TASKS = ("shelving", "shelving_image_pending_upload", "shelving_image_uploading")
 
 
 def clean_up_after_others(context: Context) -> None:
     """Do what actions could not, because their applier died or a service failed."""
-    untidy = list(filter(_is_untidy, context.recent.read(now := context.clock.now())))
-    for record in untidy:
-        if record.inputs.notice_left and record.updated < now - _REMINDER_SECONDS:
+    recent = context.recent.read(now := context.clock.now())
+    with contextlib.suppress(*SERVICE_ERRORS):  # The next cycle tries again.
+        _start_latecomers(context, recent)
+    untidy = list(filter(_is_untidy, recent))
+    for record in filter(_awaits_its_server, untidy):
+        period = _OWNERS_REMINDER_SECONDS if record.inputs.by_owner else _REMINDER_SECONDS
+        if record.updated < now - period:
             context.note(record, still_left_at=now)
-    if any(record.inputs.notice_left for record in untidy):  # One call in place of three for each.
+    if any(map(_awaits_its_server, untidy)):  # One call in place of three for each.
         with contextlib.suppress(CloudUnreadable):
             away = context.clients.nova.offloaded_ids()
-            untidy = [r for r in untidy if not (r.inputs.notice_left and r.server_id in away)]
+            untidy = [r for r in untidy if not (_awaits_its_server(r) and r.server_id in away)]
     if not untidy:
         return
     alive = {claim.id for claim in context.reader.claims(context.reader.activity())}
@@ -71,6 +84,37 @@ def clean_up(context: Context, record: ActionRecord, patiently: bool = False) ->
         context.clock.wait_until(cleaned, _PATIENCE_SECONDS if patiently else 0)
 
 
+def _start_latecomers(context: Context, records: Collection[ActionRecord]) -> None:
+    """Start the spared guests whose power-off Nova noticed only after the withdrawal."""
+    warned = (each for each in records if each.inputs.warned_at)
+    latest = {r.server_id: r for r in sorted(warned, key=lambda r: r.inputs.started_at or 0)}
+    since = context.clock.now() - _LATECOMERS_SECONDS
+    spared = [r for r in latest.values() if r.inputs.tidied and not r.done_at and r.updated > since]
+    if not spared:
+        return
+    changed = context.clients.nova.changed_servers(min(each.updated for each in spared) - 1)
+    for record in spared:
+        if server := changed.get(record.server_id):
+            _start_if_off_for_notice(context, record, server, withdrawn_at=record.updated)
+
+
+def _start_if_off_for_notice(
+    context: Context, record: ActionRecord, server: Server, withdrawn_at: float
+) -> None:
+    """Start a guest that has powered itself off. Whoever has stopped one can start it."""
+    stop = record.inputs.status == "ACTIVE" and stop_under_notice(context.clients, record, server)
+    # Its notice may have been left standing for long, as after a crash.
+    expected_until = min(withdrawn_at, record.inputs.preempt_at or 0) + _LATE_POWER_OFF_SECONDS
+    if stop and not stop.project_id and stop.began <= expected_until:
+        context.clients.nova.order("start", server.id)
+
+
+def _awaits_its_server(record: ActionRecord) -> bool:
+    """Return whether the rest can be done only once its server has another status."""
+    inputs = record.inputs
+    return bool(inputs.notice_left or (inputs.by_owner == SHELVE and inputs.left_at))
+
+
 def _is_untidy(record: ActionRecord) -> bool:
     inputs = record.inputs
     if not record.action or inputs.tidied:
@@ -82,14 +126,19 @@ def _is_untidy(record: ActionRecord) -> bool:
 
 def _clean(context: Context, record: ActionRecord) -> bool:
     """Do what can be done now, and return whether that was all."""
+    server = context.clients.nova.server(record.server_id)
+    record = follow_owner(context, record, server, is_over=True)
     clients, inputs = context.clients, record.inputs
-    server = clients.nova.server(record.server_id)
+    if inputs.by_owner:
+        if not inputs.left_at or (server and server.is_shelved):
+            return bool(inputs.left_at)
+        return _let_be(context, record, server)
     if successor := begin_withdrawal(context, record):
         is_heir = successor.inputs.notice_from == record.id
         if server and not is_heir and _has_our_notice(record, server):
             return False  # The new notice is on its way, unless its applier has died.
         # The notice is now another plan's to keep or to withdraw.
-        record = replace(record, inputs=replace(inputs, preempt_at=None))
+        record = replace(record, inputs=replace(inputs, preempt_at=None, warned_at=None))
 
     # 1. Wait for a snapshot, and then give it to its owner.
     if server and is_time_to_withdraw(server) and _has_our_notice(record, server):
@@ -113,6 +162,12 @@ def _clean(context: Context, record: ActionRecord) -> bool:
             record = context.note(record, done_at=None)
 
     # 3. Give a server that stays its power back, and its peace.
+    return _let_be(context, record, server)
+
+
+def _let_be(context: Context, record: ActionRecord, server: Server | None) -> bool:
+    """Undo what is left on a server that stays or is back. Return whether that is done for now."""
+    inputs = record.inputs
     if server and not _restore(context, record, server):
         return False
     if server and server.status in _METADATA_IS_FIXED and _has_our_notice(record, server):
@@ -157,7 +212,7 @@ def _delete_broke_off(context: Context, server: Server) -> bool:
 
 
 def _restore(context: Context, record: ActionRecord, server: Server) -> bool:
-    """Start a guest that we stopped, and withdraw its notice. Return whether that is done."""
+    """Withdraw its notice, and start a guest that is off for our sake. Return if that is done."""
     nova, inputs = context.clients.nova, record.inputs
     if inputs.stopped_at:
         if server.task_state:
@@ -167,6 +222,8 @@ def _restore(context: Context, record: ActionRecord, server: Server) -> bool:
             nova.order("start", server.id)
     if _has_our_notice(record, server) and server.status not in _METADATA_IS_FIXED:
         withdraw_notice(context.clients, server.id)
+    if not record.done_at:  # After that, or it would find the notice and power off again.
+        _start_if_off_for_notice(context, record, server, withdrawn_at=context.clock.now())
     return True
 
 

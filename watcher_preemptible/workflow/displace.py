@@ -12,6 +12,8 @@ from watcher_preemptible.workflow.request import Spared, check_allowed
 from watcher_preemptible.workflow.step import Step
 from watcher_preemptible.workflow.verify import GONE, Intent, verify_plan
 
+BY_OWNER = "its owner has begun to shelve or delete it"
+
 
 class Displace(Step):
     _intent: Intent
@@ -24,6 +26,8 @@ class Displace(Step):
             return
         just_read = verify_plan(context, plan_id)
         self.record = context.store.action(self.record.id)
+        if self.record.inputs.by_owner:
+            raise Spared(BY_OWNER)
         if reason := self.record.inputs.spared:
             raise Spared(reason)
         # Watcher runs an action even if the notice before it failed or was skipped.

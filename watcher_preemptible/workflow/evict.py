@@ -12,11 +12,14 @@ from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.engine.candidates import Reason, filter_candidates
 from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.model.cloud import UNCONFIRMED
+from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.records.activity import NOT_CONFIRMED
 from watcher_preemptible.workflow.context import PREEMPTED
-from watcher_preemptible.workflow.displace import Displace
+from watcher_preemptible.workflow.displace import BY_OWNER, Displace
+from watcher_preemptible.workflow.owner_removal import follow_owner, may_be_left_to_owner
+from watcher_preemptible.workflow.plan import carrying_on
 from watcher_preemptible.workflow.request import Spared, check_allowed
 from watcher_preemptible.workflow.verify import forget_verification
 
@@ -40,6 +43,38 @@ class Evict(Displace):
         return False
 
     def _check(self) -> None:
+        try:
+            self._check_and_commit()
+        except PreemptibleError:
+            if not self._await_owners_order():
+                raise
+
+    def _await_owners_order(self) -> bool:
+        """Return whether its owner has removed it under the notice, once that order has ended.
+
+        This is no part of the work, since an owner's order that fails must not fail the action.
+        That would protect the server for an hour.
+        """
+        context, settings = self.context, self.context.reader.settings
+
+        def has_ended() -> bool:
+            self.record = context.store.action(self.record.id)
+            if may_be_left_to_owner(self.record):
+                with contextlib.suppress(CloudUnreadable):  # Cleaning up looks again.
+                    server = context.clients.nova.server(self.server_id)
+                    self.record = follow_owner(context, self.record, server)
+            return bool(self.record.inputs.left_at or not self.record.inputs.by_owner)
+
+        if not (self.record.id and self.record.inputs.notice_seconds):
+            return False
+        with carrying_on("follow an owner's order"):
+            if not has_ended():
+                is_shelve = self.record.action == SHELVE
+                seconds = settings.shelve_timeout if is_shelve else settings.delete_timeout
+                context.clock.wait_until(has_ended, seconds)
+        return bool(self.record.inputs.left_at)
+
+    def _check_and_commit(self) -> None:
         self._check_victim()
         # These two belong here, since Watcher lets an action be skipped only before its work.
         if self._server.status == UNCONFIRMED:
@@ -76,6 +111,10 @@ class Evict(Displace):
         """Apply the candidate filter to the server as it is now."""
         self._check_intent()
         intent, (server, cloud) = self._intent, self._read_server()
+        # One that is only shelved is still a candidate, and must not be deleted on top of that.
+        self.record = follow_owner(self.context, self.record, server)
+        if self.record.inputs.by_owner:
+            raise Spared(BY_OWNER)
         (instance,) = cloud.instances
         for reason in filter_candidates(cloud.instances, cloud, intent.parameters).dropped:
             raise Spared(reason.about(instance))
@@ -87,6 +126,8 @@ class Evict(Displace):
         self._server, self._terms = server, TermsInForce(cloud, intent.parameters).on(server.host)
 
     def _work(self) -> None:
+        if self.record.inputs.left_at:
+            return
         self._evict()
         self._released = True
         LOG.info("Preempted server %s (%s)", self.server_id, self.record.action)

@@ -5,7 +5,9 @@ The two plans may run on different appliers. Each notes its intent and then read
 withdrawal never follows the notice that stands.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from itertools import starmap
 
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.workflow.context import Context
@@ -15,37 +17,90 @@ from watcher_preemptible.workflow.guest_notice import shows_notice
 OFFER_SECONDS = 10
 
 
-def take_over_notice(
-    context: Context, victim: ActionRecord, standing: ActionRecord | None
-) -> ActionRecord | None:
-    """Return the victim with the deadline of a notice that it already has, if that will do."""
-    if not (standing and victim.inputs.leased and standing.action == victim.action):
-        return None
-    due = standing.inputs.preempt_at
-    if (standing.inputs.notice_seconds or 0) < (victim.inputs.notice_seconds or 0):
-        return None
-    if standing.inputs.retold_at:  # It ends later than its deadline says.
-        return None
+def earlier_notices(context: Context, victims: Collection[ActionRecord]) -> dict[str, ActionRecord]:
+    """Return, by server, the other plans' actions whose like notice those victims still show."""
+    notices = context.reader.activity().notices()
+    found = (notices.get(each.server_id) for each in victims)
+    alike = [
+        old for old, new in zip(found, victims, strict=True) if old and old.action == new.action
+    ]
+
     # A notice is noted before it is given, so its applier may have died in between.
-    if not shows_notice(context.clients.nova.server(victim.server_id), due):
-        return None
-    delivered = standing.inputs.delivered
-    victim = context.note(victim, preempt_at=due, notice_from=standing.id, delivered=delivered)
-    if not context.store.action(standing.id).inputs.withdrawing:
-        return victim
-    context.note(victim, preempt_at=None, notice_from=None, delivered=None)
-    return None
+    def is_shown(old: ActionRecord) -> bool:
+        return shows_notice(context.clients.nova.server(old.server_id), old.inputs.preempt_at)
+
+    shown = context.clients.concurrently(is_shown, alike)
+    return {old.server_id: old for old, yes in zip(alike, shown, strict=True) if yes}
 
 
-def await_withdrawals(context: Context, victims: Collection[ActionRecord]) -> bool:
-    """Let other plans finish withdrawing the victims' old notices. Return whether any had begun."""
+def continue_notice(context: Context, victim: ActionRecord, old: ActionRecord) -> ActionRecord:
+    """Return the victim with what holds since its earlier notice began.
+
+    What its tenant has done under that one still counts. A guest that has powered off for it was
+    running, and so is resumed after a shelve.
+    """
+    status = old.inputs.status if victim.inputs.status == "SHUTOFF" else victim.inputs.status
+    return context.note(victim, warned_at=old.inputs.warned_at, status=status)
+
+
+def take_over_notices(
+    context: Context, victims: Collection[ActionRecord], earlier: Mapping[str, ActionRecord]
+) -> list[ActionRecord]:
+    """Return those victims that keep the deadline of a notice which they have already.
+
+    A group has one deadline, so its members keep theirs only if all have the same.
+    """
+    groups = defaultdict(list)
+    for victim in victims:
+        groups[victim.inputs.group_id or victim.server_id].append(victim)
+    heirs = []
+    for members in groups.values():
+        pairs = [(each, earlier[each.server_id]) for each in members if each.server_id in earlier]
+        deadlines = {old.inputs.preempt_at for _new, old in pairs}
+        if len(pairs) == len(members) and len(deadlines) == 1 and all(starmap(_will_do, pairs)):
+            heirs += _take_over(context, pairs)
+    return heirs
+
+
+def _will_do(victim: ActionRecord, old: ActionRecord) -> bool:
+    are_boots = victim.inputs.leased and old.inputs.leased
+    is_as_long = (old.inputs.notice_seconds or 0) >= (victim.inputs.notice_seconds or 0)
+    # One that got through late ends later than its deadline says.
+    return bool(are_boots) and is_as_long and not old.inputs.retold_at
+
+
+def _take_over(
+    context: Context, pairs: Collection[tuple[ActionRecord, ActionRecord]]
+) -> list[ActionRecord]:
+    """Take over all of those notices, or none if the withdrawal of any has begun."""
+    heirs = [
+        context.note(
+            new,
+            preempt_at=old.inputs.preempt_at,
+            notice_from=old.id,
+            delivered=old.inputs.delivered,
+        )
+        for new, old in pairs
+    ]
+    if not any(context.store.action(old.id).inputs.withdrawing for _new, old in pairs):
+        return heirs
+    for heir in heirs:
+        context.note(heir, preempt_at=None, notice_from=None, delivered=None)
+    return []
+
+
+def await_withdrawals(context: Context, victims: Collection[ActionRecord]) -> set[str]:
+    """Let other plans finish withdrawing the victims' old notices. Return those servers' ids."""
     ids, records = {each.server_id for each in victims}, context.reader.activity().records
     closed = [each for each in records if each.server_id in ids and each.inputs.withdrawing]
-    begun = [each.id for each in closed if not each.inputs.tidied]
-    context.clock.wait_until(
-        lambda: all(context.store.action(each).inputs.tidied for each in begun), OFFER_SECONDS
-    )
-    return bool(begun)
+    begun = [each for each in closed if not each.inputs.tidied]
+
+    def have_ended() -> bool:
+        fresh = (context.store.action(each.id) for each in begun)
+        return all(each.inputs.tidied or each.inputs.by_owner for each in fresh)
+
+    context.clock.wait_until(have_ended, OFFER_SECONDS)
+    return {each.server_id for each in begun}
 
 
 def offer_notice(context: Context, record: ActionRecord) -> None:
@@ -74,7 +129,8 @@ def successor_of(context: Context, record: ActionRecord) -> ActionRecord | None:
     def warns_anew(other: ActionRecord) -> bool:
         inputs = other.inputs
         is_later = (inputs.started_at or 0) > (record.inputs.started_at or 0)
-        return is_later and bool(inputs.preempt_at) and other.unfinished and not inputs.tidied
+        holds = other.unfinished and not inputs.tidied
+        return is_later and bool(inputs.preempt_at) and bool(holds or inputs.by_owner)
 
     others = context.store.actions_since(record.created)
     same = [each for each in others if each.server_id == record.server_id]

@@ -1,4 +1,4 @@
-"""Warning the victims of a plan, and waiting until their notice has run out."""
+"""Warning the victims of a plan, and waiting until their notice has run out or all are ready."""
 
 import contextlib
 import math
@@ -15,7 +15,15 @@ from watcher_preemptible.records.model import NOTICE_TYPE, ActionRecord
 from watcher_preemptible.workflow.cleanup import clean_up
 from watcher_preemptible.workflow.context import NOTICE
 from watcher_preemptible.workflow.guest_notice import post_notice
-from watcher_preemptible.workflow.handover import await_withdrawals, offer_notice, take_over_notice
+from watcher_preemptible.workflow.handover import (
+    await_withdrawals,
+    continue_notice,
+    earlier_notices,
+    offer_notice,
+    take_over_notices,
+)
+from watcher_preemptible.workflow.lookout import Lookout, end_of_notice
+from watcher_preemptible.workflow.owner_removal import follow_owner, may_be_left_to_owner
 from watcher_preemptible.workflow.plan import carrying_on
 from watcher_preemptible.workflow.request import CalledOff, Spared
 from watcher_preemptible.workflow.step import OUTAGE_SECONDS, Step
@@ -57,33 +65,48 @@ class Notice(Step):
 
     def _warn(self) -> float:
         """Warn those that have no standing notice, and return when the last notice ends."""
-        context, leased = self.context, self._victims[0].inputs.leased
-        standing = context.reader.activity().standing_notices() if leased else {}
-        heirs = [take_over_notice(context, r, standing.get(r.server_id)) for r in self._victims]
-        unwarned = [each for each, heir in zip(self._victims, heirs, strict=True) if not heir]
-        self._victims = [*filter(None, heirs), *unwarned]
+        context = self.context
+        earlier = earlier_notices(context, self._victims)
+        victims = [
+            continue_notice(context, each, old) if (old := earlier.get(each.server_id)) else each
+            for each in self._victims
+        ]
+        heirs = take_over_notices(context, victims, earlier)
+        kept = {each.id for each in heirs}
+        unwarned = [each for each in victims if each.id not in kept]
+        self._victims = [*heirs, *unwarned]
 
+        #: The servers whose notice takes the place of an earlier one, without a break.
+        self._continued = set(earlier)
         # Noted first, so that a notice is withdrawn even if the applier dies.
         told = self._with_deadline(unwarned)
-        if told and await_withdrawals(context, told):
+        if told and (withdrawn := await_withdrawals(context, told)):
+            self._continued -= withdrawn
             told = self._with_deadline(told)
         try:
             self._given = self._what_binds(Intent.of(context, self._victims[0]))
         except Spared:
             for victim in told:
-                context.note(victim, preempt_at=None)
+                context.note(victim, preempt_at=None, warned_at=None)
             raise
-        self._victims = [*filter(None, heirs), *told]
+        self._victims = [*heirs, *told]
         told = self._tell_all(told)
-        self._victims = [*filter(None, heirs), *told]
+        self._victims = [*heirs, *told]
         if not all(each.unfinished for each in told):
             self._verify_now()  # The others may be of no use without it.
-        return max(map(_end_of_notice, self._victims))
+        return max(map(end_of_notice, self._victims))
 
     def _with_deadline(self, victims: list[ActionRecord]) -> list[ActionRecord]:
         seconds = (self.record.inputs.notice_seconds or 0) + _SECONDS_TO_TELL * len(victims)
-        due = math.ceil(self.context.clock.now() + seconds)
-        return [self.context.note(victim, preempt_at=due) for victim in victims]
+        now = self.context.clock.now()
+        return [
+            self.context.note(
+                each,
+                warned_at=each.inputs.warned_at if each.server_id in self._continued else now,
+                preempt_at=math.ceil(now + seconds),
+            )
+            for each in victims
+        ]
 
     def _tell_all(self, victims: list[ActionRecord]) -> list[ActionRecord]:
         """Return them with what was delivered. Those for whom Nova keeps failing are spared."""
@@ -116,22 +139,24 @@ class Notice(Step):
 
     def _post(self, victim: ActionRecord) -> str | None:
         """Return what was delivered, or ``None`` if Nova has failed."""
-        due = victim.inputs.preempt_at or 0
+        clients, server_id = self.context.clients, victim.server_id
+        due, continues = victim.inputs.preempt_at or 0, server_id in self._continued
         try:
-            return post_notice(self.context.clients, victim.server_id, str(victim.action), due)
+            return post_notice(clients, server_id, str(victim.action), due, continues)
         except API_ERRORS as error:
-            LOG.warning("Cannot put the notice on server %s: %s", victim.server_id, describe(error))
+            LOG.warning("Cannot put the notice on server %s: %s", server_id, describe(error))
             return None
 
     def _tell_again(self) -> None:
         """Try those whose metadata took nothing. Their owners caused that, so the time runs."""
         for place, victim in enumerate(self._victims):
-            if victim.inputs.delivered == Delivery.NOTHING and (delivered := self._post(victim)):
+            is_untold = victim.inputs.delivered == Delivery.NOTHING and not victim.done_at
+            if is_untold and (delivered := self._post(victim)):
                 self._victims[place] = self.context.note(victim, delivered=delivered)
 
     def _wait(self, due: float) -> None:
-        """Wait until then. Raises :class:`Spared` as soon as the victims can be let go."""
-        clock = self.context.clock
+        """Wait until then, or until all are ready. Raises :class:`Spared` once they can stay."""
+        clock, lookout = self.context.clock, Lookout(self.context)
         retry_due = clock.every(_RETRY_SECONDS)
 
         def has_run_out() -> bool:
@@ -140,6 +165,8 @@ class Notice(Step):
                 self._look()
                 if retry_due() and not was_due:
                     self._tell_again()
+                if not was_due and lookout.ends_notice(self._victims):
+                    return True
             except CloudUnreadable:
                 pass  # The verification after the wait decides.
             except PreemptibleError as error:
@@ -182,15 +209,19 @@ class Notice(Step):
             raise Spared(_NO_VICTIM)
 
     def _withdraw(self, victims: list[ActionRecord]) -> None:
+        context = self.context
+
+        def with_owners_order(victim: ActionRecord) -> ActionRecord:
+            """A boot lets go of its plan when an owner removes a victim, before we have seen it."""
+            if victim.inputs.leased and may_be_left_to_owner(victim):
+                with contextlib.suppress(CloudUnreadable):  # Cleaning up looks again.
+                    server = context.clients.nova.server(victim.server_id)
+                    return follow_owner(context, victim, server)
+            return victim
+
         def withdraw(victim: ActionRecord) -> None:
-            offer_notice(self.context, victim)
-            clean_up(self.context, victim)
+            offer_notice(context, victim)
+            clean_up(context, victim)
 
-        self.context.clients.concurrently(withdraw, victims)
-
-
-def _end_of_notice(victim: ActionRecord) -> float:
-    """One that got through late is not cut short. Its guest is then told too early a time."""
-    inputs = victim.inputs
-    late_end = inputs.retold_at + (inputs.notice_seconds or 0) if inputs.retold_at else 0
-    return max(inputs.preempt_at or 0, late_end)
+        victims = context.clients.concurrently(with_owners_order, victims)
+        context.clients.concurrently(withdraw, victims)

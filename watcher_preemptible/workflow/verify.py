@@ -8,7 +8,7 @@ from typing import NamedTuple
 from watcher_preemptible.common.aside import computed_aside
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, notice_owed
-from watcher_preemptible.engine.verify import verify_each, verify_whole
+from watcher_preemptible.engine.verify import NOT_NEEDED, verify_each, verify_whole
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.policy.in_force import TermsInForce
@@ -120,8 +120,9 @@ def forget_verification(context: Context, plan_id: str) -> None:
 
 
 def waiting_actions(context: Context, plan_id: str) -> list[ActionRecord]:
-    records = context.store.actions_of(plan_id)
-    return [r for r in records if r.displaces and r.state == "PENDING" and r.unfinished]
+    """Return the plan's victims and moves that have yet to get an order, ours or their owners'."""
+    pending = (r for r in context.store.actions_of(plan_id) if r.state == "PENDING")
+    return [r for r in pending if r.displaces and r.unfinished and not r.inputs.by_owner]
 
 
 def _take_turn(context: Context, plan_id: str) -> bool:
@@ -189,6 +190,10 @@ def _spare_needless(context: Context, victims: list[ActionRecord], begins: bool)
     else:
         spared = computed_aside(lambda: verify_each(checked, intent.parameters, ids, routes))
 
+    # A group that has lost a member is lost whole, though that one alone has made the room.
+    rest = _rest_of_groups(context, victims)
+    spared = {key: why for key, why in spared.items() if key not in rest or why != NOT_NEEDED}
+
     status_of = {each.id: each.status for each in cloud.instances}
     for victim in victims:
         if obstacle := obstacles.get(server_id := victim.server_id):
@@ -199,6 +204,16 @@ def _spare_needless(context: Context, victims: list[ActionRecord], begins: bool)
         elif victim.inputs.phase is Phase.STARTED and victim.inputs.status != status_of[server_id]:
             context.note(victim, status=status_of[server_id])
     return replace(intent, cloud=cloud)
+
+
+def _rest_of_groups(context: Context, victims: list[ActionRecord]) -> set[str]:
+    """Return the victims of whose group another member has its order, ours or its owner's."""
+    if not any(each.inputs.group_id for each in victims):
+        return set()
+    records = context.store.actions_of(victims[0].plan_id)
+    gone = (r for r in records if r.action and (r.done_at or r.state == "ONGOING"))
+    begun = {each.inputs.group_id for each in gone} - {None}
+    return {each.server_id for each in victims if each.action and each.inputs.group_id in begun}
 
 
 def _read_cloud(context: Context, intent: Intent, victims: list[ActionRecord]) -> Cloud:

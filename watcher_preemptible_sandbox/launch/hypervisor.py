@@ -10,7 +10,7 @@ from nova import context as nova_context
 from nova import exception, objects
 from nova.compute import power_state, task_states
 from nova.image import glance
-from nova.virt import fake
+from nova.virt import event, fake
 
 from watcher_preemptible_sandbox import faults, layout
 from watcher_preemptible_sandbox.settings import Settings
@@ -107,6 +107,11 @@ class FakeHypervisor(fake.FakeDriver):
     def power_off(self, instance: Any, timeout: int = 0, retry_interval: int = 0) -> None:
         self._obey(instance, "shutdown", at_most=timeout)
         super().power_off(instance, timeout, retry_interval)
+
+    def trigger_crash_dump(self, instance: Any) -> None:
+        """Have the guest switch itself off, and tell Nova as libvirt would."""
+        self.instances[instance.uuid].state = power_state.SHUTDOWN
+        self.emit_event(event.LifecycleEvent(instance.uuid, event.EVENT_LIFECYCLE_STOPPED))
 
     def pause(self, instance: Any) -> None:
         self.instances[instance.uuid].state = power_state.PAUSED

@@ -19,6 +19,7 @@ from watcher_preemptible.ledger.store import Progress, Turn
 from watcher_preemptible.ledger.stored_server import Notes, StoredServer
 from watcher_preemptible.model.flavor import DELETE
 from watcher_preemptible.readers.ages import renewal_of
+from watcher_preemptible.records.activity import owners_shelves
 
 # Each costs a call to Nova, and a backlog must not keep the next round waiting.
 _SERVERS_A_ROUND = 200
@@ -35,6 +36,8 @@ class _Entry:
 
     stored: StoredServer
     last_span: Any
+    under_notice: Collection[float] = ()
+    """When its owner gave each shelve that counts as a preemption."""
     cuts: list[Cut] = field(default_factory=list)
     """The first takes the place of the last span."""
     ended: float | None = None
@@ -91,13 +94,16 @@ def _must_wait(stored: StoredServer, turn: Turn) -> bool:
 
 def _entries(turn: Turn, servers: Sequence[StoredServer]) -> list[_Entry]:
     spans, entries = tables.spans, []
-    theirs = sa.select(spans).where(spans.c.server_id.in_([each.server.id for each in servers]))
+    ids = [each.server.id for each in servers]
+    theirs = sa.select(spans).where(spans.c.server_id.in_(ids))
     with turn.ledger.reading() as connection:
         last = {row.server_id: row for row in connection.execute(theirs.order_by(spans.c.id))}
+        shelves = owners_shelves(queries.actions_on(connection, ids))
         for stored in servers:
-            entry = _Entry(stored, last.get(stored.server.id), ended=stored.ended)
+            key = stored.server.id
+            entry = _Entry(stored, last.get(key), shelves.get(key, ()), ended=stored.ended)
             if stored.notes.vanished:
-                deleted_at = queries.deleted_by_us_at(connection, stored.server.id)
+                deleted_at = queries.deleted_by_us_at(connection, key)
                 entry.ended, entry.is_end_unknown = deleted_at or stored.ended, not deleted_at
             entries.append(entry)
     return entries
@@ -139,12 +145,14 @@ def _work_out(clients: Clients, entry: _Entry, orders: Sequence[Order]) -> None:
         if server.flavor.preemptible and order.kind in _OUR_KINDS_OF_ORDERS
         if order.user_id and order.project_id not in (None, server.project_id)
     ]
-    done = [InstanceAction(o.kind, o.project_id, o.end) for o in orders if not o.had_error]
-    renewal = renewal_of(server, done[::-1])
+    done = [InstanceAction(o.kind, o.project_id, o.start, o.end) for o in orders if not o.had_error]
+    renewal = renewal_of(server, done[::-1], entry.under_notice)
     facts: Json = {"resumed": renewal.resumed, "resized": renewal.resized}
     for order in changes:
         is_others = order.kind == lives.SHELVE and order.project_id != server.project_id
         facts["shelved_by_other_at"] = order.start if is_others else None
+        is_owners = order.kind == lives.SHELVE and not is_others
+        facts["shelved_by_owner_at"] = order.start if is_owners else None
         facts["last_order"] = order.request_id
     _note(entry, **facts)
 

@@ -21,6 +21,7 @@ from watcher_preemptible.records.history import (
     displaced,
     preempted,
 )
+from watcher_preemptible.records.inputs import EarlyEnd
 
 _ACTIONS = (DELETE, SHELVE)
 _MOVE_CAUSES = (REQUEST, DRAIN, MANUAL)
@@ -37,6 +38,7 @@ class PreemptionCounter:
         self._failed_ids: set[str] = set()
         # A series must exist at 0, or Prometheus misses its first increase.
         self._done = Counter(dict.fromkeys(product(_ACTIONS, CAUSES), 0))
+        self._early = Counter(dict.fromkeys(EarlyEnd.ALL, 0))
         self._move_ids: set[str] = set()
         self._moves = Counter(dict.fromkeys(product(_MOVE_CAUSES, _MOVE_OUTCOMES), 0))
         self._failed = Counter(dict.fromkeys(_ACTIONS, 0))
@@ -47,11 +49,9 @@ class PreemptionCounter:
         # While an action is under way, Nova can still refuse its order.
         done = preempted((record for record in records if not record.unfinished), self._start)
         failures = [record for record in records if record.action and record.state == "FAILED"]
-        self._done.update(
-            (each.action, cause_of(each.cause))
-            for each in done
-            if each.outcome == PREEMPTED and each.action_id not in self._done_ids
-        )
+        victims = [r for r in done if r.outcome == PREEMPTED and r.action_id not in self._done_ids]
+        self._done.update((each.action, cause_of(each.cause)) for each in victims)
+        self._early.update(each.notice_ended_by for each in victims if each.notice_ended_by)
         self._failed.update(
             str(each.action)
             for each in failures
@@ -79,6 +79,12 @@ class PreemptionCounter:
                 "Servers preempted since the exporter started.",
                 ("action", "cause"),
                 [(*labels, count) for labels, count in self._done.items()],
+            ),
+            counter(
+                "notices_ended_early",
+                "Those of them whose tenant ended the notice.",
+                ("by",),
+                self._early.items(),
             ),
             counter(
                 "failures",

@@ -163,7 +163,7 @@ class Preemption:
         waiter.announce(plan=None, notice_ends_at=None, deciding=True)
         chooser.let_go = victims if outcome is Outcome.OUTDATED else set()
         chooser.failed_moves += any(each.is_move and each.state == "FAILED" for each in records)
-        chooser.plans_left -= any(each.action and each.done_at for each in records)
+        chooser.plans_left -= any(r.action and r.done_at and not r.inputs.by_owner for r in records)
         waiter.trouble = refusal.APPLIER_FAILED if any(r.inputs.fault for r in records) else ""
         if outcome is Outcome.CALLED_OFF:
             paused = any(PAUSED in (r.inputs.spared, r.inputs.message) for r in records)

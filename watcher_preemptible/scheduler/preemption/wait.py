@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections import Counter
 from collections.abc import Callable
 
 from watcher_preemptible.common.clock import Clock
@@ -71,7 +72,11 @@ class Wait:
     @property
     def staying(self) -> set[str]:
         """The plan's victims and moves that have yet to leave their hosts."""
-        done = {each.server_id for each in self.records if each.state == "SUCCEEDED"}
+        records = [each for each in self.records if each.displaces]
+        done = {r.server_id for r in records if r.state == "SUCCEEDED" and _is_ordered(r)}
+        # The applier spares a member of a group alone, if the room comes without it.
+        if not all(each.inputs.spared for each in records):
+            done |= {r.server_id for r in records if r.inputs.spared and r.inputs.group_id}
         own = self._own.items()
         return {key for key, host in own if key not in done and not self._has_left(key, host)}
 
@@ -86,18 +91,24 @@ class Wait:
         return self._wait_for_room(records) or (None if self._own else self._reconsider())
 
     def _has_lost_a_victim(self, records: list[ActionRecord]) -> bool:
-        """Return whether some victims are leaving by their owners' orders, and the others not."""
-        leaving = sum(map(self._is_leaving, self._own))
+        """Return whether some victims are leaving by their owners' orders, and the others not.
+
+        A member of a group does not count, since the rest of that goes all the same.
+        """
+        in_groups = Counter(each.group_id for each in self._plan.displaced)
+        alone = (v for v in self._plan.displaced if not v.group_id or in_groups[v.group_id] == 1)
+        leaving = sum(self._is_leaving(each.resource_id) for each in alone)
         seen_at = self._clock.now() - self._leaving_changed.age(leaving)
         # Race: an order of ours shows in Nova before the watch has read it in Watcher.
         is_known = self._watch.actions_read_at > seen_at
-        ordered = any(each.action and each.is_past_saving for each in records)
-        return 0 < leaving < len(self._own) and is_known and not ordered
+        ordered = any(each.action and _is_ordered(each) for each in records)
+        has_lost_some = leaving > 0 and not all(map(self._is_leaving, self._own))
+        return has_lost_some and is_known and not ordered
 
     def _follow_notice(self, records: list[ActionRecord]) -> None:
         """Wait for as long as the victims were really given, and let the other waiters know."""
         waiter, ends_at = self._waiter, self._waiter.nomination.notice_ends_at
-        if told := max((each.inputs.preempt_at or 0 for each in records), default=0):
+        if told := _end_of_notice(records):
             waiter.allow_for_notice(told)
         if ends_at and (self._has_begun(records) or not self.staying):
             waiter.announce(notice_ends_at=None)
@@ -116,7 +127,7 @@ class Wait:
 
         if all(map(self._is_leaving, self.staying)):
             late = now - SLOW_SHARE * waiter.scheduler.limits.time_limit
-            ordered = [each.inputs.done_at or now for each in pending]
+            ordered = [each.inputs.done_at or now for each in pending if not each.inputs.by_owner]
             is_slow = len(ordered) == len(self.staying) and max(ordered) <= late
             return Outcome.SLOW if is_slow and self._may_turn else None
 
@@ -124,7 +135,7 @@ class Wait:
         if any(each.may_take_long for each in pending):
             return None
         # Watcher would take over a minute to miss an applier, and never misses an engine.
-        due = max((each.inputs.preempt_at or 0 for each in records), default=0)
+        due = _end_of_notice(records)
         if min(silent_for, now - due) > self._patience or now >= waiter.lease_until:
             return Outcome.LOST
         return None
@@ -171,7 +182,7 @@ class Wait:
         return [e for e in earlier if hosts & e.hosts.keys() and not e.is_under_notice(now)]
 
     def _has_begun(self, records: list[ActionRecord]) -> bool:
-        ordered = any(each.displaces and each.is_past_saving for each in records)
+        ordered = any(each.displaces and _is_ordered(each) for each in records)
         return ordered or any(map(self._is_leaving, self._own))
 
     def _is_coming(self, server_id: str, host: str | None) -> bool:
@@ -194,7 +205,11 @@ class Wait:
 
     def _is_leaving(self, server_id: str) -> bool:
         state = self._watch.servers.get(server_id)
-        return bool(state and (state.is_leaving or not state.host))
+        if state and (state.is_leaving or not state.host):
+            return True
+        # Between its owner's shelve and our offload, Nova shows no task.
+        records = self._watch.actions.values()
+        return any(r.inputs.by_owner and r.server_id == server_id and r.unfinished for r in records)
 
 
 class _Change:
@@ -207,6 +222,15 @@ class _Change:
         if value != self._value:
             self._value, self._at = value, self._clock.now()
         return self._clock.now() - self._at
+
+
+def _is_ordered(record: ActionRecord) -> bool:
+    """Return whether the applier has given its order, or is about to. An owner's is not that."""
+    return record.is_past_saving and not record.inputs.by_owner
+
+
+def _end_of_notice(records: list[ActionRecord]) -> float:
+    return max((each.notice_ends_at or 0 for each in records), default=0)
 
 
 def _was_called_off(record: ActionRecord) -> bool:

@@ -1,11 +1,15 @@
 """Shelved instances come back, and only ours."""
 
+import json
+
 from tests.functional import base
-from tests.functional.preempting import OLD, RACK, PreemptingTestCase
+from tests.functional.preempting import OLD, RACK
+from tests.functional.shell import ShellTestCase
+from watcher_preemptible_sandbox import layout, ledger
 from watcher_preemptible_sandbox.driver import HOST
 
 
-class ResumptionTestCase(PreemptingTestCase):
+class ResumptionTestCase(ShellTestCase):
     def resumption(self, scope=RACK, **parameters):
         template = self.watcher.create_template(scope, strategy="workload_resumption")
         parameters = {
@@ -42,6 +46,49 @@ class ResumptionTest(ResumptionTestCase):
         self.assertSkipped(planned, reshelved, "no longer shelved by preemption")
         self.assertEqual([], self.victims(self.watcher.recommend(**self.resumption([]))["uuid"]))
         self.assertShelved(expired, reshelved, owners)
+
+    def test_what_its_owner_removes_under_notice_is_in_the_history_and_is_resumed(self):
+        shelved, deleted = self.old(2)
+        alice = self.cloud.users["alice"]
+        self.watcher.start_plan(plan := self.plan_for(cpu_free_percentage=100, notice_seconds=3600))
+        self.wait_for(lambda: len(self.cloud.notifications("preemptible.notice")) == 2, "notices")
+        self.cloud.act(shelved, "shelve", user="alice")
+        alice.nova.delete(f"/servers/{deleted}")
+        self.assertEqual("SUCCEEDED", self.watcher.wait_for_plan(plan)["state"])
+
+        audit = self.resumption([])
+        self.watcher.run_plan(self.watcher.recommend(**audit)["uuid"])
+        back = self.cloud.server(shelved)
+        self.assertEqual(("ACTIVE", {}), (back["status"], back["metadata"]))
+        self.assertEqual([], self.victims(self.plan_for([], cpu_free_percentage=100)))
+
+        ledger.catch_up(self.cloud.admin)
+        expected = {shelved: ("preempted", "shelve"), deleted: ("preempted", "delete")}
+        for user in "alice", "admin":
+            rows = json.loads(self.openstack("preemptible", "history", "-f", "json", user=user)[0])
+            own = [row for row in rows if row["ID"] in expected]
+            self.assertEqual(expected, {row["ID"]: (row["Outcome"], row["Action"]) for row in own})
+            self.assertEqual({"shelve", "delete"}, {row["Notice Ended By"] for row in own})
+
+    def test_a_group_comes_back_whole_and_within_its_policy(self):
+        terms = {"lifecycle:preempt_policy": "shelve", "lifecycle:preempt_group": "together"}
+        self.cloud.create_flavor("job", 4, extra_specs={**layout.SPOT, **terms})
+        group, hosts = self.cloud.create_group("anti-affinity"), ["compute-1", "compute-2"]
+        members = [self.old(1, "job", host, group=group)[0] for host in hosts]
+        self.preempt([], cpu_free_percentage=100)
+        self.assertShelved(*members)
+        for host in self.cloud.settings.hosts.keys() - {"compute-1"}:
+            self.cloud.update_host(host, status="disabled")
+
+        # Both would fit on the one host. The audit's scope has only that.
+        refused = self.watcher.recommend(**self.resumption())
+        self.assertIn("2 its group does not fit whole", refused["status_message"])
+        self.cloud.databases.run("watcher", "DELETE FROM actions")  # As a purge would.
+        refused = self.watcher.recommend(**self.resumption())
+        self.assertIn("2 its group does not fit whole", refused["status_message"])
+        self.cloud.update_host("compute-2", status="enabled")
+        self.watcher.run_plan(self.watcher.recommend(**self.resumption())["uuid"])
+        self.assertEqual(hosts, [self.cloud.server(each)[HOST] for each in members])
 
     def test_it_keeps_out_of_a_pools_headroom_under_a_stock_scheduler(self):
         (server,) = self.old(1, "spot.shelve")

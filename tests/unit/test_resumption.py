@@ -1,3 +1,6 @@
+from collections import Counter
+from itertools import product
+
 import testtools
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +10,7 @@ from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved, decide_resumption
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Demand
+from watcher_preemptible.model.server_group import AFFINITY, ANTI_AFFINITY, ServerGroup
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.snapshot import parse_snapshot
@@ -67,6 +71,41 @@ class ResumptionTest(testtools.TestCase):
             waiting = [Shelved("s", "s", of, demand, NOW - 1000)]
             self.assertEqual([("s", "a")], resumed(cloud, waiting), held)
             self.assertEqual([], resumed(cloud, waiting, resource_free_percentage={held: 50}))
+
+    def test_a_member_gives_its_former_host_up_to_one_that_fits_nowhere_else(self):
+        cloud = snapshot(host("a", VCPU=4), host("b", VCPU=3), host("c", VCPU=3))
+        sizes = {"w": 3, "x": 3, "y": 2, "z": 2}
+        job = [shelved(key, size, former_host="a", group_id="job") for key, size in sizes.items()]
+        self.assertEqual([("w", "b"), ("x", "c"), ("y", "a"), ("z", "a")], resumed(cloud, job))
+
+    @settings(derandomize=True, deadline=None, max_examples=200, database=None)
+    @given(
+        st.lists(st.integers(1, 6), min_size=1, max_size=3),
+        st.lists(st.tuples(st.integers(1, 4), st.sampled_from("012")), min_size=1, max_size=4),
+        st.sampled_from([None, AFFINITY, ANTI_AFFINITY]),
+        st.integers(1, 2),
+        st.lists(st.just("0"), max_size=1),
+    )
+    def test_a_group_comes_back_whole_if_brute_force_can_place_it(
+        self, free, members, policy, most, running
+    ):
+        group = policy and ServerGroup(policy, dict.fromkeys(["runs"][: len(running)], "0"), most)
+        job = [
+            shelved(f"m{n}", size, former_host=former, group_id="job", server_group=group)
+            for n, (size, former) in enumerate(members)
+        ]
+        room = {str(n): vcpus for n, vcpus in enumerate(free)}
+
+        def is_valid(hosts):
+            used, counts = Counter(), Counter([*hosts, *running])
+            for name, (size, _former) in zip(hosts, members, strict=True):
+                used[name] += size
+            broken = {AFFINITY: len(counts) > 1, ANTI_AFFINITY: max(counts.values()) > most}
+            return all(used[name] <= room[name] for name in used) and not broken.get(policy)
+
+        back = resumed(snapshot(*(host(name, VCPU=n) for name, n in room.items())), job)
+        self.assertEqual(any(map(is_valid, product(room, repeat=len(job)))), bool(back))
+        self.assertTrue(not back or is_valid([name for _id, name in back]))
 
     def test_a_target_is_needed(self):
         self.assertRaises(InvalidParameters, ResumptionParameters.parse, {"margin_percentage": 5})

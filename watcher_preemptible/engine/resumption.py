@@ -1,20 +1,23 @@
 """Decides which of the instances that we shelved can come back."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 from watcher_preemptible.common.text import counted
-from watcher_preemptible.engine.targets.admission import kept_room
-from watcher_preemptible.engine.targets.request_fit import RequestFit
-from watcher_preemptible.engine.targets.usage import Amount, Usage
+from watcher_preemptible.engine.returning import Room, Shelved
+from watcher_preemptible.engine.targets.admission import headroom_of
+from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud, Summary
 from watcher_preemptible.model.cpu_time import CPU_TIME
-from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.model.request import Demand, Request
 from watcher_preemptible.policy import schema, validation
 from watcher_preemptible.policy.policy import Policy
+
+__all__ = ["Resumption", "ResumptionParameters", "Shelved", "decide_resumption"]
+
+_EATS_HEADROOM = "would eat the headroom"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class ResumptionParameters:
     """The shares to keep free, with the margin added."""
     min_shelved_seconds: int
     max_resumptions: int | None
+    margin: Fraction = Fraction(0)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "ResumptionParameters":
@@ -32,24 +36,8 @@ class ResumptionParameters:
             {name: share + margin for name, share in validation.percentages(values).items()},
             values["min_shelved_seconds"],
             values.get("max_resumptions"),
+            margin,
         )
-
-
-@dataclass(frozen=True)
-class Shelved:
-    id: str
-    name: str
-    flavor: Flavor
-    demand: Demand
-    shelved_at: float
-    project_id: str | None = None
-    former_host: str | None = None
-    zone: str | None = None
-    """The zone that it is pinned to."""
-    returning: bool = False
-    """Whether it is being unshelved already, and holds no allocation yet."""
-    former_host_only: bool = False
-    """Whether to offer it no other host. That one is known to be in its cell."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +47,13 @@ class Resumption:
     passed_over: list[tuple[Shelved, str]]
     """Each with the reason."""
     confined: set[str] = field(default_factory=set)
-    """The ids of the resumed ones that a pool keeps from some hosts."""
+    """The ids of the resumed ones that a pool, or their group's needs, keep from some hosts."""
 
     def summary(self) -> str:
         count = len(self.resumed)
         text = f"Resume {counted(count, 'server')}." if count else "Nothing to resume."
-        reasons = [reason for _shelved, reason in self.passed_over]
-        tally = "; ".join(f"{reasons.count(reason)} {reason}" for reason in dict.fromkeys(reasons))
+        reasons = Counter(reason for _shelved, reason in self.passed_over)
+        tally = "; ".join(f"{number} {reason}" for reason, number in reasons.items())
         return f"{text} Passed over: {tally}." if tally else text
 
 
@@ -78,60 +66,103 @@ def decide_resumption(
 ) -> Resumption:
     """Resume the longest waiting first, each only if it fits and the headroom still holds.
 
-    That is the audit's own headroom, and every pool's, whose hosts may lie outside the scope.
+    That is the audit's own headroom, and every pool's, whose hosts may lie outside the scope. The
+    members of a group that goes together come back all or none.
     """
-    usage, everywhere = Usage(in_scope), Usage(whole_cloud)
-    spare: dict[str, Amount] = {}
-    for name, share in parameters.percentages.items():
-        capacity, free = usage.totals(name)
-        if capacity:
-            spare[name] = free - share * capacity / 100
+    room = Room(Usage(in_scope), Usage(whole_cloud), headroom_of(policy))
+    headroom, result = _OwnHeadroom(room.in_scope, parameters), Resumption([], [])
+    waiting = sorted(shelved, key=lambda each: (each.shelved_at, each.id))
 
-    result = Resumption([], [])
-    for each in sorted(shelved, key=lambda each: (not each.returning, each.shelved_at, each.id)):
-        asked: dict[str, Amount] = {**each.demand.resources, CPU_TIME: each.flavor.cpu_time}
-        hosts: list[str] = []
-        if each.returning:
-            _place(each, usage, everywhere)
-            reason = "already returning"
-        elif in_scope.taken_at - each.shelved_at < parameters.min_shelved_seconds:
-            reason = "shelved too recently"
-        elif len(result.resumed) == parameters.max_resumptions:
-            reason = "over the limit on resumptions"
-        elif any(asked.get(name, 0) > amount for name, amount in spare.items()):
-            reason = "would eat the headroom"
-        else:
-            kept = kept_room(everywhere, each.demand.resources, policy)
-            closed = {host for room in kept for host in room.hosts}
-            hosts, reason = _place(each, usage, everywhere, closed), "fits on no host"
-            if hosts and closed:
-                result.confined.add(each.id)
-            elif closed and _fit(each, usage).met:
-                reason = "would eat a pool's headroom"
-        if hosts or each.returning:
-            spare = {name: amount - asked.get(name, 0) for name, amount in spare.items()}
-        if hosts:
-            result.resumed.append((each, hosts))
-        else:
-            result.passed_over.append((each, reason))
+    # 1. Count those that are on their way. Where they land is only a guess.
+    returning = [each for each in waiting if each.returning]
+    for each in returning:
+        if hosts := replace(room, pools=()).hosts_for(each):
+            room = room.after(each, hosts[0])
+        headroom.charge([each])
+        result.passed_over.append((each, "already returning"))
+    unsettled = {each.server_group for each in returning if each.server_group}
+
+    # 2. Take the others in turn, a group as one.
+    for members in _in_turn(each for each in waiting if not each.returning):
+        reason = _why_not_yet(members, parameters, in_scope.taken_at, len(result.resumed))
+        if any(each.server_group in unsettled for each in members):
+            reason = "a member of its server group is still returning"
+        if not reason and not headroom.allows([m for m in members if not m.other_hosts]):
+            reason = _EATS_HEADROOM
+        if reason or not (placed := room.place(members)):
+            reason = reason or _why_no_room(members, room)
+            result.passed_over.extend((each, reason) for each in members)
+            continue
+        inside = [each for each in members if placed.hosts[each.id][0] in room.in_scope.hosts]
+        if not headroom.allows(inside):
+            result.passed_over.extend((each, _EATS_HEADROOM) for each in members)
+            continue
+        headroom.charge(inside)
+        result.confined.update(m.id for m in members if m.group_id or room.closed_to(m))
+        # Those from outside go first, since the audit looks after a group only through its own.
+        in_order = sorted(members, key=lambda each: not each.other_hosts)
+        result.resumed.extend((each, placed.hosts[each.id]) for each in in_order)
+        room = placed.room
     return result
 
 
-def _fit(shelved: Shelved, usage: Usage, closed: Collection[str] = ()) -> RequestFit:
-    in_zone = (name for name, host in usage.hosts.items() if shelved.zone in (None, host.zone))
-    hosts = frozenset(in_zone).difference(closed)
-    if shelved.former_host_only:
-        hosts &= {shelved.former_host}
-    return RequestFit(usage, Request(shelved.demand, hosts=hosts))
+def _in_turn(waiting: Iterable[Shelved]) -> list[list[Shelved]]:
+    """Return each group, and each server that has none. The rest of one that is back goes first."""
+    groups = defaultdict(list)
+    for each in waiting:
+        groups[each.group_id or each.id].append(each)
+    return sorted(groups.values(), key=lambda members: not members[0].left_behind)
 
 
-def _place(
-    shelved: Shelved, usage: Usage, everywhere: Usage, closed: Collection[str] = ()
-) -> list[str]:
-    """Return the open hosts that have room for a server, and count it on the first."""
-    fit = _fit(shelved, usage, closed)
-    fitting = sorted(fit.by_host(), key=lambda name: (name != shelved.former_host, name))
-    if fitting:
-        for provider, resource_class, amount in fit.place(fitting[0], usage):
-            everywhere.occupy(provider or fitting[0], resource_class, amount)
-    return fitting
+def _why_not_yet(
+    members: Sequence[Shelved], parameters: ResumptionParameters, now: float, resumed: int
+) -> str | None:
+    limit = parameters.max_resumptions
+    if now - max(each.shelved_at for each in members) < parameters.min_shelved_seconds:
+        return "shelved too recently"
+    # A group that is larger than the limit has a plan to itself, or it would never come back.
+    if limit == 0 or (limit and resumed and resumed + len(members) > limit):
+        return "over the limit on resumptions"
+    return None
+
+
+def _why_no_room(members: Sequence[Shelved], room: Room) -> str:
+    may_be_kept_out = room.closed_to(members[0]) or (room.pools and len(members) > 1)
+    if may_be_kept_out and replace(room, pools=()).place(members):
+        return "would eat a pool's headroom"
+    if len(members) > 1:
+        return "its group does not fit whole"
+    if members[0].server_group and room.hosts_for(replace(members[0], server_group=None)):
+        return "fits on no host that its server group allows"
+    return "fits on no host"
+
+
+class _OwnHeadroom:
+    """What the audit's percentages leave to spare in its scope."""
+
+    def __init__(self, usage: Usage, parameters: ResumptionParameters) -> None:
+        self._spare: dict[str, Fraction] = {}
+        self._margin: dict[str, Fraction] = {}
+        for name, share in parameters.percentages.items():
+            capacity, free = usage.totals(name)
+            if capacity:
+                self._spare[name] = free - share * capacity / 100
+                self._margin[name] = parameters.margin * capacity / 100
+
+    def allows(self, members: Sequence[Shelved]) -> bool:
+        """Return whether it holds with them. To complete a group, the margin may be used up."""
+        may_use_margin = any(each.left_behind for each in members)
+        return not members or all(
+            _asked(members, name) <= spare + (self._margin[name] if may_use_margin else 0)
+            for name, spare in self._spare.items()
+        )
+
+    def charge(self, members: Sequence[Shelved]) -> None:
+        for name in self._spare:
+            self._spare[name] -= _asked(members, name)
+
+
+def _asked(members: Iterable[Shelved], resource_class: str) -> int | Fraction:
+    if resource_class == CPU_TIME:
+        return sum(each.flavor.cpu_time for each in members)
+    return sum(each.demand.resources.get(resource_class, 0) for each in members)

@@ -47,8 +47,7 @@ def with_groups(
     servers = [each for each in seen.servers if each.host in seen.topology.hosts]
     if not (ruled := {each.id for each in with_group_rule(servers, policy)}):
         return seen
-    is_few = len(ruled) <= _FEW_SERVERS
-    groups = _one_by_one(clients, ruled) if is_few else clients.nova.server_groups()
+    groups = listings_of(clients, ruled)
     in_gangs = {each.id for each in with_group_rule(servers, policy, TOGETHER)}
     gangs = (each["members"] for each in groups if not in_gangs.isdisjoint(each["members"]))
     members = set[str]().union(*gangs)
@@ -60,6 +59,14 @@ def with_groups(
     others = [each for each in with_group_rule(others, policy, TOGETHER) if each.host in allowed]
     group_ids = _group_ids(groups, ruled.union(each.id for each in others))
     return replace(_with_servers(clients, seen, others, lately), group_ids=group_ids)
+
+
+def listings_of(clients: Clients, server_ids: Collection[str]) -> list[ServerGroupListing]:
+    """Return the groups that have any of those servers."""
+    if len(server_ids) <= _FEW_SERVERS:
+        return _one_by_one(clients, server_ids)
+    wanted = set(server_ids)
+    return [each for each in clients.nova.server_groups() if not wanted.isdisjoint(each["members"])]
 
 
 def _one_by_one(clients: Clients, server_ids: Iterable[str]) -> list[ServerGroupListing]:

@@ -8,7 +8,7 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.engine.decision import LIFETIME
-from watcher_preemptible.model.flavor import SHELVE
+from watcher_preemptible.model.flavor import SHELVE, TOGETHER
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.readers.live import LiveReader
@@ -42,10 +42,12 @@ def _record(clients: Clients, policy: Policy, server: Server) -> ActionRecord | 
         clients.nova.host_that_got(server.id, shelve["request_id"]),
     )
     flavor = server.flavor if server.image_id else replace(server.flavor, disk=0)
+    group = clients.nova.server_group_of(server.id) if flavor.terms.group == TOGETHER else None
     inputs = ActionInputs(
         resource_id=server.id,
         host=host,
         resources=flavor_resources(flavor),
+        group_id=group["id"] if group else None,
         status=_status_after(earlier),
         cause=LIFETIME if _had_its_time(server, policy, str(host), at) else None,
         done_at=at,

@@ -121,6 +121,7 @@ def propose_resumption(context: Context, audit: AuditRecord) -> Proposal:
             host=hosts[0],
             flavor=shelved.flavor.name,
             resources=shelved.demand.resources,
+            group_id=shelved.group_id,
             reason=f"has waited since {to_text(int(shelved.shelved_at))}, and fits",
         )
         for shelved, hosts in resumption.resumed

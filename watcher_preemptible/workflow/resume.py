@@ -8,7 +8,7 @@ from watcher_preemptible.common.text import plain
 from watcher_preemptible.engine.resumption import ResumptionParameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.shelved import plan_resumption
-from watcher_preemptible.records.model import RESUME_TYPE
+from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
 from watcher_preemptible.workflow.context import RESUMED
 from watcher_preemptible.workflow.guest_notice import withdraw_notice
 from watcher_preemptible.workflow.request import Spared
@@ -19,28 +19,39 @@ class Resume(Step):
     TYPE = RESUME_TYPE
 
     def _check(self) -> None:
-        rivals = [
-            record
-            for record in self.context.store.running_actions()
-            if record.type == RESUME_TYPE
-            and record.server_id == self.server_id
-            and record.unfinished
-        ]
-        # Two audits can plan the same server. One under way goes first, and then the oldest.
-        first = min(rivals, key=lambda record: record.state != "ONGOING", default=None)
-        if first and first.id != self.record.id:
-            raise Spared("another plan is resuming it")
-
+        """Decide again: for its server, or for all of its group that has yet to come back."""
+        planned = self._take_turn()
         audit = self.context.store.audit(self.record.inputs.audit_id)
         scope, parameters = Scope.parse(audit.scope), ResumptionParameters.parse(audit.parameters)
-        resumption = plan_resumption(self.context.reader, scope, parameters, only=[self.server_id])
-        if not resumption.resumed:
+        resumption = plan_resumption(self.context.reader, scope, parameters, only=planned)
+        resumed = {shelved.id: (shelved, hosts) for shelved, hosts in resumption.resumed}
+        if self.server_id not in resumed:
             reasons = {shelved.id: reason for shelved, reason in resumption.passed_over}
             raise Spared(reasons.get(self.server_id, "it is no longer shelved by preemption"))
+        # One has been shelved since the plan was made, or its action has been skipped.
+        if resumed.keys() - planned:
+            raise Spared("this plan would not bring its whole group back")
         # Left to itself Nova tries every host, but knows neither the scope nor the pools.
         confined = scope.limits_hosts or self.server_id in resumption.confined
-        shelved, hosts = resumption.resumed[0]
+        shelved, hosts = resumed[self.server_id]
         self._hosts, self._former_host = hosts if confined else [""], shelved.former_host
+
+    def _take_turn(self) -> set[str]:
+        """Return its server, and the members of its group that the plan has yet to resume.
+
+        Two audits can plan the same server or group. One that has begun goes first, and then the
+        oldest. The other is :class:`Spared`.
+        """
+        subject = _subject(self.record)
+        running = self.context.store.running_actions()
+        same = [each for each in running if each.is_resumption and _subject(each) == subject]
+        begun = {each.plan_id for each in same if each.state == "ONGOING" or each.done_at}
+        unfinished = [each for each in same if each.unfinished]
+        first = min(unfinished, key=lambda record: record.plan_id not in begun, default=None)
+        if first and first.plan_id != self.record.plan_id:
+            raise Spared("another plan is resuming it")
+        own = (each.server_id for each in unfinished if each.plan_id == self.record.plan_id)
+        return {self.server_id, *own}
 
     def _work(self) -> None:
         clock, seconds = self.context.clock, self.context.reader.settings.shelve_timeout
@@ -89,3 +100,7 @@ class Resume(Step):
         if not server:
             return "deleted"
         return None if server.task_state or server.status == "UNKNOWN" else server.status
+
+
+def _subject(record: ActionRecord) -> str:
+    return record.inputs.group_id or record.server_id

@@ -112,5 +112,6 @@ def row_of(event: Json) -> PreemptionRow:
     values: Json = {
         key: event[key] for key in (*same, "cause", "reason", "notice_seconds")
     } | dict.fromkeys(hidden)
+    values["notice_ended_by"] = event.get("notice_ended_by")  # An older service does not say.
     at, name = to_seconds(event["time"]), event["server_name"]
     return PreemptionRow(event["id"], at=at, name=name, request_servers=(), **values)

@@ -64,7 +64,8 @@ def _shelves_too_slow(installation: Installation, time_limit: int) -> Iterator[F
     slowest: dict[str, float] = {}
     for record in installation.records.actions_since(time.time() - _SHELVES_SECONDS):
         inputs = record.inputs
-        if record.action == SHELVE and inputs.done_at and not record.unfinished:
+        is_ours = record.action == SHELVE and not inputs.by_owner
+        if is_ours and inputs.done_at and not record.unfinished:
             took = record.updated - inputs.done_at
             slowest[str(inputs.flavor)] = max(took, slowest.get(str(inputs.flavor), 0))
     for flavor, took in sorted(slowest.items()):

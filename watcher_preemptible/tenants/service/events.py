@@ -47,4 +47,5 @@ def for_its_owner(event: Event) -> Json:
         "zone": row.zone,
         "ran_seconds": row.ran_seconds,
         "notice_seconds": row.notice_seconds,
+        "notice_ended_by": row.notice_ended_by,
     }

@@ -445,6 +445,9 @@ components:
         zone: *optional
         ran_seconds: {type: [integer, "null"], description: "Since its creation, less time shelved."}
         notice_seconds: {type: [integer, "null"], description: The notice that reached it.}
+        notice_ended_by:
+          enum: [power-off, ready, shelve, delete, null]
+          description: How its owner or its guest ended the notice early, if they did.
     quote:
       type: object
       required: [flavor, zone, spot, price_per_hour, currency, price_source, price_basis,

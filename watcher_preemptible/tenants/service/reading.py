@@ -136,7 +136,8 @@ def _outlook(
         recent = queries.actions(connection, tables.actions.c.updated >= as_of - settings.reach)
     activity = settings.activity(recent, times[ACTIONS])
     # Race: its action has ended since the servers were read, so a victim may still be among them.
-    just_done = [r for r in recent if r.done_at and r.updated >= int(times[SERVERS])]
+    done = [each for each in recent if each.done_at]
+    just_done = [r for r in done if (r.inputs.left_at or r.updated) >= int(times[SERVERS])]
 
     shelved = [each.server for each in present.servers.values() if each.server.is_shelved]
     our_shelves = queries.our_shelves(ledger, present)

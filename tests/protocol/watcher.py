@@ -97,6 +97,8 @@ class FakeStore:
         self._watcher.update_action(
             row, input_parameters=with_notes(row["input_parameters"], notes)
         )
+        if "preempt_at" in notes:  # A notice begins now, however late its guest gets it.
+            self._watcher.world.on_change()
 
     @remote("store.set_audit_message")
     def set_audit_message(self, audit_id, message):

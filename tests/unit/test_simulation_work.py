@@ -149,6 +149,14 @@ class GroupTest(testtools.TestCase):
             self.assertEqual((2, 2 * 3), (outcome.resumed, outcome.shelved_hours))
             self.assertEqual((0, 2 * 4 * 10), work(outcome))
 
+    def test_a_group_that_does_not_fit_holds_up_no_other_server(self):
+        values = {"min_instance_age": 0, "margin_percentage": 0}
+        setting = Setting.parse(values, boot_time_limit=120, resume=True)
+        single = spot(0, 10, 2, **{POLICY: SHELVE})
+        # From 3:00 there is room for one server, and from 5:00 for all.
+        jobs = [replace(single, count=2), single, paying(2, 3, 6), paying(2, 1, 2)]
+        self.assertEqual(2 * 3 + 1, run(jobs, setting).shelved_hours)
+
 
 class RetryTest(testtools.TestCase):
     def test_a_server_is_refused_only_when_it_gives_up(self):

@@ -117,6 +117,7 @@ class Servers:
                 run.shelved_at,
                 project_id=each.project_id,
                 former_host=each.host,
+                group_id=each.goes_with,
             )
             for each in run.instances
         ]

@@ -25,6 +25,8 @@ class Victim(NamedTuple):
     action: str
     cause: str
     reason: str
+    goes_along: bool = False
+    """It goes only because another member of its group does."""
 
 
 class Move(NamedTuple):

@@ -18,7 +18,7 @@ from watcher_preemptible.engine.decision import (
 )
 from watcher_preemptible.engine.due import outlived
 from watcher_preemptible.engine.gangs import any_grouped
-from watcher_preemptible.engine.group_reasons import GOES_ALONG, with_reasons_of_groups
+from watcher_preemptible.engine.group_reasons import with_reasons_of_groups
 from watcher_preemptible.engine.moving.movers import RUNNING
 from watcher_preemptible.engine.selection.gangs.walk import serving
 from watcher_preemptible.engine.selection.problem import Choice, Dropped
@@ -183,7 +183,7 @@ def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]
     instance, mobility = victim.instance, cloud.mobility_of(victim.instance)
     if not (instance.flavor.terms.movable and victim.cause in (DRAIN, REQUEST)):
         return victim
-    if victim.reason.startswith(GOES_ALONG):  # Its place is not needed, so a move would not help.
+    if victim.goes_along:  # Its place is not needed, so a move would not help.
         return victim
     if mobility.immovable:
         why = plain(mobility.immovable, 100)

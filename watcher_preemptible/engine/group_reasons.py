@@ -11,7 +11,6 @@ from watcher_preemptible.engine.gangs import second_members
 from watcher_preemptible.model.cloud import Instance
 from watcher_preemptible.policy.parameters import Parameters
 
-GOES_ALONG = "goes together with"
 _IN_PART = "a limit does not allow its whole group"
 _SECOND = "a second member of its group, since nobody else of its level would serve"
 
@@ -26,7 +25,7 @@ def with_reasons_of_groups(
     @cache
     def reason_for(group: str | None) -> str:
         first = first_of[group]
-        return f"{GOES_ALONG} {plain(first.instance.name, 60)}, which {first.reason}"
+        return f"goes together with {plain(first.instance.name, 60)}, which {first.reason}"
 
     action_for = cache(parameters.action_for)
     in_part = set(map(attrgetter("goes_with"), without(candidates, going))) - {None}
@@ -36,7 +35,7 @@ def with_reasons_of_groups(
     def victim_of(instance: Instance) -> Victim:
         if not (victim := by_id.get(instance.id)):
             cause, reason = first_of[instance.goes_with].cause, reason_for(instance.goes_with)
-            return Victim(instance, action_for(instance.flavor), cause, reason)
+            return Victim(instance, action_for(instance.flavor), cause, reason, goes_along=True)
         if instance.goes_with in in_part:
             return victim._replace(reason=f"{victim.reason}; {_IN_PART}")
         if instance.id in seconds and victim.cause in (HEADROOM, REQUEST):

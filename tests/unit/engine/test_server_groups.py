@@ -154,6 +154,12 @@ class TogetherTest(DecisionTestCase):
         )
         self.assertIn("The limit holds back 3 victims.", decision.shortfalls)
 
+    def test_an_hourly_limit_does_not_break_two_jobs(self):
+        cloud = self.two_jobs()
+        for each in cloud["hosts"]:
+            each["pool"] = {"name": "all", "terms": {"max_preemptions_per_hour": 3}}
+        self.assert_takes("a1 a2 a3", cloud, cpu_free_percentage=100)
+
     def test_an_earlier_request_holds_a_whole_group(self):
         cloud = self.two_jobs()
         cloud["waiting"] = [{"resources": {"VCPU": 4}, "hosts": ["h1"]}]
@@ -241,6 +247,13 @@ class ApartTest(DecisionTestCase):
 
     def test_it_is_no_shield_against_a_lower_level(self):
         self.assert_takes("w0 w1 w2", self.cluster(preempt_priority=1), cpu_free_percentage=60)
+
+    def test_a_limit_holds_back_second_members_first(self):
+        cloud = self.cluster(2)
+        self.assert_takes("b0 b1 w0", cloud, cpu_free_percentage=100, max_preemptions=3)
+        for each in cloud["hosts"]:
+            each["pool"] = {"name": "all", "terms": {"max_preemptions_per_hour": 3}}
+        self.assert_takes("b0 b1 w0", cloud, cpu_free_percentage=100)
 
     def test_any_member_may_be_the_first(self):
         cloud = snapshot(full("h1", worker("w1")), full("h2", worker("w2"), vm("b", spot(2))))

@@ -1,13 +1,14 @@
 """Holds a selection to the limits on preemptions."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import TypeVar
 
 from watcher_preemptible.engine.candidates import in_order_of, without
+from watcher_preemptible.engine.gangs import Gang, gangs_of, level_of, members_of, second_members
 from watcher_preemptible.engine.selection.select import Method, Selection, select
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
@@ -112,6 +113,8 @@ def within_limits(
             continue
         # A request gains only from all of a host's victims, so those stay together.
         refused = sorted(victims, key=attrgetter("host")) if targets.fit else victims
+        if method.has_groups and not targets.fit:
+            refused = members_of(_gangs_in_turn(victims, allowed_due))
         candidates = limits.narrowed(candidates, refused)
         allowed_due = in_order_of(due, candidates)
         chosen = select(candidates, targets, method, allowed_due)
@@ -140,17 +143,22 @@ def _cut_down(
     request = select(useful, Targets(Headroom(usage, {}), targets.fit), method)
     first = request.victims if len(request.victims) <= cap else []
     rest = select(candidates, Targets(targets.headroom, None), method, first + without(due, first))
-    taken = _whole_gangs(rest.victims, cap) if method.has_groups else rest.victims[:cap]
+    taken = rest.victims[:cap]
+    if method.has_groups:
+        taken = []
+        for gang in _gangs_in_turn(rest.victims, [*first, *due]):
+            taken += gang if len(taken) + len(gang) <= cap else ()
     victims = in_order_of(candidates, taken)
     return Selection(victims, wanted.proven and request.proven and rest.proven)
 
 
-def _whole_gangs(victims: list[Instance], cap: int) -> list[Instance]:
-    """Return each of their gangs in turn for which the cap still has room."""
-    by_gang: dict[str, list[Instance]] = defaultdict(list)
-    for each in victims:
-        by_gang[each.goes_with or each.id].append(each)
-    taken: list[Instance] = []
-    for gang in by_gang.values():
-        taken += gang if len(taken) + len(gang) <= cap else ()
-    return taken
+def _gangs_in_turn(victims: list[Instance], urgent: list[Instance]) -> list[Gang]:
+    """Order their gangs for a limit to cut: the urgent first, and second members last by level."""
+    place_of = {each.id: place for place, each in reversed(list(enumerate(urgent)))}
+    seconds = {each.id for each in second_members(victims)}
+
+    def turn(gang: Gang) -> tuple[float, int, bool]:
+        urgency = min(place_of.get(each.id, math.inf) for each in gang)
+        return urgency, level_of(gang), gang[0].id in seconds
+
+    return sorted(gangs_of(sorted(victims, key=attrgetter("level"))), key=turn)

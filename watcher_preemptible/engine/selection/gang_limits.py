@@ -1,7 +1,5 @@
 """Holds gangs to the limits. Of a gang that they do not allow whole, only the needed members go."""
 
-from collections.abc import Iterator
-
 from watcher_preemptible.engine.candidates import in_order_of, without
 from watcher_preemptible.engine.gangs import Gang, gangs_of, members_of, with_their_gangs
 from watcher_preemptible.engine.selection.cap import VictimLimits, within_limits
@@ -22,32 +20,33 @@ def gangs_within_limits(
     """Return a selection that the limits allow, with the wanted victims that they hold back."""
     if limits.allow(wanted.victims):
         return wanted
-    singly = method._replace(has_groups=False)
-
-    def options() -> Iterator[Selection]:
-        """Yield what to try, from that which respects the groups most."""
-        yield within_limits(wanted, limits, candidates, targets, method, due)
-        needed = in_order_of(candidates, serving(wanted.victims, targets, due))
-        yield within_limits(Selection(needed, wanted.proven), limits, needed, targets, singly, due)
-        # No group may cost a request the room that it would get without groups.
-        if targets.reached_by(wanted.victims).fit and not serves_request(best):
-            counted = in_order_of(candidates, [*targets.headroom.usage.on_hosts(candidates), *due])
-            alone = select(counted, targets, singly, due)
-            yield within_limits(alone, limits, counted, targets, singly, due)
 
     def serves_request(option: Selection) -> bool:
         return bool(targets.reached_by(option.victims).fit)
 
     def merit(option: Selection) -> tuple[bool, ...]:
-        # Where no option is enough, a gang that the next plan can take whole is left for that.
+        # Where neither is enough, a gang that the next plan can take whole is left for that.
         takes_due = bool(in_order_of(due, option.victims))
         return serves_request(option), not option.over_the_cap, takes_due, bool(option.victims)
 
-    best = Selection([], wanted.proven, wanted.victims)
-    for option in options():
-        best = max(best, option, key=merit)
-        if not best.over_the_cap:
-            break
+    # 1. Whole gangs, as many as are allowed.
+    best = within_limits(wanted, limits, candidates, targets, method, due)
+
+    # 2. The needed members of the wanted gangs.
+    singly = method._replace(has_groups=False)
+    if best.over_the_cap:
+        needed = in_order_of(candidates, serving(wanted.victims, targets, due))
+        parts = within_limits(
+            Selection(needed, wanted.proven), limits, needed, targets, singly, due
+        )
+        best = max(best, parts, key=merit)
+
+    # 3. Anybody: no group may cost a request the room that it would get without groups.
+    if serves_request(wanted) and not serves_request(best):
+        counted = in_order_of(candidates, [*targets.headroom.usage.on_hosts(candidates), *due])
+        anybody = select(counted, targets, singly, due)
+        best = max(best, within_limits(anybody, limits, counted, targets, singly, due), key=merit)
+
     victims = _whole_or_as_needed(best.victims, limits, candidates, targets, due)
     # Gangs that go in part are outside any proof.
     is_whole = len(with_their_gangs(victims, candidates)) == len(victims)

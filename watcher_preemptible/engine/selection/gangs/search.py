@@ -18,7 +18,8 @@ from watcher_preemptible.engine.selection.preference import by_preference
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.model.cloud import Instance
 
-_MOSTLY = 0.9
+# Groups are rare while they leave this share of the candidates unentangled.
+_RARE_GROUPS = 0.9
 
 
 class _Attempt(NamedTuple):
@@ -78,8 +79,9 @@ class GangSearch:
             yield self._relaxed(unentangled)
             return
         # Among many groups, a request's fewest victims are hardly ever whole gangs.
-        members = len(gangs.members)
-        if self._targets.fit and members > MOST_KINDS and len(unentangled) < _MOSTLY * members:
+        candidates = len(gangs.members)
+        are_many = candidates > MOST_KINDS and len(unentangled) < _RARE_GROUPS * candidates
+        if self._targets.fit and are_many:
             return
         # Groups only add victims, so this gives a bound.
         yield self._relaxed(range(len(gangs.all)))
@@ -90,9 +92,8 @@ class GangSearch:
         """Keep those gangs, less the needless, if that is better. Return whether they suffice."""
         gangs, targets = self._gangs, self._targets
         taken = [gangs.all[place] for place in sorted(places)]
-        if not (
-            taken and targets.after(targets.headroom.usage.counted_parts(members_of(taken))).met
-        ):
+        gone = targets.headroom.usage.counted_parts(members_of(taken))
+        if not (taken and targets.after(gone).met):
             return False
         needed = gangs.places_of(members_of(needed_gangs(taken, targets)))
         if (harm := gangs.harm(needed)) < self._harm:

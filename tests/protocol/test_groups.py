@@ -1,11 +1,14 @@
 """Server groups and ranks on every path: what is read, decided, verified and done."""
 
+from novaclient import exceptions
+
 from tests.protocol.site import ALICE, Site, SiteTestCase
 from tests.protocol.world import BOB, Group
 from watcher_preemptible.model.flavor import GROUP, NOTICE
 from watcher_preemptible.model.rank import RANK_KEY
 from watcher_preemptible.ops.drain import HostDrain
 from watcher_preemptible.scheduler.preemption import preempt
+from watcher_preemptible.workflow.pause import pause
 
 
 class GroupTestCase(SiteTestCase):
@@ -67,6 +70,40 @@ class BootTest(GroupTestCase):
         self.assertIsNone(self.site.boot("ondemand.4"))
         self.assert_taken(needed, along)
         self.assertEqual(1, len(self.site.watcher.plans))
+
+    def test_it_does_not_wait_for_the_members_that_go_along_and_they_still_go(self):
+        self.site = Site("a", "b", "c", shelve=5, slow_hosts=("b",))
+        self.site.pool("all", min_instance_age=0)
+        members = self.group("a", "b", "b", "c", flavor="shelve.4")
+        self.fill("a", "c")
+        self.site.world.closed_to_boots |= {"b", "c"}
+        claims = []
+        self.site.world.on_claim = lambda guest, host: claims.append(self.site.loop.time)
+        self.assertIsNone(self.site.boot("ondemand.4"))
+        self.assert_taken(*members)
+        first, *others = (self.site.taken()[each.id][1] for each in members)
+        self.assertLess(claims[0], first + 10)
+        self.assertGreaterEqual(min(others), first + 5)
+
+    def test_the_rest_of_a_group_goes_after_the_lease_has_ended(self):
+        members = self.group("a", "b", "c")
+        self.fill("a", "b", "c")
+        self.site.world.closed_to_boots |= {"b", "c"}
+        nova = self.site.watcher.clients.nova
+        show = nova.server
+
+        def slow_for_the_others(server_id):
+            self.site.loop.sleep(15 if server_id != members[0].id and self.site.taken() else 0)
+            return show(server_id)
+
+        self.patch(nova, "server", slow_for_the_others)
+        self.site.loop.spawn(lambda: self.site.scheduler.boot("ondemand.4"), after=8)
+        self.site.loop.spawn(self.site.world.closed_to_boots.clear, after=7)
+        self.assertIsNone(self.site.boot("ondemand.4"))
+        self.assert_taken(*members)
+        # The second boot has counted on their room, and made no plan with victims.
+        self.assertEqual([None, None], list(self.site.scheduler.answers.values()))
+        self.assertEqual(3, sum(len(plan["actions"]) for plan in self.site.watcher.plans.values()))
 
     def test_a_group_that_is_deleted_during_the_notice_loses_only_the_needed_member(self):
         self.site.set_property("spot.4", NOTICE, "30")
@@ -184,6 +221,28 @@ class AuditTest(GroupTestCase):
         self.site.world.order("force_delete", single, "owner")
         ends = self.site.run(plan)
         self.assertEqual({"SKIPPED: not needed"}, {ends[each.id] for each in members})
+
+    def test_nobody_goes_along_with_a_member_that_nova_refuses(self):
+        needed, along = self.group("a", "b", flavor="shelve.4")
+        plan = self.site.recommend(drain_hosts=["a"], min_instance_age=0)
+        order = self.site.world.order
+
+        def refusing(verb, guest, *more, **keys):
+            if guest is needed:
+                raise exceptions.Conflict(409)
+            return order(verb, guest, *more, **keys)
+
+        self.patch(self.site.world, "order", refusing)
+        ends = self.site.run(plan)
+        self.assertEqual("SKIPPED: the member that it was to go with has stayed", ends[along.id])
+        self.assert_taken()
+
+    def test_the_pause_stops_the_rest_of_a_group(self):
+        self.site = Site("a", "b", "c", shelve=5)
+        needed, _along = self.group("a", "b", flavor="shelve.4")
+        plan = self.site.recommend(drain_hosts=["a"], min_instance_age=0)
+        self.site.run(plan, lambda: pause(self.site.reader, self.site.loop, "admin", ""), after=2)
+        self.assert_taken(needed)
 
     def test_a_drain_takes_the_members_on_other_hosts_and_says_so(self):
         members = self.group("a", "b", "c")

@@ -105,6 +105,8 @@ class PlanCommandTest(testtools.TestCase):
         self.assertRefused("cloud.json: line ")
         self.path.write_text("[" * 1_000_000)
         self.assertRefused("nested")
+        self.path.write_text("[" + "{}," * 1_000_000 + "{}]")
+        self.assertRefused("is no snapshot: its 1000002 objects and lists are nearly empty")
         with self.path.open("wb") as file:
             file.truncate(MAX_BYTES + 1)
         self.assertRefused("larger than the limit of 256 MiB")

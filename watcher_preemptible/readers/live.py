@@ -231,9 +231,7 @@ class LiveReader:
             return claims
         live = self.queue.boot_plans(activity.now)
         return [
-            each
-            for each in claims
-            if each.is_past_saving or not each.inputs.leased or each.inputs.audit_id in live
+            each for each in claims if activity.needs_no_lease(each) or each.inputs.audit_id in live
         ]
 
     def waiting(self, server_ids: Collection[str]) -> set[str]:

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
+from watcher_preemptible.common import files
 from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.model.cloud import (
@@ -42,7 +43,9 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.fields import Fields, Table, by_key
 
 FORMAT = 1
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 256 * files.MIB
+# The densest part of a snapshot, such as `"VCPU":{"total":8},`, spends more on each.
+_LEAST_BYTES_PER_OBJECT = 12
 
 
 def _keys(names: str) -> frozenset[str]:
@@ -84,9 +87,8 @@ def load_snapshot(path: str | os.PathLike[str]) -> Cloud:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return parse_snapshot(_read_json(path))
-    except InvalidFile as error:
-        raise InvalidFile(f"{plain(os.fspath(path))}: {error}") from None
+        with files.naming(path):
+            return parse_snapshot(_read_json(path))
     finally:
         if collecting:
             gc.enable()
@@ -135,15 +137,13 @@ def parse_snapshot(document: object) -> Cloud:
 
 
 def _read_json(path: str | os.PathLike[str]) -> Any:
+    data = files.read_bytes(path, MAX_BYTES)
+    # An object takes twenty times its text in memory, so millions of tiny ones are not parsed.
+    objects = data.count(b"{") + data.count(b"[")
+    if objects > max(1_000_000, len(data) // _LEAST_BYTES_PER_OBJECT):
+        raise InvalidFile(f"is no snapshot: its {objects} objects and lists are nearly empty")
     try:
-        with open(path, "rb") as file:
-            # A pipe has no size, so the read is bounded too.
-            too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
-            if too_large or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise InvalidFile(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
         return json.loads(data, object_pairs_hook=_without_repeats)
-    except OSError as error:
-        raise InvalidFile(error.strerror) from None
     except json.JSONDecodeError as error:
         raise InvalidFile(
             f"line {error.lineno}, column {error.colno}: not JSON: {error.msg}"

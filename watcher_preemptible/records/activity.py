@@ -9,7 +9,7 @@ from watcher_preemptible.model.cloud import Mobility
 from watcher_preemptible.model.flavor import DELETE, SHELVE
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.inputs import Phase
-from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord
+from watcher_preemptible.records.model import RESUME_TYPE, ActionRecord, rest_of_groups
 
 HOUR = 3600
 DEFAULT_MOVE_TIMEOUT = 600
@@ -84,7 +84,7 @@ class Activity:
         claims = {
             record.id: record
             for record in self.claims(plan_id)
-            if record.plan_id not in stalled and (record.is_past_saving or not record.inputs.leased)
+            if record.plan_id not in stalled and self.needs_no_lease(record)
         }
         stored = {record.id: record for record in self.records}
         for kind, inputs in (each for rival in rivals for each in rival.actions):
@@ -92,6 +92,16 @@ class Activity:
             if (record := stored.get(planned.id, planned)).displaces and record.unfinished:
                 claims[record.id] = record
         return list(claims.values())
+
+    def needs_no_lease(self, record: ActionRecord) -> bool:
+        """Return whether an action goes on even if no boot waits for it any more."""
+        return (
+            not record.inputs.leased or record.is_past_saving or record.id in self._rest_of_groups
+        )
+
+    @cached_property
+    def _rest_of_groups(self) -> set[str]:
+        return rest_of_groups(self.records)
 
     def moves_in_line(self) -> list[ActionRecord]:
         """Return the moves that run, or wait for their turn. A stalled plan keeps no place."""

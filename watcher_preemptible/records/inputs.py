@@ -55,6 +55,8 @@ class ActionInputs:
     resources: Mapping[str, int] | None = None
     group_id: str | None = None
     """Its Nova server group, if the members of that go together."""
+    goes_along: bool | None = None
+    """It goes only because another member of its group does, and only after that one."""
     instance_created_at: float | None = None
     status: str | None = None
     cause: str | None = None
@@ -89,6 +91,8 @@ class ActionInputs:
     """Its owner's ``shelve`` or ``delete`` under the notice, to which ``done_at`` then refers."""
     left_at: float | None = None
     """When that order was seen to have taken it off its host."""
+    group_has_begun: bool | None = None
+    """Another member of its group has its order. So it goes, whether or not a request waits."""
     stopped_at: float | None = None
     committed_at: float | None = None
     done_at: float | None = None

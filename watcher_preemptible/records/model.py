@@ -1,6 +1,6 @@
 """Watcher's records of actions, as far as preemption reads them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -159,6 +159,16 @@ class ActionRecord:
     def done_at(self) -> float | None:
         """When Nova took the order to delete, shelve, move or unshelve, if it did."""
         return self.inputs.done_at or (self.updated if self.state == "SUCCEEDED" else None)
+
+
+def rest_of_groups(records: Sequence[ActionRecord]) -> set[str]:
+    """Return the actions of whose group another member has its order, ours or its owner's.
+
+    Each plan's groups count by themselves.
+    """
+    members = [each for each in records if each.action and each.inputs.group_id]
+    begun = {(r.plan_id, r.inputs.group_id) for r in members if r.done_at or r.state == "ONGOING"}
+    return {each.id for each in members if (each.plan_id, each.inputs.group_id) in begun}
 
 
 def routes_of(records: Iterable[ActionRecord]) -> dict[str, str]:

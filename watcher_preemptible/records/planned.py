@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import attrgetter
 
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.engine.candidates import longest_notice
@@ -14,13 +15,17 @@ from watcher_preemptible.records.model import ACTION_TYPES, MOVE_TYPE, NOTICE_TY
 
 
 def actions_for(decision: Decision, cloud: Cloud, parameters: Parameters) -> list[PlannedAction]:
-    """Return its moves, then one notice for all its victims if any is owed, then the victims."""
+    """Return its moves, then one notice for all its victims if any is owed, then the victims.
+
+    Those that only go along with their groups come last.
+    """
     notice = longest_notice((each.instance for each in decision.victims), cloud, parameters)
     zones = {host.name: host.zone for host in cloud.hosts}
     actions = [(MOVE_TYPE, _move_inputs(move, parameters, zones)) for move in decision.moves]
     actions += [(NOTICE_TYPE, ActionInputs(notice_seconds=notice))] if notice else []
-    for victim in decision.victims:
+    for victim in sorted(decision.victims, key=attrgetter("goes_along")):
         inputs = _inputs(victim, parameters, zones[str(victim.instance.host)], notice)
+        inputs = replace(inputs, goes_along=True) if victim.goes_along else inputs
         actions.append((ACTION_TYPES[victim.action], inputs))
     return actions
 

@@ -10,7 +10,7 @@ from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.records.model import NOTICE_TYPE
 from watcher_preemptible.workflow.request import Spared, check_allowed
 from watcher_preemptible.workflow.step import Step
-from watcher_preemptible.workflow.verify import GONE, Intent, verify_plan
+from watcher_preemptible.workflow.verify import GONE, Intent, verify_plan, whose_group_has_begun
 
 BY_OWNER = "its owner has begun to shelve or delete it"
 
@@ -24,12 +24,17 @@ class Displace(Step):
         if not self.record.id:
             self._intent = Intent(Parameters(preemption_mode=self.record.action or DELETE), Scope())
             return
-        just_read = verify_plan(context, plan_id)
+        # The plan was verified before its group's first member went. Half a group is of no use.
+        if whose_group_has_begun(context, [self.record]):
+            self._note(group_has_begun=True)
+        just_read = None if self.record.inputs.group_has_begun else verify_plan(context, plan_id)
         self.record = context.store.action(self.record.id)
         if self.record.inputs.by_owner:
             raise Spared(BY_OWNER)
         if reason := self.record.inputs.spared:
             raise Spared(reason)
+        if self.record.inputs.goes_along and not self.record.inputs.group_has_begun:
+            raise Spared("the member that it was to go with has stayed")
         # Watcher runs an action even if the notice before it failed or was skipped.
         if self.record.inputs.notice_seconds and not any(
             each.type == NOTICE_TYPE and each.state == "SUCCEEDED"

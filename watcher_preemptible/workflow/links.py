@@ -14,19 +14,24 @@ def linked(
     """Give Watcher's actions their ids and their order.
 
     Moves come first, since a victim would go in vain if one of them failed. Preemptions follow the
-    plan's notice. Resumptions run one at a time. Each action is told where it belongs, since
-    Watcher shows it nothing but its input parameters.
+    plan's notice. A victim that only goes along follows the needed members of its group: it then
+    neither goes in vain, nor keeps them waiting for a worker. Resumptions run one at a time. Each
+    action is told where it belongs, since Watcher shows it nothing but its input parameters.
     """
     parents: list[str] = []
-    moves = _MoveOrder(moves_per_host)
+    moves, needed_members = _MoveOrder(moves_per_host), defaultdict[str, list[str]](list)
     for action in actions:
         action_id = action["input_parameters"].get("action_id") or str(uuid.uuid4())
         ids = {"action_id": action_id, "plan_id": plan_id, "audit_id": audit_id}
         inputs = {**action["input_parameters"], **ids}
         if action["action_type"] == MOVE_TYPE:
             after = moves.add(action_id, inputs["host"], inputs.get("priority"))
+        elif inputs.get("goes_along"):
+            after = needed_members[inputs["group_id"]]
         else:
             after = parents or moves.latest()
+            if group_id := inputs.get("group_id"):
+                needed_members[group_id].append(action_id)
         yield {**action, "uuid": action_id, "input_parameters": inputs, "parents": after}
         if action["action_type"] in (NOTICE_TYPE, RESUME_TYPE):
             parents = [action_id]

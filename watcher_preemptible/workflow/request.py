@@ -33,7 +33,7 @@ def check_allowed(context: Context, record: ActionRecord) -> AuditRecord | None:
     audit = context.store.audit(record.inputs.audit_id) if record.inputs.audit_id else None
     if audit and audit.called_off:
         raise CalledOff(f"its audit was {audit.called_off}")
-    if audit and audit.has_lapsed(context.clock.now()):
+    if audit and audit.has_lapsed(context.clock.now()) and not record.inputs.group_has_begun:
         raise Spared(LAPSED)
     return audit
 

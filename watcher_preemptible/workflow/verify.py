@@ -17,7 +17,7 @@ from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.obstacles import hidden_obstacle
 from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
 from watcher_preemptible.records.inputs import Phase
-from watcher_preemptible.records.model import ActionRecord, routes_of
+from watcher_preemptible.records.model import ActionRecord, rest_of_groups, routes_of
 from watcher_preemptible.workflow.context import Context
 from watcher_preemptible.workflow.plan import explained
 from watcher_preemptible.workflow.request import (
@@ -56,7 +56,10 @@ class Intent:
         """Raises :class:`Spared` if it asks for nothing any more."""
         if not (audit := check_allowed(context, victim)):
             raise Spared("it belongs to no audit")
-        check_expiry(context, parameters := audit.preemption())
+        parameters = audit.preemption()
+        if victim.inputs.group_has_begun:  # It no longer matters whether the request waits.
+            parameters = replace(parameters, request_servers=(), request_expires_at=None)
+        check_expiry(context, parameters)
         leased_at = audit.lease_until - LEASE_SECONDS
         return cls(parameters, Scope.parse(audit.scope), audit.boot_plan, leased_at)
 
@@ -191,7 +194,7 @@ def _spare_needless(context: Context, victims: list[ActionRecord], begins: bool)
         spared = computed_aside(lambda: verify_each(checked, intent.parameters, ids, routes))
 
     # A group that has lost a member is lost whole, though that one alone has made the room.
-    rest = _rest_of_groups(context, victims)
+    rest = whose_group_has_begun(context, victims)
     spared = {key: why for key, why in spared.items() if key not in rest or why != NOT_NEEDED}
 
     status_of = {each.id: each.status for each in cloud.instances}
@@ -206,14 +209,12 @@ def _spare_needless(context: Context, victims: list[ActionRecord], begins: bool)
     return replace(intent, cloud=cloud)
 
 
-def _rest_of_groups(context: Context, victims: list[ActionRecord]) -> set[str]:
-    """Return the victims of whose group another member has its order, ours or its owner's."""
+def whose_group_has_begun(context: Context, victims: list[ActionRecord]) -> set[str]:
+    """Return the servers among a plan's victims of whose group a member has its order."""
     if not any(each.inputs.group_id for each in victims):
         return set()
-    records = context.store.actions_of(victims[0].plan_id)
-    gone = (r for r in records if r.action and (r.done_at or r.state == "ONGOING"))
-    begun = {each.inputs.group_id for each in gone} - {None}
-    return {each.server_id for each in victims if each.action and each.inputs.group_id in begun}
+    rest = rest_of_groups(context.store.actions_of(victims[0].plan_id))
+    return {each.server_id for each in victims if each.id in rest}
 
 
 def _read_cloud(context: Context, intent: Intent, victims: list[ActionRecord]) -> Cloud:

@@ -149,7 +149,9 @@ class DryRun:
             peers.intersection_update(allowed.victims)
         ranked = _with_ranks(self._estimate, ranks)
         for _try in range(_RANK_TRIES):
-            among = allowed._replace(victims=peers | best.decision.displaced_ids)
+            among = allowed._replace(
+                victims=self._with_their_gangs(peers) | best.decision.displaced_ids
+            )
             wish = self._lower_bound(among, set(avoid), ranked)
             if not wish or wish.is_like(best.decision):
                 break

@@ -48,8 +48,8 @@ class Wait:
         self._patience, self._may_turn = patience, may_turn
         self._clock, self._watch = waiter.clock, waiter.scheduler.watch
         self._settings = waiter.scheduler.settings
-        #: The host that each is to leave, by id.
-        self._own = {each.resource_id: each.host for each in choice.plan.displaced}
+        #: The host that each is to leave, by id. One that only goes along holds nothing up.
+        self._own = {i.resource_id: i.host for i in choice.plan.displaced if not i.goes_along}
         self._awaited = {each.id: each.host for each in choice.awaited}
         self._awaits_host = not choice.all_up
         self._look_due = self._clock.every(LOOK_SECONDS)
@@ -190,13 +190,13 @@ class Wait:
         if self._has_left(server_id, host):
             return False
         plans = [each.plan for each in self._waiter.others() if each.plan]
-        records = (r for r in self._watch.actions.values() if r.server_id == server_id)
+        own = (r for r in self._watch.actions.values() if r.server_id == server_id)
+        pending = [each.inputs for each in own if each.displaces and each.unfinished]
         return (
             self._is_leaving(server_id)
             or any(each.resource_id == server_id for plan in plans for each in plan.displaced)
-            or any(
-                each.displaces and each.unfinished and not each.inputs.leased for each in records
-            )
+            # One that goes along may well outlast the boot that its group has made room for.
+            or any(not each.leased or each.goes_along for each in pending)
         )
 
     def _has_left(self, server_id: str, host: str | None) -> bool:

@@ -6,7 +6,9 @@ from tests.protocol.site import EVERYONE, Site, SiteTestCase
 from tests.protocol.watcher import EAGER_RESUMPTION
 from tests.protocol.world import OWNER, US, Group
 from watcher_preemptible.common.errors import CloudUnreadable
+from watcher_preemptible.readers.shelved import to_be_resumed
 from watcher_preemptible.records.activity import POSTPONED_SECONDS
+from watcher_preemptible.records.audits import pools_among
 
 
 def scope_of(*hosts, exclude=()):
@@ -193,6 +195,19 @@ class AcrossPoolsTest(GroupTestCase):
             self.assertOn("aabb", self.members)
             orders = [(verb, who) for each in self.members for verb, _at, who in each.orders]
             self.assertEqual(4, orders.count(("unshelve", US)))
+
+    def test_tenants_are_told_the_same(self):
+        reader = self.site.reader
+        servers = reader.clients.nova.servers()
+        shelves = {each.server_id: each for each in reader.activity().records}
+        for scope, count in (
+            (scope_of("a"), 4),
+            (scope_of("c"), 0),
+            (scope_of(exclude=self.members[:1]), 0),
+        ):
+            audit = self.site.watcher.create_audit(EAGER_RESUMPTION, scope, True, resumes=True)
+            audits = pools_among([audit.record], self.site.loop.now())
+            self.assertEqual(count, len(to_be_resumed(servers, shelves, audits, reader.places())))
 
     def test_a_member_that_the_scope_excludes_keeps_all_shelved(self):
         summary = self.site.resume(scope_of(exclude=self.members[:1]))

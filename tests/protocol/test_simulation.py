@@ -163,7 +163,8 @@ class WithoutAFixTest(testtools.TestCase):
         self.assertFinds("is not in the history", FULL, boots=BOOT, notice=20, moves=moves)
 
     def test_it_finds_a_guest_that_powered_off_for_nothing(self):
-        self.useFixture(fixtures.MockPatchObject(cleanup, "_start_if_off_for_notice"))
+        self.useFixture(fixtures.MockPatchObject(cleanup, "start_if_off_for_notice"))
+        self.useFixture(fixtures.MockPatchObject(cleanup, "start_latecomers"))
         moves = (1, ("power_off", 0)), (9, ("pause", 0))
         self.assertFinds("is left off", FULL, percentage=100, notice=20, moves=moves)
 

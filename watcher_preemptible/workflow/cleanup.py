@@ -1,7 +1,6 @@
 """Undoes what a preemption leaves: a notice, a stopped guest, a snapshot in our project."""
 
 import contextlib
-from collections.abc import Collection
 from dataclasses import replace
 
 from oslo_log import log
@@ -23,7 +22,7 @@ from watcher_preemptible.workflow.guest_notice import (
 )
 from watcher_preemptible.workflow.handover import OFFER_SECONDS, begin_withdrawal
 from watcher_preemptible.workflow.owner_removal import follow_owner
-from watcher_preemptible.workflow.readiness import stop_under_notice
+from watcher_preemptible.workflow.power_on import start_if_off_for_notice, start_latecomers
 
 LOG = log.getLogger(__name__)
 
@@ -35,9 +34,6 @@ _REMINDER_SECONDS = 6 * 3600
 # That of an owner's shelve must be among the last hour's, which every decision reads, at the moment
 # when its server comes back. Nothing else tells that its minimum age starts anew.
 _OWNERS_REMINDER_SECONDS = 3000
-# A guest reads a notice for 15 seconds after its withdrawal, and Nova hears of a power-off as late.
-_LATE_POWER_OFF_SECONDS = 60
-_LATECOMERS_SECONDS = 600
 _UPLOAD_TASKS = ("shelving", "shelving_image_pending_upload", "shelving_image_uploading")
 
 
@@ -45,7 +41,7 @@ def clean_up_after_others(context: Context) -> None:
     """Do what actions could not, because their applier died or a service failed."""
     recent = context.recent.read(now := context.clock.now())
     with contextlib.suppress(*SERVICE_ERRORS):  # The next cycle tries again.
-        _start_latecomers(context, recent)
+        start_latecomers(context, recent)
     untidy = list(filter(_is_untidy, recent))
     for record in filter(_awaits_its_server, untidy):
         period = _OWNERS_REMINDER_SECONDS if record.inputs.by_owner else _REMINDER_SECONDS
@@ -82,31 +78,6 @@ def clean_up(context: Context, record: ActionRecord, patiently: bool = False) ->
 
     if _is_untidy(record):
         context.clock.wait_until(cleaned, _PATIENCE_SECONDS if patiently else 0)
-
-
-def _start_latecomers(context: Context, records: Collection[ActionRecord]) -> None:
-    """Start the spared guests whose power-off Nova noticed only after the withdrawal."""
-    warned = (each for each in records if each.inputs.warned_at)
-    latest = {r.server_id: r for r in sorted(warned, key=lambda r: r.inputs.started_at or 0)}
-    since = context.clock.now() - _LATECOMERS_SECONDS
-    spared = [r for r in latest.values() if r.inputs.tidied and not r.done_at and r.updated > since]
-    if not spared:
-        return
-    changed = context.clients.nova.changed_servers(min(each.updated for each in spared) - 1)
-    for record in spared:
-        if server := changed.get(record.server_id):
-            _start_if_off_for_notice(context, record, server, withdrawn_at=record.updated)
-
-
-def _start_if_off_for_notice(
-    context: Context, record: ActionRecord, server: Server, withdrawn_at: float
-) -> None:
-    """Start a guest that has powered itself off. Whoever has stopped one can start it."""
-    stop = record.inputs.status == "ACTIVE" and stop_under_notice(context.clients, record, server)
-    # Its notice may have been left standing for long, as after a crash.
-    expected_until = min(withdrawn_at, record.inputs.preempt_at or 0) + _LATE_POWER_OFF_SECONDS
-    if stop and not stop.project_id and stop.began <= expected_until:
-        context.clients.nova.order("start", server.id)
 
 
 def _awaits_its_server(record: ActionRecord) -> bool:
@@ -212,7 +183,7 @@ def _delete_broke_off(context: Context, server: Server) -> bool:
 
 
 def _restore(context: Context, record: ActionRecord, server: Server) -> bool:
-    """Withdraw its notice, and start a guest that is off for our sake. Return if that is done."""
+    """Withdraw its notice, and start a guest that is off for us. Return whether that is done."""
     nova, inputs = context.clients.nova, record.inputs
     if inputs.stopped_at:
         if server.task_state:
@@ -222,8 +193,8 @@ def _restore(context: Context, record: ActionRecord, server: Server) -> bool:
             nova.order("start", server.id)
     if _has_our_notice(record, server) and server.status not in _METADATA_IS_FIXED:
         withdraw_notice(context.clients, server.id)
-    if not record.done_at:  # After that, or it would find the notice and power off again.
-        _start_if_off_for_notice(context, record, server, withdrawn_at=context.clock.now())
+    if not record.done_at:  # Only now, or it would find the notice and power off again.
+        start_if_off_for_notice(context, record, server, withdrawn_at=context.clock.now())
     return True
 
 

@@ -18,7 +18,7 @@ from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.records.activity import NOT_CONFIRMED
 from watcher_preemptible.workflow.context import PREEMPTED
 from watcher_preemptible.workflow.displace import BY_OWNER, Displace
-from watcher_preemptible.workflow.owner_removal import follow_owner, may_be_left_to_owner
+from watcher_preemptible.workflow.owner_removal import follow_owner, look_for_owners_order
 from watcher_preemptible.workflow.plan import carrying_on
 from watcher_preemptible.workflow.request import Spared, check_allowed
 from watcher_preemptible.workflow.verify import forget_verification
@@ -58,11 +58,7 @@ class Evict(Displace):
         context, settings = self.context, self.context.reader.settings
 
         def has_ended() -> bool:
-            self.record = context.store.action(self.record.id)
-            if may_be_left_to_owner(self.record):
-                with contextlib.suppress(CloudUnreadable):  # Cleaning up looks again.
-                    server = context.clients.nova.server(self.server_id)
-                    self.record = follow_owner(context, self.record, server)
+            self.record = look_for_owners_order(context, context.store.action(self.record.id))
             return bool(self.record.inputs.left_at or not self.record.inputs.by_owner)
 
         if not (self.record.id and self.record.inputs.notice_seconds):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from dataclasses import replace
+from functools import partial
 
 from oslo_log import log
 
@@ -23,7 +24,7 @@ from watcher_preemptible.workflow.handover import (
     take_over_notices,
 )
 from watcher_preemptible.workflow.lookout import Lookout, end_of_notice
-from watcher_preemptible.workflow.owner_removal import follow_owner, may_be_left_to_owner
+from watcher_preemptible.workflow.owner_removal import look_for_owners_order
 from watcher_preemptible.workflow.plan import carrying_on
 from watcher_preemptible.workflow.request import CalledOff, Spared
 from watcher_preemptible.workflow.step import OUTAGE_SECONDS, Step
@@ -211,17 +212,12 @@ class Notice(Step):
     def _withdraw(self, victims: list[ActionRecord]) -> None:
         context = self.context
 
-        def with_owners_order(victim: ActionRecord) -> ActionRecord:
-            """A boot lets go of its plan when an owner removes a victim, before we have seen it."""
-            if victim.inputs.leased and may_be_left_to_owner(victim):
-                with contextlib.suppress(CloudUnreadable):  # Cleaning up looks again.
-                    server = context.clients.nova.server(victim.server_id)
-                    return follow_owner(context, victim, server)
-            return victim
-
         def withdraw(victim: ActionRecord) -> None:
             offer_notice(context, victim)
             clean_up(context, victim)
 
-        victims = context.clients.concurrently(with_owners_order, victims)
+        # Race: a boot lets go of its plan as soon as an owner removes a victim. That order must
+        # not wait for the offer of its notice to end.
+        if any(each.inputs.leased for each in victims):
+            victims = context.clients.concurrently(partial(look_for_owners_order, context), victims)
         context.clients.concurrently(withdraw, victims)

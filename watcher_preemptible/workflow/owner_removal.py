@@ -9,6 +9,7 @@ import contextlib
 
 from watcher_preemptible.clients.calls import API_ERRORS
 from watcher_preemptible.clients.nova_types import InstanceAction, Server
+from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.model.cloud import SOFT_DELETED
 from watcher_preemptible.model.flavor import DELETE, SHELVE
 from watcher_preemptible.readers.obstacles import Outages, is_frozen
@@ -23,12 +24,12 @@ from watcher_preemptible.workflow.handover import begin_withdrawal
 from watcher_preemptible.workflow.readiness import orders_since_notice
 
 
-def may_be_left_to_owner(record: ActionRecord) -> bool:
-    """Return whether :func:`follow_owner` can still have anything to do for a victim."""
-    inputs = record.inputs
-    if inputs.by_owner:
-        return not inputs.left_at
-    return bool(inputs.warned_at) and not (record.done_at or inputs.tidied)
+def look_for_owners_order(context: Context, record: ActionRecord) -> ActionRecord:
+    """Read a victim's server, and :func:`follow_owner`. If Nova fails, cleaning up does that."""
+    if _is_open(record):
+        with contextlib.suppress(CloudUnreadable):
+            return follow_owner(context, record, context.clients.nova.server(record.server_id))
+    return record
 
 
 def follow_owner(
@@ -39,7 +40,7 @@ def follow_owner(
     A soft delete counts only once the action ``is_over``. Until then the plan may need the room,
     and takes it as from any victim.
     """
-    if not may_be_left_to_owner(record):
+    if not _is_open(record):
         return record
     is_discarded = bool(is_over and server and server.status == SOFT_DELETED)
     if server and not (is_discarded or _is_being_removed(context, server)):
@@ -57,6 +58,14 @@ def follow_owner(
         record = context.note(record, left_at=context.clock.now())
         context.notify(PREEMPTED, record)
     return record
+
+
+def _is_open(record: ActionRecord) -> bool:
+    """Return whether an owner's order can still come under its notice, or is still under way."""
+    inputs = record.inputs
+    if inputs.by_owner:
+        return not inputs.left_at
+    return bool(inputs.warned_at) and not (record.done_at or inputs.tidied)
 
 
 def _is_being_removed(context: Context, server: Server) -> bool:

@@ -21,7 +21,10 @@ ALL_BUT_ONE_HOST = [{"exclude": [{"compute_nodes": [{"name": "compute-3"}]}]}]
 class EvictionTest(EvictionTestCase, SchedulingTestCase):
     terms = {"min_instance_age": 0}
     options = {
-        "nova": {"DEFAULT": {"reclaim_instance_interval": 3600}},
+        "nova": {
+            "DEFAULT": {"reclaim_instance_interval": 3600},
+            "filter_scheduler": {"enabled_filters": "ComputeFilter,AggregateMultiTenancyIsolation"},
+        },
         "watcher": {"preemptible": {"api_timeout": 8}},
     }
 
@@ -145,18 +148,20 @@ class EvictionTest(EvictionTestCase, SchedulingTestCase):
 
     def test_resumption_turns_to_another_host_and_wakes_nobody_whom_an_owner_stopped(self):
         self.only("compute-1")
-        groups = [self.cloud.create_group("anti-affinity") for _ in range(2)]
-        movable, barred = (self.boot_in_group(group, "spot.shelve") for group in groups)
+        movable, barred = (self.cloud.boot("spot.shelve", user=user) for user in ("alice", "bob"))
         stopped = self.cloud.boot("spot.shelve")
         self.cloud.act(stopped, "os-stop", user="alice")
         for server, status in (movable, "ACTIVE"), (barred, "ACTIVE"), (stopped, "SHUTOFF"):
             self.cloud.wait_for_status(server, status)
         self.preempt(cpu_free_percentage=100, min_instance_age=0)
         self.assertShelved(movable, barred, stopped)
-        for group in groups:
-            self.cloud.wait_for_status(self.boot_in_group(group, "ondemand.small"), "ACTIVE")
         self.cloud.update_host("compute-2", status="enabled")
-        self.cloud.wait_for_status(self.boot_in_group(groups[1], "ondemand.small"), "ACTIVE")
+        # Only Nova's filter knows that these hosts are now kept for one project each.
+        for host, user in ("compute-1", "admin"), ("compute-2", "alice"):
+            aggregate = self.cloud.create_aggregate(f"of-{user}", host)
+            metadata = {"filter_tenant_id": self.cloud.users[user].project_id}
+            body = {"set_metadata": {"metadata": metadata}}
+            self.cloud.admin.nova.post(f"/os-aggregates/{aggregate['id']}/action", body)
 
         self.resume(ALL_BUT_ONE_HOST)
         self.assertEqual(("compute-2", "ACTIVE"), (self.host(movable), self.cloud.status(movable)))

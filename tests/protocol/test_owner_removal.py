@@ -194,7 +194,17 @@ class GroupTest(NoticeTestCase):
                 run()
                 self.assertTakenAt(60, second)
 
-    def test_so_does_a_member_that_is_slower_to_shut_down_than_the_first(self):
+    def test_a_boot_does_not_wait_for_that_rest_and_a_pause_still_spares_it(self):
+        _run, (first, second) = next(self.runs())
+        self.at(20, self.owner, "force_delete", first)
+        boot = self.site.scheduler.boot("ondemand.4")
+        self.site.loop.sleep(60)
+        self.assertEqual(("ACTIVE", True), (boot.status, TIME_KEY in second.metadata))
+        self.pause()
+        self.site.loop.run()
+        self.assertEqual(({}, {}), (self.site.taken(), second.metadata))
+
+    def test_a_member_that_is_slower_to_shut_down_than_the_first_goes_too(self):
         for run, members in self.runs():
             members[1].volumes, members[1].shutdown_seconds = ("data",), 13
             run()

@@ -185,12 +185,38 @@ class Notice(Step):
             raise PreemptibleError("Watcher's database does not answer")
 
     def _look(self) -> None:
-        intent = Intent.of(self.context, self._victims[0])
+        try:
+            intent = Intent.of(self.context, self._victims[0])
+            if not intent.boot:  # A boot's scheduler ends the lease once its server stops waiting.
+                intent.still_wanted(self.context, self._victims[0])
+        except Spared as why:
+            if isinstance(why, CalledOff) or not self._go_on_with_groups(why):
+                raise
+            return
         if (given := self._what_binds(intent)) != self._given:
             self._given = given
             self._verify_now()
-        elif not intent.boot:  # A boot's scheduler ends the lease once its server stops waiting.
-            intent.still_wanted(self.context, self._victims[0])
+
+    def _go_on_with_groups(self, why: Spared) -> bool:
+        """Return whether an owner has removed a member of a group, and then spare all outside it.
+
+        That member may be what has served the request. The rest still goes, at its own time.
+        """
+        context = self.context
+        members = [r for r in self._victims if r.inputs.group_id and not r.inputs.group_has_begun]
+        members = context.clients.concurrently(partial(look_for_owners_order, context), members)
+        begun = {each.inputs.group_id for each in members if each.inputs.left_at}
+        if not begun:
+            return False
+        others = [each for each in self._victims if each.inputs.group_id not in begun]
+        self._victims = [
+            context.note(each, group_has_begun=True)
+            for each in members
+            if each.inputs.group_id in begun
+        ]
+        self._withdraw([context.spare(each, str(why)) for each in others])
+        self._given = self._what_binds(Intent.of(context, self._victims[0]))
+        return True
 
     def _what_binds(self, intent: Intent) -> object:
         # A boot's audit changes with each renewal of its lease, but never in its terms.

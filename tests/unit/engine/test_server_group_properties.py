@@ -60,6 +60,12 @@ class GroupPropertiesTest(testtools.TestCase):
             self.assertEqual(set(puzzle.walk_of_gangs()), set(victims(decision)), label)
             self.assert_sound(puzzle, decision, label)
 
+    def test_the_shortcut_for_many_gangs_is_that_walk_too(self):
+        self.useFixture(fixtures.MonkeyPatch(f"{GANGS}.walk.FEW", 0))
+        for label, puzzle in puzzles(rules=[TOGETHER], hosts=4):
+            chosen = victims(decision_of(puzzle, "preference"))
+            self.assertEqual(set(puzzle.walk_of_gangs()), set(chosen), label)
+
     def test_preference_takes_no_more_second_members_than_it_must(self):
         mattered = 0
         for label, puzzle in puzzles(3 * SEEDS, rules=[APART, APART, TOGETHER]):

@@ -14,7 +14,8 @@ from watcher_preemptible.engine.gangs import (
     level_of,
     members_of,
 )
-from watcher_preemptible.engine.selection.preference import by_preference, needed_among
+from watcher_preemptible.engine.selection.gain_bounds import GainBounds
+from watcher_preemptible.engine.selection.preference import FEW, by_preference, needed_among
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.model.cloud import UNCONFIRMED, Instance
@@ -59,9 +60,13 @@ def needed_gangs(taken: Sequence[Gang], targets: Targets) -> list[Gang]:
     """
     headroom, fit = targets
     members = headroom.usage.counted_parts(members_of(taken))
-    missing, left = headroom.after(members).missing, fit and fit.after(members)
     # Most hosts gain no room, and asking about each gang on those would take long.
-    gaining = _hosts_that_gain(fit, left, members) if fit and left else ()
+    hosts = _hosts_that_may_gain(fit, members) if fit else None
+
+    def of_use(some: Sequence[Instance]) -> Sequence[Instance]:
+        return some if hosts is None else [each for each in some if each.host in hosts]
+
+    missing, left = headroom.after(members).missing, fit and fit.after(of_use(members))
     # Sparing only uses slack up, so what the percentages need once they always need.
     needed_kinds = set()
 
@@ -78,7 +83,7 @@ def needed_gangs(taken: Sequence[Gang], targets: Targets) -> list[Gang]:
         if max(more, default=0) > 0:
             needed_kinds.add(kind)
             needed.append(gang)
-        elif left and _may_matter(gang, gaining) and not left.try_to_spare(gang):
+        elif left and (useful := of_use(gang)) and not left.try_to_spare(useful):
             needed.append(gang)
         else:
             missing = more
@@ -126,14 +131,9 @@ def _first_members_first(
     return in_rounds if is_one_level else sorted(in_rounds, key=level_of)
 
 
-def _may_matter(gang: Gang, gaining: Collection[str] | None) -> bool:
-    return gaining is None or any(each.host in gaining for each in gang)
-
-
-def _hosts_that_gain(
-    before: RequestFit, after: RequestFit, gone: Sequence[Instance]
-) -> set[str] | None:
-    """Return ``None`` if a server on any host may be of use: by a pool, or by its old host."""
-    if before.short_of_pools or UNCONFIRMED in map(attrgetter("status"), gone):
+def _hosts_that_may_gain(fit: RequestFit, gone: Sequence[Instance]) -> set[str] | None:
+    """Return ``None`` for any: where they are few, or may free a pool or the source of a resize."""
+    if len(gone) <= FEW or fit.short_of_pools or UNCONFIRMED in map(attrgetter("status"), gone):
         return None
-    return {name for name, host in after.hosts.items() if host.units > before.hosts[name].units}
+    bounds = GainBounds(fit, gone)
+    return {bounds.names[host] for host in bounds.host[bounds.gains_in_order() > 0].tolist()}

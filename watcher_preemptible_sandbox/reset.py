@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import json
 import logging
 import signal
+import time
+from collections.abc import Iterable
 
 from watcher_preemptible_sandbox import faults, fixtures, layout, ledger, libvirtd, seeding
 from watcher_preemptible_sandbox.client import ApiError
@@ -20,6 +23,7 @@ LOG = logging.getLogger(__name__)
 
 def reset(cloud: SandboxDriver) -> None:
     faults.clear(cloud.settings)
+    _end_waits_for_room(cloud)
     _end_audits(cloud)
     was_seeded = seeding.is_seeded(cloud)
     seeding.remove(cloud)
@@ -47,6 +51,29 @@ def reset(cloud: SandboxDriver) -> None:
         ledger.catch_up(cloud.admin)  # It reads a large cloud's hosts only now and then.
     for log in ("notifications", "calls"):
         cloud.settings.log_file(log).write_bytes(b"")
+
+
+def _end_waits_for_room(cloud: SandboxDriver) -> None:
+    """Delete the servers that wait for room, and wait until their scheduler has noticed.
+
+    It looks only when it renews a lease, and until then keeps their hosts from spot servers.
+    """
+    run = cloud.databases.run
+    moving = "deleted = 0 AND task_state IN ('unshelving', 'resize_prep', 'rebuilding')"
+    without_host = [
+        *run("nova_api", "SELECT instance_uuid FROM build_requests"),
+        *cloud.databases.in_cells(f"SELECT uuid FROM instances WHERE {moving}"),
+    ]
+
+    def has_a_lease(server_id: str) -> bool:
+        its_audits = "SELECT parameters FROM audits WHERE deleted_at IS NULL AND name LIKE :name"
+        stored = run("watcher", its_audits, name=f"room-for-{server_id}-%")
+        return any(json.loads(each)["request"]["lease_until"] > time.time() for each in stored)
+
+    if waiting := list(filter(has_a_lease, without_host)):
+        # All of them: one lease stands for every server of a multi-create.
+        _force_delete(cloud, without_host)
+        wait_for(lambda: not any(map(has_a_lease, waiting)), "the scheduler to stop waiting")
 
 
 def _end_audits(cloud: SandboxDriver) -> None:
@@ -109,7 +136,7 @@ def _recount_hosts(cloud: SandboxDriver) -> None:
 def _delete_servers(cloud: SandboxDriver) -> None:
     """Delete them all. Nova repeats no delete that has failed or was lost, so this does, once."""
     failed = "SELECT uuid FROM instances WHERE vm_state = 'error' AND task_state IS NULL"
-    _force_delete_servers(cloud)
+    _force_delete(cloud, _servers(cloud))
     with contextlib.suppress(SandboxError):
         wait_for(lambda: _servers(cloud) <= set(cloud.databases.in_cells(failed)), timeout=60)
     if left := _servers(cloud):
@@ -117,7 +144,7 @@ def _delete_servers(cloud: SandboxDriver) -> None:
             server = cloud.server(server_id) or {}
             state = [server.get(key) for key in (HOST, "status", TASK_STATE, "fault")]
             LOG.warning("Deleting server %s again: %s", server_id, state)
-        _force_delete_servers(cloud)
+        _force_delete(cloud, left)
         wait_for(lambda: not _servers(cloud), "the servers to be deleted")
 
 
@@ -127,10 +154,10 @@ def _servers(cloud: SandboxDriver) -> set[str]:
     return {*unscheduled, *placed}
 
 
-def _force_delete_servers(cloud: SandboxDriver) -> None:
+def _force_delete(cloud: SandboxDriver, server_ids: Iterable[str]) -> None:
     # Nova ignores the deletion of a server that it believes to be under way.
     cloud.databases.in_cells("UPDATE instances SET task_state = NULL WHERE task_state = 'deleting'")
-    for server_id in _servers(cloud):
+    for server_id in server_ids:
         try:
             cloud.act(server_id, "forceDelete")
         except ApiError as error:

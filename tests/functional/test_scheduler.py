@@ -4,7 +4,7 @@ import math
 
 from tests.functional import scheduling
 from tests.functional.preempting import RACK
-from watcher_preemptible_sandbox import layout
+from watcher_preemptible_sandbox import layout, reset
 from watcher_preemptible_sandbox.client import ApiError
 
 
@@ -202,6 +202,16 @@ class SparingTest(scheduling.SchedulingTestCase):
 
         self.wait_for_plans_to_end()
         self.assertUntouched(*spot)
+
+    def test_no_room_is_kept_for_a_boot_after_a_reset_of_the_sandbox(self):
+        self.cloud.create_flavor("spot.notice", 4, extra_specs=scheduling.WITH_NOTICE)
+        self.fill("compute-1", flavor="spot.notice")
+        self.cloud.boot("ondemand.large", wait=False)
+        self.wait_for_notice()
+
+        reset.reset(self.cloud)
+
+        self.assertEqual("compute-1", self.host(self.cloud.boot("spot.small", "compute-1")))
 
     def test_a_multi_create_goes_on_without_a_deleted_server(self):
         notice = {**layout.SPOT, "lifecycle:preempt_notice": "4"}

@@ -58,16 +58,15 @@ def _end_waits_for_room(cloud: SandboxDriver) -> None:
 
     It looks only when it renews a lease, and until then keeps their hosts from spot servers.
     """
-    run = cloud.databases.run
     moving = "deleted = 0 AND task_state IN ('unshelving', 'resize_prep', 'rebuilding')"
     without_host = [
-        *run("nova_api", "SELECT instance_uuid FROM build_requests"),
+        *_unscheduled_servers(cloud),
         *cloud.databases.in_cells(f"SELECT uuid FROM instances WHERE {moving}"),
     ]
 
     def has_a_lease(server_id: str) -> bool:
         its_audits = "SELECT parameters FROM audits WHERE deleted_at IS NULL AND name LIKE :name"
-        stored = run("watcher", its_audits, name=f"room-for-{server_id}-%")
+        stored = cloud.databases.run("watcher", its_audits, name=f"room-for-{server_id}-%")
         return any(json.loads(each)["request"]["lease_until"] > time.time() for each in stored)
 
     if waiting := list(filter(has_a_lease, without_host)):
@@ -149,9 +148,13 @@ def _delete_servers(cloud: SandboxDriver) -> None:
 
 
 def _servers(cloud: SandboxDriver) -> set[str]:
-    unscheduled = cloud.databases.run("nova_api", "SELECT instance_uuid FROM build_requests")
+    unscheduled = _unscheduled_servers(cloud)
     placed = cloud.databases.in_cells("SELECT uuid FROM instances WHERE deleted = 0")
     return {*unscheduled, *placed}
+
+
+def _unscheduled_servers(cloud: SandboxDriver) -> list[str]:
+    return cloud.databases.run("nova_api", "SELECT instance_uuid FROM build_requests")
 
 
 def _force_delete(cloud: SandboxDriver, server_ids: Iterable[str]) -> None:

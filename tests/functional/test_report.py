@@ -163,7 +163,7 @@ class ReportTest(ReportTestCase):
         self.sandbox.kill("preemptible")
         self.resize(resized, "spot.large")
         self.order(resized, "confirmResize", "ACTIVE")
-        time.sleep(1)  # The ledger counts whole seconds, and misses no flavor that had none.
+        time.sleep(1)  # The ledger counts whole seconds, so a briefer flavor leaves no gap.
         self.resize(resized, "ondemand.small")
         self.delete(archived)
         self.archive_nova()

@@ -68,6 +68,24 @@ class Audits:
             force=True,
         )
 
+    def create_reservation(
+        self,
+        name: str,
+        scope: Sequence[Record] = (),
+        interval: int = 2,
+        acts: bool = True,
+        **parameters: Any,
+    ) -> str:
+        template = self.create_template(scope, strategy="workload_reservation")
+        return self.create_audit(
+            parameters,
+            template=template,
+            interval=interval,
+            name=name,
+            auto_trigger=acts,
+            force=True,
+        )
+
     def audit(self, audit_id: str) -> Record:
         return dict(self.api.get(f"/audits/{audit_id}"))
 

@@ -66,6 +66,14 @@ class SandboxDriver:
     def create_aggregate(self, name: str, *hosts: str, zone: str | None = None) -> Record:
         return fixtures.create_aggregate(self.admin, layout.AggregateSpec(name, hosts, zone))
 
+    def give_hosts(self, user: str, *hosts: str, owners: str | None = None) -> Record:
+        """Put hosts in a new aggregate that a user's project owns, or else those ``owners``."""
+        aggregate = self.create_aggregate(f"owned-by-{user}", *hosts)
+        metadata = {"lifecycle:owners": self.users[user].project_id if owners is None else owners}
+        path = f"/os-aggregates/{aggregate['id']}/action"
+        self.admin.nova.post(path, {"set_metadata": {"metadata": metadata}})
+        return aggregate
+
     def create_group(self, policy: str) -> str:
         """Return the id of a new server group of the first tenant's."""
         body = {"server_group": {"name": policy, "policy": policy}}

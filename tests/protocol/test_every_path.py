@@ -183,7 +183,7 @@ def take_without_the_policy(site, path, audits):
     """Let the path read a policy whose one pool acts everywhere, and protects nobody."""
     lax = Pool("lax", "lax", PoolState.ACTS, 0, EVERYONE, [])
 
-    def on(reader, places, _pools, flavors):
+    def on(reader, places, _pools, flavors, _reservations=()):
         return Policy([lax], places, flavors)
 
     with fixtures.MockPatchObject(PolicyReader, "on", on):

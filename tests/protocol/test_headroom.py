@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tests.protocol.site import EVERYONE, Site
 from tests.protocol.world import HOST_VCPUS, OWNER
-from watcher_preemptible.engine.targets.admission import kept_room
+from watcher_preemptible.engine.targets.admission import Admission, headroom_of
+from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.readers.mirror.use import SETTLE_SECONDS, NodeState, UseMirror
 
@@ -20,7 +21,10 @@ TARGETS = st.sampled_from([{"cpu_free_percentage": n} for n in (25, 50, 60)]) | 
 
 class KeptRoomTest(testtools.TestCase):
     def closed(self, site, vcpus):
-        kept = kept_room(Usage(site.reader.summary()[0]), {"VCPU": vcpus}, site.reader.policy())
+        admission, spot = Admission(headroom_of(site.reader.policy())), site.world.flavors["spot.2"]
+        kept = admission.kept_from(
+            Usage(site.reader.read()), spot, None, Newcomers({"VCPU": vcpus})
+        )
         return "".join(sorted({host for each in kept for host in each.hosts}))
 
     def test_only_an_acting_pool_keeps_room_and_only_on_its_own_hosts(self):

@@ -12,7 +12,14 @@ from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.readers.live import LiveReader
-from watcher_preemptible.records.audits import GOAL, PREEMPTION_STRATEGY, AuditRecord, pools_among
+from watcher_preemptible.records.audits import (
+    GOAL,
+    PREEMPTION_STRATEGY,
+    RESERVATION_STRATEGY,
+    AuditRecord,
+    pools_among,
+    reservations_among,
+)
 from watcher_preemptible.records.inputs import ActionInputs, with_notes
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.pause import Pause
@@ -78,10 +85,15 @@ class FakeStore:
 
     @remote("store.pools")
     def pools(self, now):
-        rows = self._watcher.audits.values()
-        return pools_among(
-            (r.record for r in rows if r.record.continuous and not r["resumes"]), now
-        )
+        return pools_among(self._continuous(PREEMPTION_STRATEGY), now)
+
+    @remote("store.reservations")
+    def reservations(self, now):
+        return reservations_among(self._continuous(RESERVATION_STRATEGY), now)
+
+    def _continuous(self, strategy):
+        rows = (r for r in self._watcher.audits.values() if r["strategy_name"] == strategy)
+        return [r.record for r in rows if r.record.continuous and not r["resumes"]]
 
     @remote("store.pause")
     def pause(self):
@@ -139,7 +151,8 @@ class FakeWatcher:
 
     @remote("watcher.standing_audits")
     def standing_audits(self, strategy=None):
-        return [row for row in self.audits.values() if row.record.continuous and not row["resumes"]]
+        rows = (row for row in self.audits.values() if strategy in (None, row["strategy_name"]))
+        return [row for row in rows if row.record.continuous and not row["resumes"]]
 
     @remote("watcher.each")
     def each(self, kind, page_size=100, archived=False, audit_uuid=None, sort_key=None, **_):

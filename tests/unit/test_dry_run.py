@@ -15,6 +15,7 @@ from watcher_preemptible.model.request import Demand
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.scheduler.preemption import dry_run
 from watcher_preemptible.scheduler.preemption.request import Constraints
+from watcher_preemptible.scheduler.preemption.reserved import ReservedRoom
 
 NOW = 1_000_000
 SEEDS = cases(600)
@@ -57,6 +58,7 @@ class Search:
         self.real, self.estimate = real, estimate or real
         self.parameters = self.summed_parameters = Parameters.parse(values)
         self.filters, self.provider_ids, self.connected_hosts = self, {}, None
+        self.reserved = ReservedRoom((), self.estimate, (), self.parameters, self.with_room)
         self.constraints = Constraints(Demand.of_resources(values["request_resources"]), "")
         self.allowed = [host.name for host in real.hosts if host.name not in refused]
         self.filtered, self.hosts, self.reads = [], set(), 0

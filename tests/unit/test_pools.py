@@ -61,11 +61,11 @@ class PolicyTest(testtools.TestCase):
 
     def test_who_may_preempt_on_each_kind_of_host(self):
         everyone = {each.value for each in Initiator}
-        by_hand = everyone - {"boot", "cycle"}
+        by_hand = {"one-shot", "drain", "forced-drain"}
         self.assertEqual(
             {
                 "acts": everyone,
-                "watches": {"one-shot", "forced-drain"},
+                "watches": {"one-shot", "forced-drain", "watching-reservation"},
                 "cancelled": by_hand,
                 "none": by_hand,
                 **{closed: set() for closed in ("suspended", "excluded", "unresolved")},
@@ -186,7 +186,7 @@ class AuditsTest(testtools.TestCase):
         )
 
     def test_a_request_of_an_unknown_version_or_initiator_is_refused(self):
-        for unknown in {"version": 3}, {"version": 2, "initiator": "reservation"}:
+        for unknown in {"version": 3}, {"version": 2, "initiator": "auction"}:
             later = audit(parameters={"request": {"parameters": {"drain_hosts": "a"}, **unknown}})
             error = self.assertRaises(InvalidParameters, later.preemption)
             self.assertIn("only versions 1 to 2", str(error))

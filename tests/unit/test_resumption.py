@@ -8,15 +8,13 @@ from hypothesis import strategies as st
 from tests.unit.engine.clouds import decided, flavor, host, provider, snapshot, spot, vm
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.resumption import ResumptionParameters, Shelved, decide_resumption
+from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Demand
 from watcher_preemptible.model.server_group import AFFINITY, ANTI_AFFINITY, ServerGroup
-from watcher_preemptible.policy.policy import Policy
-from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.snapshot import parse_snapshot
 
 NOW = parse_snapshot(snapshot()).taken_at
-NO_POOLS = Policy([], Places({}, [], {}))
 
 
 def shelved(id_, vcpus, waited=1000, **more):
@@ -29,7 +27,7 @@ def resumed(document, waiting, **values):
         {"cpu_free_percentage": 0, "margin_percentage": 0, **values}
     )
     cloud = parse_snapshot(document)
-    result = decide_resumption(cloud, waiting, parameters, cloud, NO_POOLS)
+    result = decide_resumption(cloud, waiting, parameters, cloud, Admission())
     return [(each.id, hosts[0]) for each, hosts in result.resumed]
 
 

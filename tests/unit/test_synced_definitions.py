@@ -29,7 +29,7 @@ found = {goal.get_name(): {
     "display_name": goal.get_translatable_display_name(),
     "efficacy_specification": [indicator.to_dict() for indicator in indicators],
 }}
-for name in ("workload_preemption", "workload_request", "workload_resumption"):
+for name in (f"workload_{each}" for each in "preemption request reservation resumption".split()):
     strategy = load("watcher_strategies", name)
     found[strategy.get_name()] = {
         "display_name": strategy.get_translatable_display_name(),

@@ -152,6 +152,21 @@ class NovaApi:
         order = {"sort_key": "created_at", "sort_dir": "asc" if oldest_first else "desc"}
         return list(map(Server.parse, self._one_page(flavor=flavor.id, limit=count, **order)))
 
+    def servers_created_since(self, flavor: Flavor, moment: float) -> list[Server]:
+        """Return those of a flavor, with the ones that are still being scheduled.
+
+        ``changes-since`` would miss a server that has its room, but has not been updated yet.
+        """
+        query = {"flavor": flavor.id, "sort_key": "created_at", "sort_dir": "desc", "limit": 20}
+        found: dict[str, Server] = {}
+        while page := list(map(Server.parse, self._one_page(**query))):
+            new = [each for each in page if each.created >= moment and each.id not in found]
+            found.update((each.id, each) for each in new)
+            if not new or page[-1].created < moment:
+                break
+            query.update(marker=page[-1].id, limit=100)
+        return list(found.values())
+
     def migrated_ids(self) -> set[str]:
         """Return the servers that were ever resized or moved. Deleted ones are left out."""
         return {each["instance_uuid"] for each in self.listing("/os-migrations", "migrations")}

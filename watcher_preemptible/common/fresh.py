@@ -33,6 +33,7 @@ class Fresh(Generic[_Value]):
         self.last_success: float | None = None
         self.outcomes = {"success": 0, "failure": 0}
         self._read, self._patience, self._clock = read, patience, clock
+        self.is_started = False
         self._lock = threading.Lock()
         self._idle = threading.Event()
         self._idle.set()
@@ -53,7 +54,14 @@ class Fresh(Generic[_Value]):
         return self.value
 
     def start(self) -> None:
-        """Keep it fresh in a thread of its own, so that nobody need wait for a service."""
+        """Keep it fresh in a thread of its own, so that nobody need wait for a service.
+
+        A second call changes nothing.
+        """
+        with self._lock:
+            was_started, self.is_started = self.is_started, True
+        if was_started:
+            return
 
         def refresh_for_ever() -> None:
             while True:

@@ -22,5 +22,10 @@ def narrow(text: str) -> str:
     return "".join(char if ord(char) < 0x10000 else "?" for char in text)
 
 
+def bare_id(uuid: object) -> str:
+    """Return an id in the one form in which ids are compared."""
+    return str(uuid).strip().lower().replace("-", "")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

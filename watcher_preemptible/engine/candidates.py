@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from watcher_preemptible.model.cloud import SOFT_DELETED, UNCONFIRMED, Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE, TERM_KEYS
+from watcher_preemptible.model.host_owners import hosts_of_others
 from watcher_preemptible.model.terms import Governance, Initiator, Terms
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
@@ -54,6 +55,7 @@ class Reason(str, enum.Enum):
     NO_POOL = "its host is in no pool"
     HOST_EXCLUDED = "a pool excludes its host"
     POOL_UNRESOLVED = "a pool that covers its host has invalid parameters"
+    HOST_OF_OTHERS = "its host has owners, and the request is not theirs"
     NOT_FORCED = "a forced drain of other hosts does not override its terms"
     MOVED_LATELY = "moved lately, and to be moved again after its wait"
     BUSY = "busy, and to be moved once it is at rest"
@@ -110,6 +112,10 @@ def filter_candidates(
         for host in cloud.hosts
         if host.up and (host.enabled or host.name in drained)
     }
+    # Another target may still need a server there, and then the request only does without it.
+    for name in closed_to_request(cloud, parameters) if parameters.has_only_request else ():
+        if name in hosts:
+            hosts[name] = in_force.on(name), Reason.HOST_OF_OTHERS
     candidates = []
     now, expiry = cloud.taken_at, parameters.request_expires_at
     dropped: dict[Reason, list[Instance]] = defaultdict(list)
@@ -133,6 +139,15 @@ def filter_candidates(
         dropped[Reason.NOT_FORCED] = _beyond_force(candidates, cloud, parameters)
         candidates = without(candidates, dropped[Reason.NOT_FORCED])
     return Filtered(candidates, {reason: some for reason, some in dropped.items() if some})
+
+
+def closed_to_request(cloud: Cloud, parameters: Parameters) -> frozenset[str]:
+    """Return the hosts that have owners, and that the parameters' request may not use."""
+    if not cloud.owners:
+        return frozenset()
+    in_scope = {host.name for host in cloud.hosts if host.in_scope}
+    reach = in_scope.intersection(parameters.request_hosts or in_scope)
+    return hosts_of_others(parameters.request_project, cloud.owners, reach)
 
 
 def _beyond_force(

@@ -6,7 +6,12 @@ from functools import partial
 
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
-from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
+from watcher_preemptible.engine.candidates import (
+    Reason,
+    closed_to_request,
+    filter_candidates,
+    without,
+)
 from watcher_preemptible.engine.decision import Decision
 from watcher_preemptible.engine.explanation import explain, silent_hosts
 from watcher_preemptible.engine.gangs import any_grouped
@@ -14,9 +19,10 @@ from watcher_preemptible.engine.lost_work import LostWork
 from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.moving.plan import MOVING_SHARE, with_moves
 from watcher_preemptible.engine.order import in_order
+from watcher_preemptible.engine.own_hosts import on_own_hosts
 from watcher_preemptible.engine.owners_ranks import by_owners_ranks
 from watcher_preemptible.engine.selection.budget import Budget
-from watcher_preemptible.engine.selection.problem import Problem
+from watcher_preemptible.engine.selection.problem import Choice, Problem
 from watcher_preemptible.engine.selection.reserve import reserve
 from watcher_preemptible.engine.selection.select import Method
 from watcher_preemptible.engine.targets.accepted import AcceptedSets
@@ -47,6 +53,9 @@ def decide(
             fit_test = sets = AcceptedSets(cloud, request.count)
             cloud = sets.with_others_protected(cloud)
         request = replace(request, fit_test=fit_test)
+        if closed := closed_to_request(cloud, parameters):
+            hosts = request.hosts or frozenset(host.name for host in cloud.hosts)
+            request = replace(request, hosts=hosts - closed)
     silent = [host.name for host in cloud.hosts if host.silent]
     # Answers that are compared get equal parts of the budget, or the later would seem worse.
     among = 2 + (only is not None) if silent else 1
@@ -105,18 +114,28 @@ def _decide(
     held, usage = reserve(cloud.waiting, others, usage, method)
     candidates, dropped = without(candidates, held), {**dropped, Reason.HELD_FOR_ANOTHER: held}
 
-    # 4. Select and cap.
+    # 4. Select and cap. Move servers instead, where that saves victims.
+    choose = partial(_choose, routes=routes, among=among)
     problem = Problem(cloud, parameters, usage, candidates, dropped, method, request)
-    choice = problem.solve(spared=routes or ())
+    choice = anywhere = choose(problem)
 
-    # 5. Move servers instead, where that saves victims.
-    if parameters.seeks_moves and routes != {} and any_movable(cloud.instances):
-        # Its own budget, so that the choice that it has to beat is the one without moves.
-        budget = Budget(MOVING_SHARE * among)
-        choice = with_moves(problem, choice, budget, routes)
+    # 5. Turn to the hosts that the request's project owns.
+    if only is None:
+        choice = on_own_hosts(problem, anywhere, choose)
+    is_narrowed = choice is not anywhere
 
     # 6. Let each owner say which of its servers go. Last, so that nobody else's are affected.
     choice = by_owners_ranks(problem, choice)
 
     # 7. Explain.
+    if is_narrowed:  # The candidates on shared hosts need a reason too.
+        choice = choice._replace(candidates=without(candidates, [m.instance for m in choice.moves]))
     return explain(cloud, parameters, choice)
+
+
+def _choose(problem: Problem, routes: Mapping[str, str] | None, among: int) -> Choice:
+    choice = problem.solve(spared=routes or ())
+    if problem.parameters.seeks_moves and routes != {} and any_movable(problem.cloud.instances):
+        # Its own budget, so that the choice that it has to beat is the one without moves.
+        return with_moves(problem, choice, Budget(MOVING_SHARE * among), routes)
+    return choice

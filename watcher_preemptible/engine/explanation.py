@@ -125,7 +125,11 @@ def _victims(
     headroom: Headroom,
     fit: RequestFit | None,
 ) -> Iterator[Victim]:
-    for_request = REQUEST, f"makes room for {parameters.request_flavor or 'the request'}"
+    reservation = parameters.occurrence and f"reservation {plain(parameters.occurrence.name, 63)}"
+    for_request = (
+        REQUEST,
+        f"makes room for {reservation or parameters.request_flavor or 'the request'}",
+    )
     served = fit if fit and fit.met else None
     action_for = cache(parameters.action_for)
     for_headroom: dict[Hashable, tuple[str, str]] = {}

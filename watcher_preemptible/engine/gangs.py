@@ -40,7 +40,8 @@ def gangs_of(candidates: Sequence[Instance]) -> list[Gang]:
 
 
 def _is_above(instance: Instance, other: Instance) -> bool:
-    return instance.flavor is not other.flavor and instance.level > other.level
+    is_alike = instance.flavor is other.flavor and instance.on_own_host == other.on_own_host
+    return not is_alike and instance.level > other.level
 
 
 def level_of(gang: Gang) -> int:

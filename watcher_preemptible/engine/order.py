@@ -18,7 +18,7 @@ _Shares = Mapping[Any, Fraction | float]
 def in_order(
     candidates: Sequence[Instance], parameters: Parameters, cloud: Cloud
 ) -> list[Instance]:
-    """Sort by priority, then by the preference keys. Ties keep the cloud's order, by id.
+    """Sort by level, then by the preference keys. Ties keep the cloud's order, by id.
 
     For a boot or a drain, each pool then fills the places of its own servers in its own order.
     """
@@ -80,7 +80,8 @@ def _sorted(
             ordered.sort(key=_measure(sort_key.key, ordered, shares), reverse=sort_key.descending)
     if prioritised:
         ordered.sort(key=attrgetter("flavor.terms.priority"))
-    if SOFT_DELETED in map(attrgetter("status"), candidates):
+    on_own_hosts = any(map(attrgetter("on_own_host"), candidates))
+    if on_own_hosts or SOFT_DELETED in map(attrgetter("status"), candidates):
         ordered.sort(key=attrgetter("level"))
     return ordered
 

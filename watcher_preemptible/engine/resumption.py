@@ -8,12 +8,11 @@ from typing import Any
 
 from watcher_preemptible.common.text import counted
 from watcher_preemptible.engine.returning import Room, Shelved
-from watcher_preemptible.engine.targets.admission import headroom_of
+from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud, Summary
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.policy import schema, validation
-from watcher_preemptible.policy.policy import Policy
 
 __all__ = ["Resumption", "ResumptionParameters", "Shelved", "decide_resumption"]
 
@@ -62,21 +61,21 @@ def decide_resumption(
     shelved: Iterable[Shelved],
     parameters: ResumptionParameters,
     whole_cloud: Cloud | Summary,
-    policy: Policy,
+    admission: Admission,
 ) -> Resumption:
     """Resume the longest waiting first, each only if it fits and the headroom still holds.
 
-    That is the audit's own headroom, and every pool's, whose hosts may lie outside the scope. The
-    members of a group that goes together come back all or none.
+    That is the audit's own headroom, and every pool's, whose hosts may lie outside the scope.
+    Reserved room is left alone. The members of a group that goes together come back all or none.
     """
-    room = Room(Usage(in_scope), Usage(whole_cloud), headroom_of(policy))
+    room = Room(Usage(in_scope), Usage(whole_cloud), admission)
     headroom, result = _OwnHeadroom(room.in_scope, parameters), Resumption([], [])
     waiting = sorted(shelved, key=lambda each: (each.shelved_at, each.id))
 
     # 1. Count those that are on their way. Where they land is only a guess.
     returning = [each for each in waiting if each.returning]
     for each in returning:
-        if hosts := replace(room, pools=()).hosts_for(each):
+        if hosts := replace(room, admission=Admission()).hosts_for(each):
             room = room.after(each, hosts[0])
         headroom.charge([each])
         result.passed_over.append((each, "already returning"))
@@ -127,9 +126,13 @@ def _why_not_yet(
 
 
 def _why_no_room(members: Sequence[Shelved], room: Room) -> str:
-    may_be_kept_out = room.closed_to(members[0]) or (room.pools and len(members) > 1)
-    if may_be_kept_out and replace(room, pools=()).place(members):
-        return "would eat a pool's headroom"
+    admission = room.admission
+    if room.closed_to(members[0]) or len(members) > 1:
+        only_pools = replace(admission, occurrences=())
+        if admission.occurrences and replace(room, admission=only_pools).place(members):
+            return "would take a reservation's room"
+        if admission.pools and replace(room, admission=Admission()).place(members):
+            return "would eat a pool's headroom"
     if len(members) > 1:
         return "its group does not fit whole"
     if members[0].server_group and room.hosts_for(replace(members[0], server_group=None)):

@@ -1,15 +1,15 @@
-"""Where shelved instances can come back: within the room, the pools' headroom and their groups."""
+"""Where shelved instances can come back: within the room that is not kept, and their groups."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from watcher_preemptible.engine.targets.admission import kept_by
+from watcher_preemptible.engine.targets.admission import Admission
+from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import PoolHeadroom
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Demand, Request
 from watcher_preemptible.model.server_group import AFFINITY, ANTI_AFFINITY, ServerGroup
@@ -56,7 +56,7 @@ class Room:
 
     in_scope: Usage
     everywhere: Usage
-    pools: Sequence[PoolHeadroom]
+    admission: Admission
     arrivals: Mapping[ServerGroup, Counter[str]] = field(default_factory=dict)
     """The hosts of each group's members that have been counted since the read."""
 
@@ -90,10 +90,10 @@ class Room:
         )
 
     def closed_to(self, shelved: Shelved) -> frozenset[str]:
-        """Return the hosts on which it would eat a pool's headroom."""
-        asked = shelved.demand.resources
-        if (key := frozenset(asked.items())) not in self._closed:
-            kept = filter(None, (kept_by(pool, self.everywhere, asked) for pool in self.pools))
+        """Return the hosts on which it would eat a pool's headroom, or a reservation's room."""
+        asked, flavor = shelved.demand.resources, shelved.flavor
+        if (key := (flavor, frozenset(asked.items()))) not in self._closed:
+            kept = self.admission.kept_from(self.everywhere, flavor, None, Newcomers(asked))
             self._closed[key] = frozenset(host for each in kept for host in each.hosts)
         return self._closed[key]
 
@@ -110,7 +110,7 @@ class Room:
         return replace(self, in_scope=in_scope, everywhere=everywhere, arrivals=arrivals)
 
     @cached_property
-    def _closed(self) -> dict[frozenset[tuple[str, int]], frozenset[str]]:
+    def _closed(self) -> dict[Hashable, frozenset[str]]:
         return {}
 
     def _allowed_by(self, group: ServerGroup, hosts: set[str]) -> set[str]:

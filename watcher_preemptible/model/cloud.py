@@ -7,7 +7,8 @@ from functools import cached_property
 from operator import attrgetter
 
 from watcher_preemptible.model.flavor import NUMBER_RANGES, PRIORITY, TOGETHER, Flavor
-from watcher_preemptible.model.request import AcceptedSet, Request
+from watcher_preemptible.model.host_owners import HostOwners, is_owner
+from watcher_preemptible.model.request import AcceptedSet, AmountsByHost, Request
 from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.model.terms import IN_NO_POOL, HostPolicy, Initiator, ProjectShares
 
@@ -25,6 +26,8 @@ DISK = "DISK_GB"
 UNCONFIRMED = "VERIFY_RESIZE"
 SOFT_DELETED = "SOFT_DELETED"
 SOFT_DELETED_LEVEL = NUMBER_RANGES[PRIORITY].start - 1
+#: Added to the level of a server on its project's own host, which puts it above any guest's.
+OWN_HOST_LEVELS = len(NUMBER_RANGES[PRIORITY])
 
 
 def allocation_of(by_provider: Mapping[str, Mapping[str, int]], host: str | None) -> Allocation:
@@ -133,6 +136,8 @@ class Instance:
     """Of its project's servers with its flavor, the owner would rather lose a lower one."""
     launched: float | None = None
     """When it last started anew: after its build, an unshelve, a resize or a rebuild."""
+    on_own_host: bool = False
+    """Whether its project is an owner of its host. The cloud sets it."""
     goes_with: str | None = field(init=False, default=None)
     """The server group with whose other members it is preempted, if any."""
     kept_apart_in: str | None = field(init=False, default=None)
@@ -154,7 +159,10 @@ class Instance:
     @property
     def level(self) -> int:
         """Its priority level. One that its owner has deleted is below any that a flavor can set."""
-        return SOFT_DELETED_LEVEL if self.status == SOFT_DELETED else self.flavor.terms.priority
+        if self.status == SOFT_DELETED:
+            return SOFT_DELETED_LEVEL
+        priority = self.flavor.terms.priority
+        return priority + OWN_HOST_LEVELS if self.on_own_host else priority
 
     def work_at(self, now: float) -> float:
         """Return the vCPU seconds that it has run since it started or was resumed."""
@@ -245,10 +253,19 @@ class Cloud:
     """Those of the servers that may be moved."""
     headroom: Sequence[PoolHeadroom] = ()
     """Of those pools whose hosts and spot servers are all here."""
+    owners: HostOwners = field(default_factory=dict)
+    reserved: AmountsByHost = field(default_factory=dict)
+    """Free room that reservations need, and that no move may take."""
 
     def __post_init__(self) -> None:
         for name, key in (("hosts", "name"), ("providers", "name"), ("instances", "id")):
             object.__setattr__(self, name, tuple(sorted(getattr(self, name), key=attrgetter(key))))
+        if self.owners:
+            object.__setattr__(self, "instances", tuple(map(self._with_ownership, self.instances)))
+
+    def _with_ownership(self, instance: Instance) -> Instance:
+        is_own = is_owner(instance.project_id, instance.host, self.owners)
+        return instance if instance.on_own_host == is_own else replace(instance, on_own_host=is_own)
 
     def policy_on(self, host: str | None) -> HostPolicy:
         return self.policies.get(host, IN_NO_POOL)

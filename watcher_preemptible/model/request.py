@@ -17,6 +17,9 @@ from watcher_preemptible.model.flavor_demand import (
 
 _DEVICE_CLASSES = ("CUSTOM_", "PCI_DEVICE", "PGPU", "VGPU", "FPGA")
 
+AmountsByHost = Mapping[str, Mapping[str, int]]
+"""For each host, an amount of each resource class over all of its own providers."""
+
 
 class Operation(enum.Enum):
     """What Nova wants a host for. The values are its task states meanwhile."""

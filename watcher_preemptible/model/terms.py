@@ -20,6 +20,9 @@ class Initiator(str, enum.Enum):
     DRAIN = "drain"
     """``drain`` or ``spare reserve``."""
     FORCED_DRAIN = "forced-drain"
+    RESERVATION = "reservation"
+    WATCHING_RESERVATION = "watching-reservation"
+    """One whose plans run only if a person starts them."""
     ONE_SHOT = "one-shot"
     """Any other audit, or a plan that a person starts."""
 
@@ -46,9 +49,10 @@ class Governance(str, enum.Enum):
     def admits(self, initiator: Initiator) -> bool:
         """Return whether that initiator may preempt or move servers on such a host."""
         if self is Governance.WATCHES:
-            return initiator in (Initiator.ONE_SHOT, Initiator.FORCED_DRAIN)
+            by_hand = Initiator.ONE_SHOT, Initiator.FORCED_DRAIN, Initiator.WATCHING_RESERVATION
+            return initiator in by_hand
         if self.is_ungoverned:
-            return initiator not in (Initiator.BOOT, Initiator.CYCLE)
+            return initiator in (Initiator.ONE_SHOT, Initiator.DRAIN, Initiator.FORCED_DRAIN)
         return self is Governance.ACTS
 
     @property

@@ -24,11 +24,14 @@ from watcher_preemptible.plugin.bounds import (
     stored_time,
 )
 from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.reservations import Reservation
 from watcher_preemptible.records.audits import (
     PREEMPTION_STRATEGY,
     REQUEST_STRATEGY,
+    RESERVATION_STRATEGY,
     AuditRecord,
     pools_among,
+    reservations_among,
 )
 from watcher_preemptible.records.inputs import with_notes
 from watcher_preemptible.records.model import ActionRecord, Stamp
@@ -75,9 +78,10 @@ class DatabaseStore:
             return _audits(connection, [PREEMPTION_STRATEGY, REQUEST_STRATEGY], *is_new)
 
     def pools(self, now: float) -> list[Pool]:
-        with transaction() as connection:
-            is_continuous = AUDITS.c.audit_type == "CONTINUOUS"
-            return pools_among(_audits(connection, [PREEMPTION_STRATEGY], is_continuous), now)
+        return pools_among(_continuous(PREEMPTION_STRATEGY), now)
+
+    def reservations(self, now: float) -> list[Reservation]:
+        return reservations_among(_continuous(RESERVATION_STRATEGY), now)
 
     def pause(self) -> Pause | None:
         markers = self._db.get_audit_template_list(admin_context(), {"name": MARKER})
@@ -133,6 +137,11 @@ def _audits(connection: sa.Connection, names: Sequence[str], *conditions: Any) -
     query = sa.select(AUDITS).where(is_ours, AUDITS.c.deleted_at.is_(None), *conditions)
     rows = connection.execute(query).mappings()
     return [AuditRecord.parse(dict(row)) for row in sorted(rows, key=itemgetter("id"))]
+
+
+def _continuous(strategy: str) -> list[AuditRecord]:
+    with transaction() as connection:
+        return _audits(connection, [strategy], AUDITS.c.audit_type == "CONTINUOUS")
 
 
 def admin_context(show_deleted: bool = False) -> Any:

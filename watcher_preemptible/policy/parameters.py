@@ -16,6 +16,7 @@ from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.flavor_demand import unresolvable
+from watcher_preemptible.model.occurrence import OccurrenceId
 from watcher_preemptible.model.request import Demand, Request, Traits
 from watcher_preemptible.model.terms import PROTECTION, Initiator, SortKey, Terms
 from watcher_preemptible.policy import schema, validation
@@ -45,6 +46,12 @@ class Parameters(Terms):
     request_groups: Mapping[str, Any] = field(default_factory=dict)
     """The numbered groups among ``request_resources``."""
     may_move: bool = True
+    request_project: str | None = None
+    """Whose servers the request is for, if that is known."""
+    prefers_own_hosts: bool = True
+    """Whether that project's own hosts are to have the victims, where that takes no more."""
+    occurrence: OccurrenceId | None = None
+    """Given if the request is a reservation's."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Parameters":
@@ -66,6 +73,11 @@ class Parameters(Terms):
         return self.has_request or bool(
             self.percentages or self.drain_hosts or self.max_instance_age
         )
+
+    @property
+    def has_only_request(self) -> bool:
+        others = self.percentages or self.drain_hosts or self.max_instance_age
+        return self.has_request and not others
 
     @property
     def by_summary(self) -> bool:

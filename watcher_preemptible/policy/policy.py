@@ -1,12 +1,17 @@
 """What may be done to a server, and when: the one answer that the pools and the flavors give."""
 
+import contextlib
 import difflib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
+from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.text import bare_id
 from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.host_owners import HostOwners
+from watcher_preemptible.model.occurrence import Occurrence
 from watcher_preemptible.model.terms import (
     IN_NO_POOL,
     NO_PROTECTION,
@@ -18,7 +23,8 @@ from watcher_preemptible.model.terms import (
     Terms,
 )
 from watcher_preemptible.policy.pools import Pool, PoolState, ResolvedPool
-from watcher_preemptible.policy.scope import Places, bare_id
+from watcher_preemptible.policy.reservations import Reservation, ResolvedReservation
+from watcher_preemptible.policy.scope import Places
 
 _GOVERNANCE = {
     PoolState.ACTS: Governance.ACTS,
@@ -46,6 +52,10 @@ class Policy:
     """As they are now, by name."""
     unknown_projects: Collection[str] = ()
     """Those that a pool excludes, and that do not exist."""
+    owners: HostOwners = field(default_factory=dict)
+    reservations: Sequence[Reservation] = ()
+    unknown_to_reservations: Collection[str] = ()
+    """The projects that a reservation names, and that do not exist."""
 
     def with_pools(self, pools: Iterable[Pool]) -> "Policy":
         return replace(self, given_pools=list(pools))
@@ -71,6 +81,44 @@ class Policy:
     def acting_pools(self) -> list[ResolvedPool]:
         """Those whose own cycles preempt."""
         return [each for each in self.pools if each.pool.acts and not each.fault]
+
+    def resolved(self, reservation: Reservation) -> ResolvedReservation:
+        """Return what a reservation comes to. Raises :class:`PreemptibleError` if it is faulty."""
+
+        def terms_on(hosts: Iterable[str]) -> set[Terms]:
+            return {self._terms_by_host[host] for host in hosts if host in self._terms_by_host}
+
+        return ResolvedReservation.of(
+            reservation,
+            self.places,
+            self.flavors,
+            self.owners,
+            self.unknown_to_reservations,
+            terms_on,
+        )
+
+    def occurrences(self, now: float, even_of: str | None = None) -> list[Occurrence]:
+        """Return the lasting and the next one of each reservation that acts, the earliest first.
+
+        That is their order where there is not room for all. A faulty reservation keeps no room.
+        ``even_of`` is the id of one that is to count as if it acted.
+        """
+        counting = (r for r in self._sound if r.reservation.acts or r.reservation.id == even_of)
+        found = (each for resolved in counting for each in resolved.occurrences(now))
+        return sorted(found, key=lambda each: each.start)
+
+    @cached_property
+    def _sound(self) -> list[ResolvedReservation]:
+        """The reservations that have no fault, the oldest first."""
+        found = []
+        for reservation in sorted(self.reservations, key=lambda each: (each.created, each.id)):
+            with contextlib.suppress(PreemptibleError):  # Its own audit says what is wrong.
+                found.append(self.resolved(reservation))
+        return found
+
+    @cached_property
+    def _terms_by_host(self) -> Mapping[str | None, Terms]:
+        return {host: each.terms for host, each in self.by_host(self.places.nodes).items()}
 
     def covering(self, host: str) -> tuple[ResolvedPool, ...]:
         """Return the pools that have a host. The first governs it, unless that is cancelled."""

@@ -178,6 +178,36 @@ _RESUMING: Schema = {
     "max_resumptions": {"description": "Most instances unshelved by one plan.", **_COUNT},
 }
 
+_RESERVING: Schema = {
+    "flavor": {
+        "description": "The on-demand flavor (name or id) to reserve room for.",
+        "type": ["string", "integer"],
+        "minLength": 1,
+    },
+    "count": {
+        "description": "How many servers to reserve room for.",
+        "type": "integer",
+        "minimum": 1,
+        "maximum": 10000,
+    },
+    "starts": {
+        "description": "When it starts, as in cron: 0 9 * * tue is each Tuesday at 9:00.",
+        "type": "string",
+    },
+    "seconds": {"description": "How long it lasts after each start.", **_SECONDS, "minimum": 1},
+    "timezone": {
+        "description": "The zone of its times, such as Europe/Berlin.",
+        "type": "string",
+        "default": "UTC",
+    },
+    "project": {
+        "description": "Id of the only project whose on-demand servers may take the room.",
+        "type": ["string", "integer"],
+        "pattern": r"\S",
+    },
+    "options": {"description": "Further settings. The manual lists them.", "type": "object"},
+}
+
 
 def _schema(properties: Schema, targets: list[str]) -> Schema:
     return {
@@ -201,6 +231,11 @@ TARGET_NAMES = [*_PERCENTAGES, "request_flavor", "request_resources", *_OTHER_TA
 
 PREEMPTION = _schema({**_PERCENTAGES, **_REQUEST, **_OTHER_TARGETS, **_METHOD}, TARGET_NAMES)
 RESUMPTION = _schema({**_PERCENTAGES, **_RESUMING}, PERCENTAGE_NAMES)
+RESERVATION: Schema = {
+    "type": "object",
+    "properties": _RESERVING,
+    "required": ["flavor", "count", "starts", "seconds"],
+}
 REQUEST: Schema = {
     "type": "object",
     "properties": {"request": {"description": "Opaque, and versioned.", "type": "object"}},

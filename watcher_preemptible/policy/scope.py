@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from watcher_preemptible.common.errors import CloudUnreadable
-from watcher_preemptible.common.text import plain
+from watcher_preemptible.common.text import bare_id, plain
 
 Entry = Mapping[str, Any]
 
@@ -149,11 +149,6 @@ class Scope:
 
         without = named(self.excluded)
         return (named(self.included) or "all hosts") + (f", without {without}" if without else "")
-
-
-def bare_id(uuid: object) -> str:
-    """Return an id in the one form in which ids are compared."""
-    return str(uuid).strip().lower().replace("-", "")
 
 
 def _rules(rules: Any, mistakes: list[str]) -> Iterator[tuple[str, list[Entry]]]:

@@ -14,7 +14,7 @@ from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.schema_errors import explained, not_valid, suggestion
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.model.cpu_time import CPU_TIME
-from watcher_preemptible.policy.schema import PREEMPTION, RESUMPTION, Schema
+from watcher_preemptible.policy.schema import PREEMPTION, RESERVATION, RESUMPTION, Schema
 
 _CLASS_OF_PERCENTAGE = {
     "cpu_free_percentage": "VCPU",
@@ -22,7 +22,7 @@ _CLASS_OF_PERCENTAGE = {
     "disk_free_percentage": "DISK_GB",
     "cpu_time_free_percentage": CPU_TIME,
 }
-_RULES = {**PREEMPTION["properties"], **RESUMPTION["properties"]}
+_RULES = {**PREEMPTION["properties"], **RESUMPTION["properties"], **RESERVATION["properties"]}
 _PERCENTAGES = {name for name in _RULES if name.endswith("_percentage")}
 _VALIDATORS = {name: jsonschema.Draft4Validator(rule) for name, rule in _RULES.items()}
 
@@ -43,9 +43,11 @@ def validated(values: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
             raise InvalidParameters(f"{plain(name, 60)}: no such parameter{hint}")
         for error in _VALIDATORS[name].iter_errors(value):
             raise InvalidParameters(f"{name}: {explained(error, _RULES[name]['description'])[1]}")
-    targets = [choice["required"][0] for choice in schema["allOf"][0]["anyOf"]]
-    if values.keys().isdisjoint(targets):
-        raise InvalidParameters(f"no target: set one of {', '.join(targets)}")
+    if missing := [name for name in schema.get("required", ()) if name not in values]:
+        raise InvalidParameters(f"{missing[0]}: is missing. {_RULES[missing[0]]['description']}")
+    for rule in schema.get("allOf", ()):
+        if values.keys().isdisjoint(targets := [each["required"][0] for each in rule["anyOf"]]):
+            raise InvalidParameters(f"no target: set one of {', '.join(targets)}")
     defaults = {name: rule["default"] for name, rule in properties.items() if "default" in rule}
     return {**defaults, **values}
 

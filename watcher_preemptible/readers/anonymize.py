@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from watcher_preemptible.common.text import bare_id
 from watcher_preemptible.model.flavor import key_meant_by
 from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE, PMEM_PREFIX, pmem_classes
 
@@ -18,6 +19,7 @@ _READ = re.compile(
     r"|(resources|trait)[\w-]*:"
 )
 _LISTS = ("hosts", "providers", "waiting", "accepted", "server_groups", "headroom")
+_AMOUNTS = ("other_allocations", "reserved")
 
 
 class _Aliases(dict[str, str]):
@@ -71,6 +73,10 @@ def anonymized(snapshot: Json) -> Json:
     members = (key for group in snapshot.get("server_groups", ()) for key in group["members"])
     ids = _Aliases("server-", [*(instance["id"] for instance in instances), *members])
     projects = _Aliases("project-", (instance["project_id"] for instance in instances))
+    running = {bare_id(project): alias for project, alias in projects.items()}
+    owners = (
+        _Aliases("owner-", (each for host in hosts for each in host.get("owners", ()))) | running
+    )
     server_groups = _Aliases("server-group-", (instance.get("group") for instance in instances))
     flavor_keys = _Aliases("flavor-", flavors)
     pooled = [host["pool"] for host in hosts if "pool" in host]
@@ -114,6 +120,7 @@ def anonymized(snapshot: Json) -> Json:
     renamers: dict[str, Callable[[Any], Any]] = {
         "id": ids.get,
         "project_id": projects.get,
+        "owners": lambda ids: sorted(owners[each] for each in ids),
         "flavor": flavor_keys.get,
         "zone": zones.get,
         "move_group": groups.get,
@@ -141,5 +148,5 @@ def anonymized(snapshot: Json) -> Json:
         **{key: list(map(renamed, snapshot[key])) for key in _LISTS if key in snapshot},
         "instances": [{**renamed(each), "name": ids[each["id"]]} for each in instances],
         **({"mobility": {ids[k]: renamed(each) for k, each in limits.items()}} if limits else {}),
-        "other_allocations": allocations(snapshot["other_allocations"]),
+        **{key: allocations(snapshot[key]) for key in _AMOUNTS if key in snapshot},
     }

@@ -115,8 +115,8 @@ class CloudBuilder:
         )
 
     def without_instances(self, summary: Summary) -> Cloud:
-        """Return a cloud of those hosts, with their policies and limits."""
-        victim_hosts = self.activity.victim_hosts(self.claims)
+        """Return a cloud of those hosts, with their policies, limits and owners."""
+        victim_hosts, owners = self.activity.victim_hosts(self.claims), self.policy.owners
         return Cloud(
             taken_at=summary.taken_at,
             hosts=summary.hosts,
@@ -127,6 +127,7 @@ class CloudBuilder:
             shelve_timeout=self.settings.shelve_timeout,
             policies=self.policy.by_host((host.name for host in summary.hosts), victim_hosts),
             initiator=self.parameters.initiator or Initiator.ONE_SHOT,
+            owners={host.name: owners[host.name] for host in summary.hosts if host.name in owners},
         )
 
     def instances(

@@ -69,7 +69,9 @@ def read_first_in_order(
     cloud = reader.read(scope, parameters, victims=ids, just_read=first)
     decision = decide(cloud, parameters)
     is_limited = decision.passed_over.get(Reason.OVER_THE_CAP)
-    are_first = ids.issuperset(victim.instance.id for victim in decision.victims)
+    # A server on its project's own host comes after all others, which Nova cannot sort by.
+    victims = [each.instance for each in decision.victims]
+    are_first = all(each.id in ids and not each.on_own_host for each in victims)
     return cloud if decision.satisfied and are_first and not is_limited else None
 
 

@@ -9,15 +9,22 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.clock import REAL_CLOCK, Clock
 from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.engine.moving.movers import any_movable
+from watcher_preemptible.engine.reserving import reserved_from_moves, with_earlier_reservations
+from watcher_preemptible.engine.targets.admission import Admission, headroom_of
+from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import (
     Cloud,
     Summary,
 )
 from watcher_preemptible.model.flavor import DELETE, Flavor
+from watcher_preemptible.model.host_owners import HostOwners, owners_by_host
+from watcher_preemptible.model.occurrence import Occurrence, occurrences_before
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.reservations import Reservation
 from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers import relevance
 from watcher_preemptible.readers.assembly import CloudBuilder, ReadSettings
@@ -35,6 +42,7 @@ from watcher_preemptible.readers.observation import Observation
 from watcher_preemptible.readers.placement import PlacementReader
 from watcher_preemptible.readers.policy import PolicyReader
 from watcher_preemptible.readers.queue import ahead_of, still_waiting, unserved
+from watcher_preemptible.readers.reservations import read_still_to_come
 from watcher_preemptible.readers.topology import Topology, TopologyReader, state_of_host
 from watcher_preemptible.records.activity import Activity
 from watcher_preemptible.records.boot_plan import BootPlan
@@ -72,17 +80,18 @@ class LiveReader:
     def policy(self, flavors: Mapping[str, Flavor] | None = None) -> Policy:
         """Read the whole cloud's policy. The flavors are read too, unless they are given."""
         flavors = self.clients.nova.flavors() if flavors is None else flavors
-        return self._policies.on(self.places(), self.pools(), flavors)
+        return self._policies.on(self.places(), self.pools(), flavors, self.reservations())
 
     def policy_around(
         self,
         own: Places,
         pools: Sequence[Pool],
         flavors: Mapping[str, Flavor],
-        scope: Scope = EVERYTHING,
+        owners: HostOwners,
+        reservations: Sequence[Reservation] = (),
     ) -> Policy:
         """Return the policy of some hosts, without reading any other."""
-        return self._policies.around(own, pools, flavors, scope)
+        return self._policies.around(own, pools, flavors, owners, reservations)
 
     def places(self) -> Places:
         return self._topology.places()
@@ -115,12 +124,11 @@ class LiveReader:
 
         # 2. Nova and Placement, as far as they can matter.
         topology = self._read_topology(scope)
-        policy = self._policies.on(topology.places, self.pools(), flavors)
+        policy = self._policies.on(topology.places, self.pools(), flavors, self.reservations())
         named = victims and {*victims, *(claim.server_id for claim in claims)}
-        requests = _requests(parameters, ahead, flavors)
-        seen = self._observe(
-            topology, policy, parameters, requests, named, bool(waiting_ids), just_read
-        )
+        requests, rivals = _requests(parameters, ahead, flavors), _earlier(policy, parameters, now)
+        rivalled = bool(waiting_ids or rivals)
+        seen = self._observe(topology, policy, parameters, requests, named, rivalled, just_read)
 
         # 3. A request that was served during the read counts as use, and so no longer as waiting.
         up = {name for name, host in seen.topology.hosts.items() if host.up}
@@ -131,7 +139,10 @@ class LiveReader:
         seen = self._with_groups(seen, policy, scope)
 
         builder = self.builder(policy, scope, parameters, activity, claims + planned)
-        return replace(builder.build(seen, victims or None), waiting=waiting)
+        cloud = replace(builder.build(seen, victims or None), waiting=waiting)
+
+        # 5. The reservations, whose room may be on any host.
+        return self._with_reservations(cloud, policy, parameters)
 
     def read_hosts(
         self,
@@ -159,8 +170,9 @@ class LiveReader:
         if policy:
             seen = observe()
         else:
-            seen, flavors = clients.together(observe, self._flavors)
-            policy = self.policy_around(seen.topology.places, self.pools(), flavors)
+            seen, others = clients.together(observe, self._flavors_and_owners)
+            flavors, owners = others
+            policy = self.policy_around(seen.topology.places, self.pools(), flavors, owners)
         ruled = {each.id for each in with_group_rule(seen.servers, policy)}
         if ruled := ruled.intersection(ruled if victims is None else victims):
             group_ids = group_ids_of(ruled) if group_ids_of else own_group_ids(clients, ruled)
@@ -195,7 +207,8 @@ class LiveReader:
             host = state_of_host(self.clients, name, server, self._lately())
             hosts, flavors = [host] if host else [], self.clients.nova.flavors()
         own = Places({name: str(server.zone)}, [], {name: server.node or name})
-        policy = self.policy_around(own, self.pools(), flavors)
+        # Whose request may preempt on its host is a matter for the plan's verification.
+        policy = self.policy_around(own, self.pools(), flavors, owners={})
         known = [i for i in just_read.instances if i.id == server.id] if just_read else []
         held = known[0].allocations() if known else self.clients.placement.allocations_of(server.id)
         activity = self.activity()
@@ -238,6 +251,24 @@ class LiveReader:
         """Return those of these servers that still wait for room."""
         return still_waiting(self.clients, server_ids)
 
+    def still_to_come(self, parameters: Parameters) -> int:
+        """Return for how many servers a reservation's parameters still need room.
+
+        Call it after reading the cloud, so that none of them counts as use and as still to come.
+        """
+        own, now = parameters.occurrence, self._clock.now()
+        if not own or now < own.start:
+            return parameters.request_count
+        occurrences = self.policy().occurrences(now, even_of=own.reservation_id)
+        left = read_still_to_come(self.clients, occurrences, now, on_their_way=True)
+        return sum(each.request.count for each in left if each.id == own)
+
+    def admission(self, policy: Policy) -> Admission:
+        """Return who keeps room now. Call it before reading the hosts' use, to keep too much."""
+        now = self._clock.now()
+        left = read_still_to_come(self.clients, policy.occurrences(now), now, on_their_way=False)
+        return Admission(headroom_of(policy), left, now)
+
     def activity(self) -> Activity:
         """Return the actions that are recent enough to bear on a decision."""
         now = self._clock.now()
@@ -246,6 +277,9 @@ class LiveReader:
     def _flavors(self) -> dict[str, Flavor]:
         """Read the flavors, and check that Keystone answers."""
         return self.clients.together(self.clients.keystone.check, self.clients.nova.flavors)[1]
+
+    def _flavors_and_owners(self) -> tuple[dict[str, Flavor], HostOwners]:
+        return self._flavors(), owners_by_host(self.clients.nova.aggregates())
 
     def _observe(
         self,
@@ -268,7 +302,7 @@ class LiveReader:
             if requests:
                 summaries = PlacementReader(clients, memory).summaries(topology.providers)
                 summary = topology.summary(self._clock.now(), summaries)
-                hosts |= relevance.serving(topology, summary, requests)
+                hosts |= relevance.serving(topology, summary, requests, policy.owners)
             topology = topology.of(hosts) if hosts else topology
         now, exact = self._clock.now(), relevance.needs_whole_inventories(parameters)
         if named and not (weighs_all or rivalled):  # Rivals need victims of their own.
@@ -296,6 +330,21 @@ class LiveReader:
             summaries={**summaries, **seen.summaries},
         )
 
+    def _with_reservations(self, cloud: Cloud, policy: Policy, parameters: Parameters) -> Cloud:
+        """Add those that come before the parameters' own, and the room that no move may take."""
+        now, own = self._clock.now(), parameters.occurrence
+        may_move = parameters.seeks_moves or not parameters.has_target  # A report may be saved.
+        earlier = {each.id for each in _earlier(policy, parameters, now)}
+        if not (earlier or (may_move and policy.reservations and any_movable(cloud.instances))):
+            return cloud
+        everywhere = Usage(self.summary(exact=True)[0])
+        occurrences = _occurrences(policy, parameters, now)
+        left = read_still_to_come(self.clients, occurrences, now, on_their_way=True)
+        cloud = with_earlier_reservations(cloud, [o for o in left if o.id in earlier], everywhere)
+        in_decision = [*earlier, *([own] if own else [])]
+        reserved = reserved_from_moves(cloud, Admission((), left, now), everywhere, in_decision)
+        return replace(cloud, reserved=reserved)
+
     def _with_groups(self, seen: Observation, policy: Policy, scope: Scope) -> Observation:
         return with_groups(self.clients, seen, policy, scope, self._lately())
 
@@ -314,6 +363,9 @@ class LiveReader:
     def pools(self) -> list[Pool]:
         return self.records.pools(self._clock.now())
 
+    def reservations(self) -> list[Reservation]:
+        return self.records.reservations(self._clock.now())
+
     def _lately(self) -> float:
         """Return the time after which a host's last heartbeat must lie, for it to be waited for."""
         return self._clock.now() - self.settings.host_grace_period
@@ -327,6 +379,18 @@ def _movable(servers: Sequence[Server], policy: Policy) -> list[Server]:
     embedded = {server.flavor for server in servers}
     movable = {each for each in embedded if policy.flavor_of(each).terms.movable}
     return [server for server in servers if server.flavor in movable]
+
+
+def _occurrences(policy: Policy, parameters: Parameters, now: float) -> list[Occurrence]:
+    """Return those that bear on a decision. For a reservation's, they are those at its start."""
+    if own := parameters.occurrence:
+        return policy.occurrences(max(now, own.start), even_of=own.reservation_id)
+    return policy.occurrences(now)
+
+
+def _earlier(policy: Policy, parameters: Parameters, now: float) -> list[Occurrence]:
+    own = parameters.occurrence
+    return occurrences_before(own, _occurrences(policy, parameters, now)) if own else []
 
 
 def _requests(

@@ -17,25 +17,26 @@ def with_nominated(
 ) -> Cloud:
     """``held`` has the hosts on which each server holds room. There it counts already."""
     landings = [(host, plan.resources) for plan in plans for host in _to_come(plan, held)]
-    if not landings:
+    return with_room_taken(cloud, landings)
+
+
+def with_room_taken(cloud: Cloud, taken: Collection[tuple[str, Mapping[str, int]]]) -> Cloud:
+    """Return a cloud in which those amounts are in use on those hosts, besides all else."""
+    if not taken:
         return cloud
     leaving = (each for each in cloud.instances if each.is_going)
-    usage, added = Usage(cloud, count_silent=True).after(leaving), Counter[tuple[str, str]]()
-    for name, resources in landings:
-        if name not in usage.hosts:
-            continue
-        holders: list[Host | Provider] = [usage.hosts[name], *usage.providers_of.get(name, ())]
-        for resource_class, amount in resources.items():
-            # Of a host's cards or disks, it will take the one on which room is being made.
-            if offering := [each for each in holders if resource_class in each.inventories]:
-                holder = max(offering, key=lambda each: usage.free_on(each, resource_class))
-                usage.occupy(holder.name, resource_class, amount)
-                added[holder.name, resource_class] += amount
-    charged = {name for name, _class in added}
+    before = Usage(cloud, count_silent=True).after(leaving)
+    after, names = before.after(()), {name for name, _amounts in taken} & before.hosts.keys()
+    for name, amounts in taken:
+        if name in names:
+            after.occupy_host(name, amounts)
+    charged = names.union(p.name for name in names for p in before.providers_of.get(name, ()))
 
     def with_use(holder: _Holder) -> _Holder:
         inventories = {
-            name: replace(each, used=each.used + added[holder.name, name])
+            name: replace(
+                each, used=each.used + before.free_on(holder, name) - after.free_on(holder, name)
+            )
             for name, each in holder.inventories.items()
         }
         return replace(holder, inventories=inventories)

@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.targets.admission import headroom_of, kept_by
+from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.providers import providers_for
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Summary
 from watcher_preemptible.model.cpu_time import CPU_TIME
+from watcher_preemptible.model.host_owners import HostOwners
 from watcher_preemptible.model.request import Request, flavor_resources
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
@@ -31,7 +33,9 @@ def needs_whole_inventories(parameters: Parameters) -> bool:
     return parameters.has_request or CPU_TIME in parameters.percentages or not parameters.has_target
 
 
-def serving(topology: Topology, summary: Summary, requests: Iterable[Request]) -> set[str]:
+def serving(
+    topology: Topology, summary: Summary, requests: Iterable[Request], owners: HostOwners
+) -> set[str]:
     """Return the hosts that could serve one of those requests, or share a provider with those."""
     usage = Usage(summary, count_silent=True)
     able = {
@@ -42,7 +46,10 @@ def serving(topology: Topology, summary: Summary, requests: Iterable[Request]) -
     }
     used = [each for each in topology.providers if not able.isdisjoint(each.hosts)]
     # With no host left, the decision would blame the scope.
-    return {name for each in used for name in each.hosts} or set(list(usage.hosts)[:1])
+    hosts = {name for each in used for name in each.hosts} or set(list(usage.hosts)[:1])
+    # And with no shared one left, it would take the request to be meant for the owners.
+    shared = sorted(topology.hosts.keys() - owners.keys()) if hosts <= owners.keys() else []
+    return hosts.union(shared[:1])
 
 
 def with_headroom_at_stake(
@@ -64,6 +71,6 @@ def with_headroom_at_stake(
         host
         for pool in headroom_of(policy)
         if any(governing.get(host) in own_pools for host in pool.hosts)
-        if pool.request or CPU_TIME in pool.percentages or kept_by(pool, usage, asked)
+        if pool.request or CPU_TIME in pool.percentages or kept_by(pool, usage, Newcomers(asked))
         for host in pool.hosts
     }

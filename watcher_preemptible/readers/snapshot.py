@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from watcher_preemptible.common import files
 from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
-from watcher_preemptible.common.text import plain
+from watcher_preemptible.common.text import bare_id, plain
 from watcher_preemptible.model.cloud import (
     DEFAULT_DELETE_TIMEOUT,
     DEFAULT_SHELVE_TIMEOUT,
@@ -55,12 +55,12 @@ def _keys(names: str) -> frozenset[str]:
 _TOP = _keys(
     "format taken_at flavors hosts providers instances other_allocations waiting "
     "preemptions_last_hour delete_timeout shelve_timeout accepted mobility initiator "
-    "server_groups headroom"
+    "server_groups headroom reserved"
 )
 _FLAVOR = _keys("vcpus ram disk ephemeral swap extra_specs current_specs id name")
 _HOST = _keys(
     "name zone aggregates enabled up lately_up traits inventories cpu_used_ratio pool move_group "
-    "shares_disk in_scope"
+    "shares_disk in_scope owners"
 )
 _POOL = _keys("name stance terms hourly_limits")
 _HOURLY_LIMIT = _keys("pool most used")
@@ -133,6 +133,12 @@ def parse_snapshot(document: object) -> Cloud:
         mobility={key: _mobility(limits.child(key, _MOBILITY)) for key in limits.names()},
         server_groups=[*map(_group, top.children("server_groups", _SERVER_GROUP, optional=True))],
         headroom=[*map(_headroom, top.children("headroom", _HEADROOM, optional=True))],
+        owners={
+            name: frozenset(map(bare_id, fields.strings("owners")))
+            for name, fields in hosts.items()
+            if fields.get("owners", list, None) is not None
+        },
+        reserved=_amounts(top.child("reserved", optional=True), hosts),
     )
 
 

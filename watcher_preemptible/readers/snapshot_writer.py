@@ -28,7 +28,7 @@ def snapshot_of(cloud: Cloud) -> Json:
         **_fields(cloud, "delete_timeout", "shelve_timeout", "preemptions_last_hour"),
         "initiator": cloud.initiator.value,
         "flavors": flavors,
-        "hosts": [_host(host, cloud.policies.get(host.name)) for host in cloud.hosts],
+        "hosts": [_host(host, cloud) for host in cloud.hosts],
         "providers": [{**_provider(each), "hosts": list(each.hosts)} for each in cloud.providers],
         "instances": [_instance(each, keys[each.flavor]) for each in cloud.instances],
         "other_allocations": _other_allocations(cloud),
@@ -37,6 +37,7 @@ def snapshot_of(cloud: Cloud) -> Json:
         **({"mobility": limits} if limits else {}),
         **({"server_groups": groups} if groups else {}),
         **({"headroom": list(map(_headroom, cloud.headroom))} if cloud.headroom else {}),
+        **({"reserved": dict(cloud.reserved)} if cloud.reserved else {}),
     }
 
 
@@ -70,7 +71,8 @@ def _provider(provider: Host | Provider) -> Json:
     }
 
 
-def _host(host: Host, policy: HostPolicy | None) -> Json:
+def _host(host: Host, cloud: Cloud) -> Json:
+    policy, owners = cloud.policies.get(host.name), cloud.owners.get(host.name)
     return {
         **_provider(host),
         **_fields(host, "zone", "enabled", "up"),
@@ -80,6 +82,7 @@ def _host(host: Host, policy: HostPolicy | None) -> Json:
         **({"shares_disk": True} if host.shares_disk else {}),
         **({} if host.in_scope else {"in_scope": False}),
         **({"pool": _pool(policy)} if policy else {}),
+        **({} if owners is None else {"owners": sorted(owners)}),
         "cpu_used_ratio": float(host.cpu_used_ratio),
     }
 

@@ -10,11 +10,14 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json, reading
 from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.reservations import Reservation
 from watcher_preemptible.records.audits import (
     PREEMPTION_STRATEGY,
     REQUEST_STRATEGY,
+    RESERVATION_STRATEGY,
     AuditRecord,
     pools_among,
+    reservations_among,
 )
 from watcher_preemptible.records.model import ActionRecord, Stamp
 from watcher_preemptible.records.pause import Pause, read_marker
@@ -56,6 +59,9 @@ class ApiRecords:
 
     def pools(self, now: float) -> list[Pool]:
         return pools_among(self.continuous(), now)
+
+    def reservations(self, now: float) -> list[Reservation]:
+        return reservations_among(self.continuous(RESERVATION_STRATEGY), now)
 
     def pause(self) -> Pause | None:
         with reading("Watcher"), contextlib.suppress(EndpointNotFound):

@@ -10,14 +10,16 @@ from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.pools import Pool, PoolState
+from watcher_preemptible.policy.reservations import Reservation
 from watcher_preemptible.records.boot_plan import BootPlan
 
 GOAL = "workload_optimization"
 PREEMPTION_STRATEGY = "workload_preemption"
 REQUEST_STRATEGY = "workload_request"
+RESERVATION_STRATEGY = "workload_reservation"
 RESUMPTION_STRATEGY = "workload_resumption"
 
-OUR_STRATEGIES = (PREEMPTION_STRATEGY, REQUEST_STRATEGY, RESUMPTION_STRATEGY)
+OUR_STRATEGIES = (PREEMPTION_STRATEGY, REQUEST_STRATEGY, RESERVATION_STRATEGY, RESUMPTION_STRATEGY)
 FILE_PREFIX = "preemptible:"
 RETIRED_PREFIX = "retired:"
 BOOT_PREFIX = "room-for-"
@@ -51,6 +53,8 @@ class AuditRecord:
     initiator: Initiator = Initiator.ONE_SHOT
     request: Mapping[str, Any] = field(default_factory=dict)
     """The whole of a ``workload_request``."""
+    interval: int | None = None
+    """The seconds between its cycles, unless Watcher has a cron expression for them."""
 
     @classmethod
     def parse(cls, row: Mapping[str, Any]) -> "AuditRecord":
@@ -66,6 +70,7 @@ class AuditRecord:
             auto_trigger=bool(row["auto_trigger"]),
             start=start,
             end=end,
+            interval=int(interval) if (interval := str(row.get("interval"))).isdecimal() else None,
         )
         own = audit.parameters.get("request")
         if isinstance(own, dict) and (initiator := _initiator_of(own)):
@@ -87,9 +92,18 @@ class AuditRecord:
         """Return what it asks for. Raises :class:`InvalidParameters`."""
         if "request" in self.parameters:
             raise InvalidParameters(f"request: this release reads only versions 1 to {_VERSION}")
-        groups = self.request.get("binding", {}).get("numbered", {})
-        parameters = Parameters.parse(self.parameters)
-        return replace(parameters, initiator=self.initiator, request_groups=groups)
+        binding = self.request.get("binding", {})
+        return replace(
+            Parameters.parse(self.parameters),
+            initiator=self.initiator,
+            request_groups=binding.get("numbered", {}),
+            request_project=binding.get("project"),
+        )
+
+    @property
+    def is_reservation(self) -> bool:
+        """Watcher's database names no strategy, but no other of ours has this parameter."""
+        return "starts" in self.parameters
 
     @cached_property
     def boot_plan(self) -> BootPlan | None:
@@ -131,6 +145,25 @@ class AuditRecord:
         return Pool(
             self.id, self.short_name, self.pool_state, self.created, self.parameters, self.scope
         )
+
+    def as_reservation(self) -> Reservation:
+        return Reservation(
+            id=self.id,
+            name=self.short_name,
+            state=self.pool_state,
+            created=self.created,
+            parameters=self.parameters,
+            scope=self.scope,
+            interval=self.interval,
+            end=self.end,
+        )
+
+
+def reservations_among(continuous: Iterable[AuditRecord], now: float) -> list[Reservation]:
+    """Return the reservations among the continuous audits of their strategy."""
+    # A pool's terms outlast its audit. A reservation whose cycles have ended makes no room.
+    running = (each for each in continuous if each.state not in ("CANCELLED", "FAILED"))
+    return [audit.as_reservation() for audit in running if audit.in_force(now)]
 
 
 def pools_among(continuous: Iterable[AuditRecord], now: float) -> list[Pool]:

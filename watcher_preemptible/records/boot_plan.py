@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from watcher_preemptible.model.request import AmountsByHost
 from watcher_preemptible.records.inputs import ActionInputs
 
 LEASE_SECONDS = 15
@@ -31,6 +32,8 @@ class BootPlan:
     """Whether only Nova's filters can tell if its victims are needed, as with NUMA."""
     summary: str = ""
     indicators: Mapping[str, int] = field(default_factory=dict)
+    reserved: AmountsByHost = field(default_factory=dict)
+    """The room on its hosts that it leaves to other projects' reservations."""
 
     @classmethod
     def parse(cls, stored: Mapping[str, Any]) -> "BootPlan":

@@ -63,6 +63,10 @@ class ActionInputs:
     reason: str | None = None
     request_flavor: str | None = None
     request_servers: Sequence[str] | None = None
+    reservation: str | None = None
+    """The name of the reservation that it makes room for."""
+    reserved_at: float | None = None
+    """When that starts."""
     leased: bool | None = None
     """It belongs to a boot, and may run only while that boot's scheduler renews its lease."""
     audit_id: str = ""

@@ -8,6 +8,7 @@ from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.model.cloud import SOFT_DELETED
 from watcher_preemptible.model.flavor import DELETE, SHELVE
 from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.reservations import Reservation
 from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.records.inputs import ActionInputs, Delivery, Phase
 from watcher_preemptible.records.pause import Pause
@@ -188,5 +189,7 @@ class Records(Protocol):
         """Return the audits that preempt and were created since then, oldest first."""
 
     def pools(self, now: float) -> list[Pool]: ...
+
+    def reservations(self, now: float) -> list[Reservation]: ...
 
     def pause(self) -> Pause | None: ...

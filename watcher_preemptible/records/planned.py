@@ -45,6 +45,7 @@ def _inputs(
     victim: Victim | Move, parameters: Parameters, zone: str | None, notice: int | None
 ) -> ActionInputs:
     instance, requested = victim.instance, victim.cause == REQUEST
+    occurrence = parameters.occurrence
     return ActionInputs(
         resource_id=instance.id,
         resource_name=plain(instance.name),
@@ -60,5 +61,7 @@ def _inputs(
         reason=victim.reason,
         request_flavor=parameters.request_flavor if requested else None,
         request_servers=(requested and list(parameters.request_servers)) or None,
+        reservation=occurrence.name if occurrence else None,
+        reserved_at=occurrence.start if occurrence else None,
         notice_seconds=notice,
     )

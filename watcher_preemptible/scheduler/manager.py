@@ -27,7 +27,11 @@ from watcher_preemptible.scheduler.admission.headroom import HeadroomAdmission
 from watcher_preemptible.scheduler.admission.quota import QuotaAdmission
 from watcher_preemptible.scheduler.connection import CONF, SECTION
 from watcher_preemptible.scheduler.diagnosis import Diagnosis
-from watcher_preemptible.scheduler.filters import PreemptibleHeadroomFilter, PreemptibleQuotaFilter
+from watcher_preemptible.scheduler.filters import (
+    PreemptibleHeadroomFilter,
+    PreemptibleOwnersFilter,
+    PreemptibleQuotaFilter,
+)
 from watcher_preemptible.scheduler.groups import strict_group_id
 from watcher_preemptible.scheduler.mirrors import Mirrors
 from watcher_preemptible.scheduler.needs import needs_of, shortage
@@ -59,6 +63,8 @@ class _Try(threading.local):
     """Whether a host was left to a request that waits."""
     reason = ""
     summaries: Any = None
+    limits: dict[str, int]
+    """How many more of its servers a host may take, for each that may not take all."""
 
 
 class PreemptibleSchedulerManager(hooks.HookedManager):
@@ -73,12 +79,11 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         self._mirrors = Mirrors(self.host_manager, lambda: self._scheduler.clients)
         self._diagnosis = Diagnosis(self.host_manager, self._mirrors)
         self._quota, self._headroom = QuotaAdmission(), HeadroomAdmission()
-        # These two filters do the same for a stock scheduler, and may still be enabled.
-        self.host_manager.enabled_filters = [
-            each
-            for each in self.host_manager.enabled_filters
-            if not isinstance(each, PreemptibleHeadroomFilter | PreemptibleQuotaFilter)
-        ]
+        # These do the same for a stock scheduler, and may still be enabled. The owners' stays a
+        # filter, so that dry runs and the search for spare hosts heed it too.
+        ours = PreemptibleHeadroomFilter | PreemptibleOwnersFilter | PreemptibleQuotaFilter
+        others = [each for each in self.host_manager.enabled_filters if not isinstance(each, ours)]
+        self.host_manager.enabled_filters = [PreemptibleOwnersFilter(), *others]
         self._removed_options = options.removed_but_written(SECTION)
         if self._removed_options:
             LOG.error("%s Pools set these now.", refusals.removed_options(self._removed_options))
@@ -87,7 +92,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
     def _scheduler(self) -> Scheduler:
         """Made in each worker, since forked processes must not share connections."""
         clients, states = connection.shared_clients(), database.server_states
-        return Scheduler(CONF.host, _limits(), self._nominations, clients, states, REAL_CLOCK)
+        return Scheduler(CONF.host, _wait_limits(), self._nominations, clients, states, REAL_CLOCK)
 
     def post_start_hook(self) -> None:
         super().post_start_hook()
@@ -95,6 +100,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         gc.freeze()
         self._nominations.catch_up()
         keep_publishing()
+        self._headroom.follow_reservations()
         if SECTION.enabled:
             Fresh("mirror", self._catch_up, None, REFRESH_SECONDS).start()
 
@@ -215,7 +221,13 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         return bool(self._try.is_open)
 
     def claimed(self, state: Any) -> None:
-        """Nova would claim the same candidate for the next server, even on a GPU that is full."""
+        """Keep the request's next servers from what this host no longer has for them."""
+        if state.host in (limits := self._try.limits):
+            limits[state.host] -= 1
+            if not limits[state.host]:
+                state.allocation_candidates = []
+                return
+        # Nova would claim the same candidate for the next server, even on a GPU that is full.
         if self.has_waited() and len(self._try.servers) > 1:
             summaries, candidates = self._try.summaries, state.allocation_candidates
             for inventory, amount in drawn(candidates[0], summaries):
@@ -224,10 +236,9 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
 
     def open_hosts(self, states: Iterable[Any], spec_obj: Any, summaries: Any) -> Iterable[Any]:
         self._try.summaries = summaries
-        if is_preemptible(spec_obj.flavor.extra_specs):
-            offered = list(states)
-            closed = self._headroom.closed_hosts(spec_obj, {s.host for s in offered}, summaries)
-            states = iter([state for state in offered if state.host not in closed])
+        offered = list(states)
+        self._try.limits = limits = self._limits(spec_obj, {s.host for s in offered}, summaries)
+        states = iter([state for state in offered if limits.get(state.host) != 0])
         servers, is_open = self._try.servers, self._try.is_open
         if not (is_open or (servers and self._nominations.current())):
             return states
@@ -241,6 +252,18 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         kept = [state for state in offered if is_open(state.host, free[state.uuid])]
         self._try.passed_over = len(kept) < len(offered)
         return iter(kept)
+
+    def _limits(self, spec: Any, offered: set[str], summaries: Any) -> dict[str, int]:
+        """Return how many of the request's servers a host may take, where room is kept."""
+        if utils.request_is_rebuild(spec):
+            return {}
+        plans = [each.plan for each in self._nominations.current() if each.plan]
+        for plan in plans:
+            # Its dry run has left the reserved room alone, and knew of the victims to come.
+            if self.has_waited() and self._try.servers[0] in plan.servers:
+                return {host: count for host, count in plan.hosts.items() if host in plan.reserved}
+        waiting = {server_id for plan in plans for server_id in plan.servers}
+        return self._headroom.limits(spec, offered, summaries, waiting)
 
 
 def _resources_of(spec: Any) -> dict[str, int]:
@@ -262,7 +285,7 @@ def _or_no_room(wait: Callable[[], Selections | None], server_id: str) -> Select
     raise NoRoom(SERVICE_FAILED)
 
 
-def _limits() -> WaitLimits:
+def _wait_limits() -> WaitLimits:
     # A request that waits keeps one of the threads that serve all the others.
     max_waiting = min(SECTION.max_waiting, CONF.executor_thread_pool_size // 2)
     return WaitLimits(

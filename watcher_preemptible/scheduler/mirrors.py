@@ -11,6 +11,7 @@ from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.model.rank import RANK_KEY
 from watcher_preemptible.readers.mirror.servers import Mirror, Node
+from watcher_preemptible.scheduler.admission.owners import owners_among
 from watcher_preemptible.scheduler.connection import CONF
 from watcher_preemptible.scheduler.nova_compat import database, host_states, server_groups
 
@@ -39,6 +40,7 @@ class _Cells:
 
     def nodes(self) -> list[Node]:
         zones, is_up = host_states.zones_of(self._host_manager), servicegroup.API().service_is_up
+        owners = owners_among(host_states.aggregates_of(self._host_manager))
 
         def node(row: Any) -> Node:
             up = is_up(row._mapping)
@@ -53,6 +55,7 @@ class _Cells:
                 last_heartbeat=heard and heard.replace(tzinfo=timezone.utc).timestamp(),
                 zone=zones.get(row.host, CONF.default_availability_zone),
                 cell=row.cell,
+                owners=owners.get(row.host),
             )
 
         rows = database.nodes_in(self._cells)

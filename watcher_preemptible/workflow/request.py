@@ -38,6 +38,17 @@ def check_allowed(context: Context, record: ActionRecord) -> AuditRecord | None:
     return audit
 
 
+def asked_by(context: Context, audit: AuditRecord, record: ActionRecord) -> Parameters:
+    """Return what an action's audit asks for now. Raises :class:`Spared` if its time has gone."""
+    if not (start := record.inputs.reserved_at):
+        return audit.preemption()
+    parameters = audit.as_reservation().preemption(start)
+    is_unchanged = parameters.occurrence and parameters.occurrence.start == start
+    if not (is_unchanged and audit.in_force(context.clock.now())):
+        raise Spared("its reservation no longer starts at that time")
+    return parameters
+
+
 def check_expiry(context: Context, parameters: Parameters) -> None:
     expiry = parameters.request_expires_at
     if expiry is not None and context.clock.now() >= expiry:
@@ -51,6 +62,10 @@ def still_wanted(context: Context, parameters: Parameters) -> Parameters:
     count as use, while its server still asked for room.
     """
     check_expiry(context, parameters)
+    if parameters.occurrence:
+        if not (count := context.reader.still_to_come(parameters)):
+            raise Spared("its reservation awaits no more servers")
+        return replace(parameters, request_count=count)
     if not (servers := parameters.request_servers):
         return parameters
     if not (waiting := context.reader.waiting(servers)):

@@ -14,6 +14,7 @@ from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
+from watcher_preemptible.readers.nominated import with_room_taken
 from watcher_preemptible.readers.obstacles import hidden_obstacle
 from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
 from watcher_preemptible.records.inputs import Phase
@@ -24,6 +25,7 @@ from watcher_preemptible.workflow.request import (
     LAPSED,
     CalledOff,
     Spared,
+    asked_by,
     check_allowed,
     check_expiry,
     still_wanted,
@@ -56,9 +58,11 @@ class Intent:
         """Raises :class:`Spared` if it asks for nothing any more."""
         if not (audit := check_allowed(context, victim)):
             raise Spared("it belongs to no audit")
-        parameters = audit.preemption()
+        parameters = asked_by(context, audit, victim)
         if victim.inputs.group_has_begun:  # It no longer matters whether the request waits.
-            parameters = replace(parameters, request_servers=(), request_expires_at=None)
+            parameters = replace(
+                parameters, request_servers=(), request_expires_at=None, occurrence=None
+            )
         check_expiry(context, parameters)
         leased_at = audit.lease_until - LEASE_SECONDS
         return cls(parameters, Scope.parse(audit.scope), audit.boot_plan, leased_at)
@@ -226,9 +230,10 @@ def _read_cloud(context: Context, intent: Intent, victims: list[ActionRecord]) -
         raise Spared(LAPSED)
     parameters = replace(intent.parameters, may_move=any(each.is_move for each in victims))
     hosts, activity = intent.boot.provider_ids, reader.activity()
-    return reader.read_hosts(
+    cloud = reader.read_hosts(
         hosts, parameters, rivals.values(), activity, plan_id=plan_id, victims=ids
     )
+    return with_room_taken(cloud, intent.boot.reserved.items())
 
 
 class _Obstacle(NamedTuple):

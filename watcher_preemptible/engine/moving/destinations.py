@@ -46,6 +46,8 @@ class Destinations:
         self._free_now, self._free_later = self._free_in(now), self._free_in(in_the_end)
         self._free = np.minimum(self._free_now, self._free_later)
         self._free_at_first = self._free_now.copy()
+        for name, amounts in cloud.reserved.items():
+            self.keep(name, amounts)
         self._pools = Counter[tuple[str, str]]()
         self._able: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}
         #: For each server group, its members on each host, with those that are to arrive.

@@ -14,6 +14,7 @@ from watcher_preemptible.engine.selection.select import Method, select
 from watcher_preemptible.engine.targets.admission import kept_by
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
+from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Instance
@@ -84,9 +85,10 @@ class NextCycles:
         usage = problem.usage.after(victims)
         for each in moves:
             usage.move(each.instance, each.destination)
-        # A pool's request only keeps room. A boot's servers go on to take it.
-        is_boot = problem.parameters.initiator is Initiator.BOOT
-        if problem.request and (is_boot or problem.parameters.request_servers):
+        # A pool's request only keeps room. A boot's servers go on to take it, or a reservation's.
+        asked = problem.parameters
+        is_boot = asked.initiator is Initiator.BOOT
+        if problem.request and (is_boot or asked.request_servers or asked.occurrence):
             RequestFit(usage, problem.request).place_all(usage)
         return usage
 
@@ -112,7 +114,7 @@ class NextCycles:
         """Return its destination, and the other hosts on which it would take headroom too."""
         usage = self._usage_after(gone, others)
         asked = move.instance.allocations().get(str(move.instance.host), {})
-        kept = (kept_by(pool, usage, asked) for pool in self._cloud.headroom)
+        kept = (kept_by(pool, usage, Newcomers(asked)) for pool in self._cloud.headroom)
         return frozenset([move.destination]).union(*(each.hosts for each in kept if each))
 
 

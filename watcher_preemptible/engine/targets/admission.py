@@ -1,24 +1,117 @@
-"""Whether a spot server would eat headroom that is to stay free."""
+"""Which hosts a new server must leave alone: for the pools' headroom, and for reservations."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from watcher_preemptible.common.errors import InvalidParameters
-from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.engine.targets.kept_room import Kept, Newcomers, keep
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import Host, PoolHeadroom, Provider
-from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.cloud import PoolHeadroom
+from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.host_owners import hosts_of_others
+from watcher_preemptible.model.occurrence import Occurrence, simultaneous
+from watcher_preemptible.model.request import AmountsByHost
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 
+WithoutSpot = Callable[[Usage], Usage]
+
 
 class KeptRoom(NamedTuple):
-    """Hosts on which a pool's next cycle would pay for a new spot server with an older one."""
+    """Hosts on which newcomers would take room that a cycle would then win back from others."""
 
-    pool: str
+    keeper: str
+    """Such as ``pool gpu`` or ``reservation course``."""
     hosts: frozenset[str]
     why: str
+    limits: Mapping[str, int] = {}
+    """For other hosts, how many of the newcomers each can take, if not all."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    """All who keep room at one moment. ``occurrences`` are without the servers that have come."""
+
+    pools: Sequence[PoolHeadroom] = ()
+    occurrences: Sequence[Occurrence] = ()
+    now: float = 0
+    without_spot: WithoutSpot = Usage.without_spot
+    """One whose usage knows no instances gives another way to free what spot servers hold."""
+
+    def keeps_a_request_from(self, spot_flavors: Iterable[Flavor]) -> bool:
+        """Return whether room for certain servers is kept from any of them, and not just shares."""
+        reserving = (o.keeps_out(f, None, self.now) for f in spot_flavors for o in self.occurrences)
+        return any(pool.request for pool in self.pools) or any(reserving)
+
+    def kept_from(
+        self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers
+    ) -> list[KeptRoom]:
+        """Return what is kept from new servers of a flavor and project."""
+        pools = self.pools if flavor.preemptible else ()
+        found = [kept_by(pool, usage, newcomers, self.without_spot) for pool in pools]
+        for together in self._rooms(usage, self._keeping_out(flavor, project_id), newcomers):
+            # No on-demand server fails, or preempts, for a reservation that cannot be met anyway.
+            rooms = [(o, kept) for o, kept in together if flavor.preemptible or kept.can_be_met]
+            found.append(_of_reservations(rooms, usage, newcomers))
+        return list(filter(None, found))
+
+    def kept_from_move(
+        self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers
+    ) -> list[KeptRoom]:
+        """Do the same for a server that Nova moves, which adds nothing to a pool's use.
+
+        Only room that is ready is kept from spot, or the moves that make it might be refused.
+        """
+        if not flavor.preemptible:
+            return self.kept_from(usage, flavor, project_id, newcomers)
+        sets = self._rooms(usage, self._keeping_out(flavor, project_id), newcomers)
+        ready = ([(o, kept) for o, kept in together if kept.is_whole] for together in sets)
+        return list(filter(None, (_of_reservations(rooms, usage, newcomers) for rooms in ready)))
+
+    def needed_whole(
+        self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers
+    ) -> frozenset[str]:
+        """Return the hosts on which they would take room that a reservation has yet to make."""
+        sets = self._rooms(usage, self._keeping_out(flavor, project_id), newcomers)
+        if not any(kept.clearing for together in sets for _occurrence, kept in together):
+            return frozenset()
+        at_best = self.kept_from(self.without_spot(usage), flavor, project_id, newcomers)
+        return frozenset(host for each in at_best for host in (*each.hosts, *each.limits))
+
+    def reserved(
+        self,
+        usage: Usage,
+        counts: Callable[[Occurrence], bool],
+        newcomers: Newcomers,
+        even_in_vain: bool = True,
+    ) -> dict[str, dict[str, int]]:
+        """Return the free room on each host that some of the reservations need.
+
+        Unless ``even_in_vain``, that is left out which is for one that cannot be met.
+        """
+        most: dict[str, Counter[str]] = defaultdict(Counter)
+        for together in self._rooms(usage, counts, newcomers):
+            rooms = (kept for _each, kept in together if even_in_vain or kept.can_be_met)
+            for host, amounts in _added_up(rooms).items():
+                most[host] |= Counter(amounts)
+        return {host: dict(amounts) for host, amounts in most.items()}
+
+    def _keeping_out(self, flavor: Flavor, project_id: str | None) -> Callable[[Occurrence], bool]:
+        return lambda occurrence: occurrence.keeps_out(flavor, project_id, self.now)
+
+    def _rooms(
+        self, usage: Usage, counts: Callable[[Occurrence], bool], newcomers: Newcomers
+    ) -> Iterator[list[tuple[Occurrence, Kept]]]:
+        """Yield the rooms of those that count, for each set of reservations that add up."""
+        for together in simultaneous(self.occurrences):
+            if places := [place for place, each in enumerate(together) if counts(each)]:
+                # An earlier one has the first choice, even if it keeps nothing from the newcomers.
+                requests = [each.request for each in together[: places[-1] + 1]]
+                rooms = keep(requests, usage, newcomers, self.without_spot)
+                yield [(together[place], rooms[place]) for place in places]
 
 
 def keeps_room(parameters: Parameters) -> bool:
@@ -34,39 +127,56 @@ def headroom_of(policy: Policy) -> list[PoolHeadroom]:
             request = None
             with contextlib.suppress(InvalidParameters):  # Its cycle then keeps no room either.
                 request = parameters.request(policy.flavors)
+            if request and policy.owners:
+                reach = pool.hosts & (request.hosts or pool.hosts)
+                request = replace(
+                    request, hosts=reach - hosts_of_others(None, policy.owners, reach)
+                )
             shares, selection = parameters.percentages, parameters.victim_selection
             found.append(PoolHeadroom(pool.name, pool.hosts, shares, request, selection))
     return found
 
 
-def kept_room(everywhere: Usage, asked: Mapping[str, int], policy: Policy) -> Iterator[KeptRoom]:
-    """Yield what each acting pool keeps from spot servers that ask for that much in all."""
-    return filter(None, (kept_by(pool, everywhere, asked) for pool in headroom_of(policy)))
-
-
-def kept_by(pool: PoolHeadroom, everywhere: Usage, asked: Mapping[str, int]) -> KeptRoom | None:
-    """Return what one pool keeps from them, if anything."""
-    usage = everywhere.within(pool.hosts)
-    for name in sorted(asked.keys() & pool.percentages.keys()):
+def kept_by(
+    pool: PoolHeadroom,
+    everywhere: Usage,
+    newcomers: Newcomers,
+    without_spot: WithoutSpot = Usage.without_spot,
+) -> KeptRoom | None:
+    """Return what one pool keeps from new spot servers, if anything."""
+    usage, asked, keeper = everywhere.within(pool.hosts), newcomers.total, f"pool {pool.pool}"
+    for name in sorted(newcomers.each.keys() & pool.percentages.keys()):
         share, (capacity, free) = pool.percentages[name], usage.totals(name)
         if share and capacity and (free - asked[name]) * 100 < share * capacity:
             why = f"less than {float(share):g}% of {name} would be free"
-            return KeptRoom(pool.pool, pool.hosts, why)
-    if pool.request and (hosts := _needed_for(pool.request, usage, asked)):
-        return KeptRoom(pool.pool, hosts, "the room for its request would be taken")
-    return None
+            return KeptRoom(keeper, pool.hosts, why)
+    if not pool.request:
+        return None
+    rooms = keep([pool.request], usage, newcomers, without_spot)
+    return _closing(keeper, "the room for its request would be taken", rooms, usage, newcomers)
 
 
-def _needed_for(request: Request, usage: Usage, asked: Mapping[str, int]) -> frozenset[str]:
-    """Return the hosts on which the spot servers would take room that the request counts on."""
-    fit, crowded = RequestFit(usage, request), usage.after(())
-    before = fit.by_host()
-    # Hosts are independent of each other, so the servers can be tried on all of them at once.
-    for name in before:
-        own: list[Host | Provider] = [usage.hosts[name]]
-        own += [each for each in usage.providers_of.get(name, ()) if len(each.hosts) == 1]
-        for resource_class, amount in asked.items():
-            if holder := next((each for each in own if resource_class in each.inventories), None):
-                crowded.occupy(holder.name, resource_class, amount)
-    after, spare = RequestFit(crowded, request).by_host(), max(0, fit.fits - fit.need)
-    return frozenset(name for name, units in before.items() if units - after.get(name, 0) > spare)
+def _of_reservations(
+    rooms: Sequence[tuple[Occurrence, Kept]], usage: Usage, newcomers: Newcomers
+) -> KeptRoom | None:
+    names = ", ".join(each.id.name for each, kept in rooms if kept.amounts or kept.clearing)
+    kept = [kept for _occurrence, kept in rooms]
+    return _closing(f"reservation {names}", "its room would be taken", kept, usage, newcomers)
+
+
+def _closing(
+    keeper: str, why: str, rooms: Sequence[Kept], usage: Usage, newcomers: Newcomers
+) -> KeptRoom | None:
+    most = newcomers.fitting_beside(_added_up(rooms), usage)
+    full = frozenset(host for host, count in most.items() if not count)
+    closed = full.union(*(each.clearing for each in rooms))
+    limits = {host: count for host, count in most.items() if host not in closed}
+    return KeptRoom(keeper, closed, why, limits) if closed or limits else None
+
+
+def _added_up(rooms: Iterable[Kept]) -> AmountsByHost:
+    total: dict[str, Counter[str]] = defaultdict(Counter)
+    for each in rooms:
+        for host, amounts in each.amounts.items():
+            total[host].update(amounts)
+    return total

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from itertools import repeat
-from operator import add, sub
+from itertools import islice, repeat
+from operator import add, sub, truediv
 
 from watcher_preemptible.engine.targets.layout import Arrangement, Layout, Slot
 from watcher_preemptible.engine.targets.providers import large_enough
@@ -189,12 +189,23 @@ class RequestFit:
         self._set_free(name, layout, tuple(free))
         return frozenset((*slot, amount) for slot, amount in drawn.items())
 
-    def place_all(self, usage: Usage, preferred: Collection[str] = ()) -> None:
-        """Place as many of the request's units as fit, on the preferred hosts first."""
+    def place_all(self, usage: Usage, preferred: Collection[str] = ()) -> Counter[str]:
+        """Place as many of the request's units as fit, and return how many each host has got.
+
+        The preferred hosts come first, and then the tightest, which leaves the large gaps whole.
+        """
+
+        def turn(name: str) -> tuple[bool, float]:
+            host = self.hosts[name]
+            times = map(truediv, host.layout.totals(host.free), host.layout.amounts)
+            return name not in preferred, min(times)
+
         fits = self.by_host()
-        hosts = sorted(fits, key=lambda name: name not in preferred)
-        for host in [name for name in hosts for _ in range(fits[name])][: self.need]:
+        places = (name for name in sorted(fits, key=turn) for _ in range(fits[name]))
+        chosen = list(islice(places, self.need))
+        for host in chosen:
             self.place(host, usage)
+        return Counter(chosen)
 
     def _layout_of(self, host: Host, usage: Usage, demand: Demand) -> Layout | None:
         if not (arrangement := Arrangement.of(host, usage, demand)):

@@ -1,7 +1,7 @@
 """What is free on the hosts that count, as instances come and go."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from fractions import Fraction
@@ -54,12 +54,19 @@ class Usage:
         other.release(instances)
         return other
 
+    def without_spot(self) -> "Usage":
+        """Return a copy in which every spot server has gone. A summary knows of none."""
+        gone = {each.id for each in self.departed}
+        return self.after(
+            i for i in self._instances or () if i.flavor.preemptible and i.id not in gone
+        )
+
     def within(self, hosts: Container[str]) -> "Usage":
         """Return a copy in which only those hosts and their providers count."""
         kept = [host for name, host in self.hosts.items() if name in hosts]
         other = Usage(Summary(0, kept, list(self.providers.values())))
         other._freed, other._released = self._freed.copy(), self._released.copy()
-        other._instances = self._instances
+        other._instances, other.departed = self._instances, self.departed
         return other
 
     def release(self, instances: Iterable[Instance]) -> None:
@@ -80,6 +87,27 @@ class Usage:
 
     def occupy(self, provider: str, resource_class: str, amount: int) -> None:
         self._freed[provider, resource_class] -= amount
+
+    def occupy_host(self, host: str, amounts: Mapping[str, int]) -> None:
+        """Take those amounts from a host's providers. Negative ones are given back."""
+        holders: list[Host | Provider] = [self.hosts[host], *self.providers_of.get(host, ())]
+        for name, amount in amounts.items():
+            offering = (each for each in holders if name in each.inventories)
+            # Of a host's cards or disks, a server takes the one on which room has been made.
+            free = {each.name: self.free_on(each, name) for each in offering}
+            roomiest = sorted(free, key=free.__getitem__, reverse=True)
+            for holder in roomiest:
+                self.occupy(holder, name, part := max(0, min(amount, free[holder])))
+                amount -= part
+            for holder in roomiest[:1]:
+                self.occupy(holder, name, amount)
+
+    def free_on_host(self, host: str, resource_class: str) -> int | None:
+        """Return what is free on a host and its own providers, if any of them has that class."""
+        own = (each for each in self.providers_of.get(host, ()) if len(each.hosts) == 1)
+        holders: list[Host | Provider] = [self.hosts[host], *own]
+        free = [self.free_on(p, resource_class) for p in holders if resource_class in p.inventories]
+        return sum(free) if free else None
 
     def free_on(self, provider: Host | Provider, resource_class: str) -> int:
         inventory = provider.inventories[resource_class]

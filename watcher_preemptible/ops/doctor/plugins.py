@@ -13,6 +13,7 @@ from watcher_preemptible.records import audits, model
 _SCHEMAS = {
     audits.PREEMPTION_STRATEGY: schema.PREEMPTION,
     audits.REQUEST_STRATEGY: schema.REQUEST,
+    audits.RESERVATION_STRATEGY: schema.RESERVATION,
     audits.RESUMPTION_STRATEGY: schema.RESUMPTION,
 }
 _RECENT_ACTIONS = 100

@@ -11,6 +11,7 @@ from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision, Victim
 from watcher_preemptible.engine.moving.movers import MOVE_WAIT_SECONDS
 from watcher_preemptible.engine.resumption import ResumptionParameters, decide_resumption
+from watcher_preemptible.engine.targets.admission import Admission, headroom_of
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import Request
@@ -233,7 +234,9 @@ class Replay:
             for each in servers.as_shelved(run)
             if views.covers(audit, each)
         ]
-        resumed = decide_resumption(in_scope, shelved, parameters, cloud, self._policy).resumed
+        resumed = decide_resumption(
+            in_scope, shelved, parameters, cloud, Admission(headroom_of(self._policy))
+        ).resumed
         chosen = {each.id for each, _where in resumed}
         closed = self._promised() | datacenter.outside(audit.hosts)
         started = [

@@ -195,4 +195,5 @@ def with_unread_members(fresh: Cloud, estimated: Cloud) -> Cloud:
         hosts=[*fresh.hosts, *hosts],
         instances=[*fresh.instances, *members],
         policies={**{name: estimated.policy_on(name) for name in names}, **fresh.policies},
+        owners=estimated.owners,
     )

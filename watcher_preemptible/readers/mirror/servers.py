@@ -12,6 +12,7 @@ from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.common.times import OVERLAP_SECONDS
 from watcher_preemptible.model.cloud import Host, Inventory
 from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.host_owners import HostOwners
 from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.cache import FULL_REFRESH_SECONDS
 from watcher_preemptible.readers.mirror.capacities import Capacities
@@ -36,6 +37,7 @@ class Node(NamedTuple):
     """Of one that is down, unless an operator says so."""
     zone: str | None = None
     cell: str | None = None
+    owners: frozenset[str] | None = None
 
 
 class NovaDatabase(GroupTables, Protocol):
@@ -71,6 +73,10 @@ class MirroredCloud:
         """Without zones and aggregates, which are read only if a scope names any."""
         names = {host: node.name for host, node in self.nodes.items()}
         return Places(dict.fromkeys(names, ""), [], names)
+
+    @property
+    def owners(self) -> HostOwners:
+        return {host: node.owners for host, node in self.nodes.items() if node.owners is not None}
 
     def hosts(
         self,

@@ -1,4 +1,4 @@
-"""Whether a server may be scheduled at all: its project's limits, and the pools' headroom.
+"""Where a server may be scheduled: its project's limits, hosts' owners, and room that is kept.
 
 Our scheduler always asks. A stock one asks through the filters.
 """

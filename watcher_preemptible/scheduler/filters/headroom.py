@@ -6,12 +6,13 @@ from typing import Any
 from nova import exception
 from nova.scheduler import filters
 
+from watcher_preemptible.model.flavor import is_preemptible
 from watcher_preemptible.scheduler import refusals
 from watcher_preemptible.scheduler.admission.headroom import HeadroomAdmission
 
 
 class PreemptibleHeadroomFilter(filters.BaseHostFilter):
-    """Makes a stock scheduler keep spot servers out of the pools' headroom.
+    """Makes a stock scheduler keep servers out of the pools' headroom and reservations' room.
 
     Where it leaves no host it raises, which alone can carry our reason to the server's owner.
     """
@@ -23,8 +24,9 @@ class PreemptibleHeadroomFilter(filters.BaseHostFilter):
 
     def filter_all(self, hosts: Iterable[Any], spec: Any) -> Iterable[Any]:
         offered = list(hosts)
-        closed = self._admission.closed_hosts(spec, {state.host for state in offered})
+        # Nothing here stops Nova from putting all of a request's servers on one host.
+        closed = self._admission.limits(spec, {state.host for state in offered})
         kept = [state for state in offered if state.host not in closed]
-        if closed and not kept:
+        if closed and not kept and is_preemptible(spec.flavor.extra_specs):
             raise exception.NoValidHost(reason=refusals.NO_ROOM)
         return kept

@@ -1,6 +1,5 @@
 """What Nova's database shows of servers that come and go, sooner or cheaper than Placement does."""
 
-from collections import Counter
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -10,7 +9,7 @@ from nova.db.api import models as top_models
 from nova.db.main import models
 from oslo_utils import timeutils
 
-from watcher_preemptible.model.request import flavor_resources
+from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.readers.mirror.use import NodeState
 from watcher_preemptible.scheduler.nova_compat import database
 
@@ -48,8 +47,8 @@ def node_states() -> list[NodeState]:
     ]
 
 
-def spot_before(server_id: str) -> Counter[str]:
-    """Return what the spot servers ask for that are ahead of this one, and have no host yet.
+def before(server_id: str) -> dict[str, Flavor]:
+    """Return the flavor of each server that is ahead of this one, and has no host yet.
 
     First come the boots that have been placed, then unshelves and resizes, and last the other
     boots, in the order in which Nova took them. So no two servers wait for each other.
@@ -73,11 +72,7 @@ def spot_before(server_id: str) -> Counter[str]:
     earlier = [key for key, place in places.items() if place < places.get(server_id, (3,))]
     flavors = {key: database.flavor_in(text, "new") for key, _done, _at, text in in_cells}
     flavors |= database.flavors_requested(unknown) if (unknown := {*earlier} - {*flavors}) else {}
-    asked = Counter[str]()
-    for key in earlier:
-        if (flavor := flavors.get(key)) and flavor.preemptible:
-            asked.update(flavor_resources(flavor))
-    return asked
+    return {key: flavors[key] for key in earlier if key in flavors}
 
 
 def _changed_lately() -> Any:

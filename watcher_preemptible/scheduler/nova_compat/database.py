@@ -1,7 +1,7 @@
 """Queries for a few columns of many servers, which Nova's objects would take seconds to load."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -98,6 +98,13 @@ def servers_on(cells: list[Any], hosts: Collection[str]) -> list[Server]:
     return [each for servers in by_cell.values() for each in servers]
 
 
+def servers_created_since(moment: float) -> list[Server]:
+    """Return those of them that are on a host, in the cells that answer."""
+    since = datetime.fromtimestamp(moment, timezone.utc).replace(tzinfo=None)
+    is_new = models.Instance.created_at >= since
+    return list(map(_server, in_cells(lambda query: _listed(query).filter(_on_a_host(), is_new))))
+
+
 def server_changes_in(cells: list[Any], since: float) -> tuple[list[Server], int]:
     """Return the servers that have changed, and how many are on a host. One that went has none."""
     server, moment = models.Instance, datetime.fromtimestamp(since, timezone.utc)
@@ -186,6 +193,12 @@ def flavors_on(hosts: Collection[str]) -> dict[str, dict[str, Flavor]]:
     return _by_host(hosts, _servers(models.Instance.host.in_(hosts)))
 
 
+def flavors_by_host() -> Counter[tuple[str, Flavor]]:
+    """Return how many servers of each flavor each host has."""
+    rows = _servers(models.Instance.host.isnot(None))
+    return Counter((host, flavor_in(text, "cur")) for host, _id, text, _moving in rows)
+
+
 def flavors_if_at_rest(hosts: Collection[str]) -> dict[str, dict[str, Flavor]] | None:
     """Do as :func:`flavors_on`, unless a server other than one new one is on its way anywhere."""
 
@@ -271,6 +284,11 @@ def flavor_in(text: str, which: str) -> Flavor:
     """Return a server's ``old`` or ``new`` flavor during a resize, or else its current one."""
     stored = json.loads(text)
     return from_primitive(stored[which] or stored["cur"])
+
+
+def flavor_of(flavor: Any) -> Flavor:
+    """Return one of Nova's objects as ours."""
+    return from_primitive(flavor.obj_to_primitive())
 
 
 def from_primitive(primitive: Any) -> Flavor:

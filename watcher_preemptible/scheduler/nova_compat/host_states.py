@@ -52,9 +52,14 @@ def without_filters(hosts: Any, names: Collection[str]) -> Any:
     return other
 
 
+def aggregates_of(hosts: Any) -> list[Any]:
+    """Return all aggregates. Nova's API tells each scheduler of every change to one."""
+    return list(hosts.aggs_by_id.values())
+
+
 def zones_of(hosts: Any) -> dict[str, str]:
     """Return the zone of each host that an aggregate gives one."""
-    zoned = (a for a in list(hosts.aggs_by_id.values()) if a.metadata.get("availability_zone"))
+    zoned = (a for a in aggregates_of(hosts) if a.metadata.get("availability_zone"))
     return {host: each.metadata["availability_zone"] for each in zoned for host in each.hosts}
 
 

@@ -4,13 +4,14 @@ import math
 import uuid
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
 from watcher_preemptible.engine.decision import Decision
 from watcher_preemptible.engine.verify import verify_whole
 from watcher_preemptible.model.cloud import OWN_HOST, Cloud, Instance
+from watcher_preemptible.model.request import AmountsByHost
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.planned import actions_for
@@ -28,6 +29,8 @@ class Choice:
     proven: bool
     """Whether no other host, and no other set, could do better."""
     needs_fitting: bool = False
+    reserved: AmountsByHost = field(default_factory=dict)
+    """The room that counts as used in its cloud, since it is other projects' reservations'."""
 
     @cached_property
     def hosts(self) -> dict[str, int]:
@@ -83,6 +86,7 @@ class Choice:
             filters_need_all=self.needs_fitting or seem_needless,
             summary=decision.summary(),
             indicators=decision.indicators,
+            reserved={host: each for host, each in self.reserved.items() if host in touched},
         )
 
     @property
@@ -96,7 +100,7 @@ class Choice:
             own = ((name, n) for provider, name, n in each.allocation if provider == OWN_HOST)
             held.update({(each.host, name): amount for name, amount in own})
         return any(
-            inventory.used > held[host.name, name]
+            inventory.used > held[host.name, name] + self.reserved.get(host.name, {}).get(name, 0)
             for host in self.cloud.hosts
             for name, inventory in host.inventories.items()
             if host.name in self.hosts

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from watcher_preemptible.engine.candidates import Reason
+from watcher_preemptible.engine.candidates import Reason, closed_to_request
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision
 from watcher_preemptible.engine.gangs import with_their_gangs
 from watcher_preemptible.engine.hindrances import hindrances
 from watcher_preemptible.engine.ranking import Ranking
 from watcher_preemptible.model.cloud import UNCONFIRMED, Cloud
+from watcher_preemptible.model.host_owners import is_owner
 from watcher_preemptible.model.request import FitTest
 from watcher_preemptible.model.server_group import ServerGroup
 from watcher_preemptible.policy.parameters import Parameters
@@ -42,7 +44,9 @@ class DryRun:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self._filters = snapshot, snapshot.filters
         self._parameters, self._summed = snapshot.parameters, snapshot.summed_parameters
-        closed = self._filters.constraints.group.closed_hosts
+        reserved, of_others = snapshot.reserved, closed_to_request(snapshot.estimate, self._summed)
+        closed = self._filters.constraints.group.closed_hosts | reserved.closed_hosts | of_others
+        self._is_reserved = bool(reserved.taken or reserved.closed_hosts)
         #: Less those that Nova's filters have refused.
         self._usable = {host.name for host in snapshot.estimate.hosts if host.counts} - closed
         if snapshot.connected_hosts is not None:
@@ -51,6 +55,7 @@ class DryRun:
         self._estimate, self._underrated = with_misjudged_hosts(
             snapshot.estimate, self._summed, self._filters.with_room, self._passing
         )
+        self._underrated -= reserved.taken.keys()  # Placement takes their reserved room for free.
         self._ranking = Ranking(self._estimate, self._summed)
         #: The hosts to which the filters do not let a server move, by its id.
         self._refused_moves: dict[str, set[str]] = {}
@@ -68,8 +73,11 @@ class DryRun:
         With ``only``, servers are moved only if ``moving`` says so.
         """
         allowed = _Allowed(only and self._with_their_gangs(only), moves=moving or only is None)
-        best = self._least_harmful(allowed, avoid)
-        return best and self._by_owners_ranks(best, allowed, avoid)
+        if not (best := self._least_harmful(allowed, avoid)):
+            return None
+        if only is None and (own := self._on_its_own_hosts(best, allowed, avoid)):
+            best, avoid = own, {*avoid, *(self._usable - self._own_hosts - own.hosts.keys())}
+        return self._by_owners_ranks(best, allowed, avoid)
 
     def still_holds(self, choice: Choice) -> bool:
         """Return whether an earlier choice's victims and moves are still enough, and all needed."""
@@ -90,7 +98,7 @@ class DryRun:
 
     def why_not(self) -> str:
         """Return, for the server's owner, why ``choose`` has found nothing."""
-        if not self._usable:
+        if not (self._usable or self._is_reserved):
             return refusal.NO_HOST
         if self._is_capped:
             return refusal.OVER_THE_LIMIT
@@ -98,9 +106,16 @@ class DryRun:
         in_the_way = hindrances(self._estimate, _on(self._usable, self._summed)).values()
         proposed = sorted({str(each.host) for some in in_the_way for each in some})[:_FEW_HOSTS]
         if not (hosts := sorted(self._passing(proposed) | self._passed)[: 2 * _FEW_HOSTS]):
-            return refusal.cannot_make_room(self._estimate, {})
+            return refusal.cannot_make_room(self._estimate, {}, self._is_reserved)
         cloud = self.snapshot.read(hosts)
-        return refusal.cannot_make_room(cloud, hindrances(cloud, _on(hosts, self._parameters)))
+        found = hindrances(cloud, _on(hosts, self._parameters))
+        return refusal.cannot_make_room(cloud, found, self._is_reserved)
+
+    @cached_property
+    def _own_hosts(self) -> set[str]:
+        """Those that the request's project owns."""
+        project_id, owners = self._parameters.request_project, self._estimate.owners
+        return {host for host in owners if is_owner(project_id, host, owners)}
 
     @property
     def _spans_hosts(self) -> bool:
@@ -136,6 +151,28 @@ class DryRun:
             if bound and best.decision.satisfied and best.decision.is_like(bound):
                 return best
         return replace(best, proven=False) if best and best.decision.satisfied else None
+
+    def _on_its_own_hosts(
+        self, best: Choice, allowed: _Allowed, avoid: Collection[str]
+    ) -> Choice | None:
+        """Return a choice whose victims are on its project's own hosts, if that takes no more."""
+        if not (best.decision.victims and (own := (self._usable & self._own_hosts) - {*avoid})):
+            return None
+        if all(each.instance.host in own for each in best.decision.victims):
+            return best
+        if there := self._least_harmful(allowed, self._usable - own):
+            hosts = set(there.hosts)
+        else:  # They may yet take some of several servers.
+            in_order = self._in_order(self._usable - own)
+            hosts = self._passing(list(islice(in_order, self._parameters.request_count - 1)))
+        if not hosts:
+            return None
+        other = self._decide_afresh(
+            {*hosts, *best.hosts}, allowed, None, {}, prefers_own_hosts=True
+        )
+        is_better = other.decision.satisfied and other.harm[1] <= best.harm[1]
+        has_turned = any(each.instance.host in own for each in other.decision.victims)
+        return replace(other, proven=best.proven) if is_better and has_turned else None
 
     def _by_owners_ranks(self, best: Choice, allowed: _Allowed, avoid: Collection[str]) -> Choice:
         """Return a choice with servers that its victims' owners would rather lose, if any serve."""
@@ -180,7 +217,12 @@ class DryRun:
         return None
 
     def _decide_afresh(
-        self, hosts: set[str], allowed: _Allowed, bound: Decision | None, ranks: Mapping[str, float]
+        self,
+        hosts: set[str],
+        allowed: _Allowed,
+        bound: Decision | None,
+        ranks: Mapping[str, float],
+        prefers_own_hosts: bool = False,
     ) -> Choice:
         """Read those hosts, and decide on them with Nova's filters as the test of fit."""
         cloud = self.snapshot.read(hosts | self._other_hosts, for_moves=bool(self._other_hosts))
@@ -193,14 +235,20 @@ class DryRun:
         if bound and bound.kept_from:
             cloud = cloud.with_refused_moves(bound.kept_from)
             allowed = allowed._replace(moves=bool(bound.moves))
-        decision = self._decide(cloud, parameters, allowed, fit_test)
+        asked = replace(parameters, prefers_own_hosts=prefers_own_hosts)
+        decision = self._decide(cloud, asked, allowed, fit_test)
         # Nobody goes on the estimate's word, and a gang may have members on hosts that are unread.
         if unread := _other_hosts_of(decision) - hosts - self._other_hosts:
             self._other_hosts |= unread
-            return self._decide_afresh(hosts, allowed, bound, ranks)
-        needs_fitting = self._filters.constraints.needs_fitting
+            return self._decide_afresh(hosts, allowed, bound, ranks, prefers_own_hosts)
         return Choice(
-            decision, cloud, parameters, self.snapshot.provider_ids, decision.proven, needs_fitting
+            decision,
+            cloud,
+            parameters,
+            self.snapshot.provider_ids,
+            proven=decision.proven,
+            needs_fitting=self._filters.constraints.needs_fitting,
+            reserved=dict(self.snapshot.reserved.taken),
         )
 
     def _decide(

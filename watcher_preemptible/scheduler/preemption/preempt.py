@@ -95,7 +95,11 @@ class Preemption:
 
         # 4. Record the plan in an audit. 5. Watcher's applier verifies it, and runs it.
         # Still in turn: the verification of a later plan on these hosts must know of this one.
-        waiter.record(_stored(choice), binding={"numbered": choice.parameters.request_groups})
+        binding = {
+            "numbered": choice.parameters.request_groups,
+            "project": waiter.request.project_id,
+        }
+        waiter.record(_stored(choice), binding=binding)
         LOG.info(
             "Audit %s makes room on %s for server %s, %s to be the best: %s",
             *(waiter.audits.audit_id, ", ".join(choice.hosts), waiter.servers[0]),

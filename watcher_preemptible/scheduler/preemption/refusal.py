@@ -25,6 +25,7 @@ APPLIER_BUSY = "No applier of Watcher's started the plan: [watcher_applier] work
 APPLIER_FAILED = "Watcher's applier could not check the plan."
 
 _NO_POOL = "their hosts are in no pool (an operator makes one with 'preemptible audit apply')"
+_RESERVED = "some room is reserved for now"
 _CAUSES = {
     Reason.TOO_YOUNG: "some are too young",
     Reason.NOTICE_TOO_LONG: "some are owed a longer notice than a boot can wait",
@@ -40,10 +41,13 @@ class NoRoom(PreemptibleError):
     """The request is not going to get room."""
 
 
-def cannot_make_room(cloud: Cloud, hindrances: Mapping[Reason, Sequence[Instance]]) -> str:
+def cannot_make_room(
+    cloud: Cloud, hindrances: Mapping[Reason, Sequence[Instance]], is_reserved: bool = False
+) -> str:
     """Return the reason for a server's fault, given the spot servers that are in its way."""
     # The pools come first, since Nova cuts a fault at 255 characters.
     causes = [
+        *([_RESERVED] if is_reserved else []),
         *_of_pools(cloud, hindrances),
         *(w for why, w in _CAUSES.items() if why in hindrances),
     ]

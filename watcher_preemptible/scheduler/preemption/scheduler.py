@@ -7,6 +7,7 @@ from typing import NamedTuple
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.clock import Clock
 from watcher_preemptible.policy.pools import Pool
+from watcher_preemptible.policy.reservations import Reservation
 from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.readers.cache import CloudCache
 from watcher_preemptible.readers.live import LiveReader
@@ -36,6 +37,7 @@ class Recorded(NamedTuple):
     activity: Activity
     pause: Pause | None
     pools: Sequence[Pool]
+    reservations: Sequence[Reservation]
 
 
 @dataclass
@@ -68,8 +70,9 @@ class Scheduler:
         if known and known.activity.now > max(asked_at, now - _RECORDED_SECONDS):
             return known._replace(activity=replace(known.activity, now=now))
         reader = self.reader()
-        activity, others = self.clients.together(
-            reader.activity, lambda: (reader.records.pause(), reader.pools())
+        (activity, reservations), (pause, pools) = self.clients.together(
+            lambda: (reader.activity(), reader.reservations()),
+            lambda: (reader.records.pause(), reader.pools()),
         )
-        known = self._recorded = Recorded(activity, *others)
+        known = self._recorded = Recorded(activity, pause, pools, reservations)
         return known

@@ -17,6 +17,7 @@ from watcher_preemptible.readers.server_groups import group_of_one
 from watcher_preemptible.readers.topology import check_mostly_up
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.scheduler.preemption.request import PendingRequest
+from watcher_preemptible.scheduler.preemption.reserved import ReservedRoom
 from watcher_preemptible.scheduler.preemption.scheduler import Scheduler
 
 
@@ -39,14 +40,16 @@ class Snapshot:
         self._reader, self._rivals = reader, rivals
         self._database, together = mirror.database, reader.clients.together
         # The mirror may be read beside our records: only the fresh read must come after them.
-        (self._activity, self.pause, pools), (mirrored, flavors) = together(
+        (self._activity, self.pause, pools, reservations), (mirrored, flavors) = together(
             lambda: scheduler.recorded(asked_at),
             lambda: (mirror.read(), mirror.database.flavors()),
         )
         self._nodes, self.filters = mirrored.nodes, request.filters(mirrored)
         self.connected_hosts = request.connected_hosts()
         self.provider_ids = {host: node.provider_id for host, node in mirrored.nodes.items()}
-        self._policy = reader.policy_around(mirrored.places, pools, flavors)
+        self._policy = reader.policy_around(
+            mirrored.places, pools, flavors, mirrored.owners, reservations
+        )
 
         constraints = self.filters.constraints
         demand, partners = constraints.demand, constraints.partners
@@ -58,6 +61,9 @@ class Snapshot:
             request_groups=demand.numbered(),
             request_max_per_host=constraints.group.max_per_host,
             request_same_host=constraints.group.same_host,
+            request_project=request.project_id,
+            # The dry run turns to them last, or no estimate would bound what a host can cost.
+            prefers_own_hosts=False,
         )
         # The estimate has one provider for a host's whole tree, with the traits of them all.
         traits = (*self.parameters.request_traits, *demand.required_anywhere)
@@ -71,8 +77,16 @@ class Snapshot:
         if not regards_groups:
             ruled, self._group_ids_of = set(), lambda _server_ids: {}
         group_ids = mirror.memberships.of(ruled)
-        self.estimate = estimate(mirrored, demand.required_anywhere, builder, rivals, group_ids)
-        check_mostly_up(self.estimate.hosts)
+        occurrences = self._policy.occurrences(self._activity.now)
+        wanted = (each.request.demand.required_anywhere for each in occurrences)
+        cloud = estimate(
+            mirrored, demand.required_anywhere.union(*wanted), builder, rivals, group_ids
+        )
+        check_mostly_up(cloud.hosts)
+        self.reserved = ReservedRoom(
+            occurrences, cloud, mirrored.servers, self.parameters, self.filters.with_room
+        )
+        self.estimate = self.reserved.taken_from(cloud)
 
     def read(self, hosts: Iterable[str], for_moves: bool = False) -> Cloud:
         """Read those hosts afresh. Their gangs' members on other hosts are the estimate's."""
@@ -89,7 +103,7 @@ class Snapshot:
         # Only the mirror knows the cells, and the projects' shares of a whole pool.
         in_cells = [replace(host, move_group=self._nodes[host.name].cell) for host in cloud.hosts]
         cloud = replace(cloud, hosts=in_cells, project_shares=shares_by_pool(self.estimate))
-        return with_unread_members(cloud, self.estimate)
+        return with_unread_members(self.reserved.taken_from(cloud), self.estimate)
 
     def ranks_in(self, project_ids: Collection[str]) -> dict[str, float]:
         """Read the ranks other than 0 that those projects have given their servers, by id."""

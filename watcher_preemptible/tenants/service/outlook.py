@@ -11,7 +11,8 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.offers import hosts_able_to_run, hosts_with_room
-from watcher_preemptible.engine.targets.admission import kept_room
+from watcher_preemptible.engine.targets.admission import Admission, headroom_of
+from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.ledger.stored_server import StoredServer
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, Summary
@@ -89,7 +90,9 @@ class CloudOutlook:
         spot = [flavor for flavor in cloud.flavors.values() if flavor.preemptible]
         for flavor, able in hosts_able_to_run(spot, summary).items():
             with_room = hosts_with_room(flavor, usage)
-            kept = kept_room(usage, flavor_resources(flavor), self.guarantees.policy)
+            kept = Admission(headroom_of(self.guarantees.policy)).kept_from(
+                usage, flavor, None, Newcomers(flavor_resources(flavor))
+            )
             admitting = with_room.difference(*(each.hosts for each in kept))
             for zone, hosts in self._by_zone(able).items():
                 has_room: bool | None = not admitting.isdisjoint(hosts)

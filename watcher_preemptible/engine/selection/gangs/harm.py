@@ -75,9 +75,9 @@ class Gangs:
     @cached_property
     def level_scores(self) -> dict[int, int]:
         """What a victim of each level adds to ``Harm.levels``."""
-        flavors = set(map(attrgetter("flavor"), self.members))
-        # The first may be soft-deleted, and so below its flavor's level.
-        levels = sorted({self.members[0].level, *(each.terms.priority for each in flavors)})
+        kinds = map(attrgetter("flavor", "on_own_host", "status"), self.members)
+        one_of_each = dict(zip(kinds, self.members, strict=True))
+        levels = sorted({each.level for each in one_of_each.values()})
         return {level: (len(self.members) + 1) ** rank for rank, level in enumerate(levels)}
 
     def level_score(self, place: int) -> int:

@@ -1,0 +1,157 @@
+"""Where the room lies that is kept for requests whose servers are still to come.
+
+Such room belongs to no host for good: a host is free for others as long as the requests would still
+fit elsewhere. So it is worked out anew for each newcomer.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from watcher_preemptible.engine.targets.request_fit import RequestFit
+from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.request import AmountsByHost, Request
+
+
+@dataclass(frozen=True)
+class Newcomers:
+    """Servers that are about to be placed, and must leave the kept room alone."""
+
+    each: Mapping[str, int]
+    """What each of them takes of its host."""
+    count: int = 1
+    earlier: Sequence[Mapping[str, int]] = ()
+    """The same for each other server that is on its way, and may land on any host."""
+    offered: Collection[str] | None = None
+    """The hosts that they could use, or ``None`` for any."""
+
+    @property
+    def total(self) -> Counter[str]:
+        """What they and the earlier ones take in all."""
+        own = Counter({name: self.count * amount for name, amount in self.each.items()})
+        return sum(map(Counter, self.earlier), own)
+
+    def fitting_beside(self, kept: AmountsByHost, usage: Usage) -> dict[str, int]:
+        """Return how many of them a host can take, for each that cannot take them all."""
+        earlier, most = sum(map(Counter, self.earlier), Counter[str]()), {}
+        for host, amounts in kept.items():
+            counts = [
+                (free - amounts[name] - earlier[name]) // self.each[name]
+                for name in amounts.keys() & self.each.keys()
+                if self.each[name] and (free := usage.free_on_host(host, name)) is not None
+            ]
+            most[host] = max(0, min(counts, default=self.count))
+        return {host: count for host, count in most.items() if count < self.count}
+
+
+class Kept(NamedTuple):
+    """The room of one request."""
+
+    amounts: AmountsByHost = {}
+    """What each host must keep free at least."""
+    is_whole: bool = True
+    """Whether all of it is free now."""
+    clearing: frozenset[str] = frozenset()
+    """The hosts on which the rest could be made. There are none if not even all spot would do."""
+
+    @property
+    def can_be_met(self) -> bool:
+        return self.is_whole or bool(self.clearing)
+
+
+def keep(
+    requests: Sequence[Request],
+    usage: Usage,
+    newcomers: Newcomers,
+    without_spot: Callable[[Usage], Usage] = Usage.without_spot,
+) -> list[Kept]:
+    """Return the room of each request. They add up, and the first has the first choice.
+
+    ``without_spot`` is called only if some do not fit in what is free.
+    """
+    if _is_ample(requests, usage, newcomers):
+        return [Kept() for _request in requests]
+
+    # 1. Place them in what is free. One that could never be met comes after the others.
+    order = list(range(len(requests)))
+    placed, left = _placed(requests, order, usage, newcomers)
+    hopeless = set()
+    if not all(map(_is_whole, requests, placed)):
+        hopeless = _hopeless(requests, without_spot(usage), newcomers)
+        order.sort(key=hopeless.__contains__)
+        placed, left = _placed(requests, order, usage, newcomers)
+
+    # 2. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
+    # several requests on one host, might all count on the same spare room.
+    may_shift = set(usage.hosts if newcomers.count + len(newcomers.earlier) == 1 else ())
+    found = [Kept()] * len(requests)
+    for place in reversed(order):
+        request, units = requests[place], placed[place]
+        fit = RequestFit(left, request)
+        spare = {host: min(n, fit.limit - units[host]) for host, n in fit.by_host().items()}
+        in_all = sum(spare.values())
+        staying = units - Counter(
+            {host: in_all - spare.get(host, 0) for host in may_shift & {*units}}
+        )
+        may_shift -= units.keys()
+        each = dict(zip(fit.classes, fit.amounts, strict=True))
+        amounts = {host: {name: n * each[name] for name in each} for host, n in staying.items()}
+
+        # 3. Where the rest is yet to be made, even a small gap is a part of it.
+        is_whole, clearing = _is_whole(request, units), frozenset[str]()
+        if not is_whole and place not in hopeless:
+            clearing = frozenset(RequestFit(without_spot(left), request).by_host())
+        found[place] = Kept(amounts, is_whole, clearing)
+    return found
+
+
+def _is_ample(requests: Sequence[Request], usage: Usage, newcomers: Newcomers) -> bool:
+    """Return whether each would still fit, wherever the newcomers and the others' servers land."""
+    servers = [(each.demand.resources, each.count) for each in requests]
+    coming = [(newcomers.each, newcomers.count), *((each, 1) for each in newcomers.earlier)]
+    for place, request in enumerate(requests):
+        fit = RequestFit(usage, request)
+        unit = list(zip(fit.classes, fit.amounts, strict=True))
+        most_lost = sum(
+            count * max(math.ceil(taken.get(name, 0) / amount) for name, amount in unit)
+            for taken, count in (*coming, *servers[:place], *servers[place + 1 :])
+        )
+        if fit.fits < fit.need + most_lost:
+            return False
+    return True
+
+
+def _placed(
+    requests: Sequence[Request], order: Sequence[int], usage: Usage, newcomers: Newcomers
+) -> tuple[list[Counter[str]], Usage]:
+    """Return the units of each request on each host, and what is left."""
+    left, placed = usage.after(()), [Counter[str]() for _request in requests]
+    for turn, place in enumerate(order):
+        unwanted = _unwanted([requests[each] for each in order[turn + 1 :]], usage, newcomers)
+        placed[place] = RequestFit(left, requests[place]).place_all(left, unwanted)
+    return placed, left
+
+
+def _hopeless(requests: Sequence[Request], emptied: Usage, newcomers: Newcomers) -> set[int]:
+    """Return the places of those that do not fit beside the earlier ones, even without spot."""
+    hopeless = set()
+    for place, request in enumerate(requests):
+        if (fit := RequestFit(emptied, request)).met:
+            fit.place_all(emptied, _unwanted(requests[place + 1 :], emptied, newcomers))
+        else:
+            hopeless.add(place)
+    return hopeless
+
+
+def _unwanted(later: Sequence[Request], usage: Usage, newcomers: Newcomers) -> set[str]:
+    """Return the hosts that no later request can use, or else those that the newcomers cannot."""
+    everywhere = usage.hosts.keys()
+    wanted = set[str]().union(*(everywhere if r.hosts is None else r.hosts for r in later))
+    offered = everywhere if newcomers.offered is None else newcomers.offered
+    return (everywhere - wanted if later else None) or everywhere - offered
+
+
+def _is_whole(request: Request, units: Counter[str]) -> bool:
+    return units.total() >= (1 if request.same_host else request.count)

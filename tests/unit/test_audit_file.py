@@ -17,6 +17,20 @@ ENTRY = """\
     parameters: {cpu_free_percentage: 20}
 """
 TEXT = "# Größe\naudits:\n" + ENTRY
+COURSE = """\
+audits:
+  - name: course
+    strategy: workload_reservation
+    mode: act
+    interval: 1m
+    parameters:
+      flavor: 42
+      count: 40
+      starts: 0 9 * * tue
+      seconds: 2h
+      timezone: europe/berlin
+      options: {margin_seconds: 5m}
+"""
 
 
 class AuditFileTest(testtools.TestCase):
@@ -102,6 +116,20 @@ class AuditFileTest(testtools.TestCase):
         _pool, made = self.load(TEXT.replace("pool", 33 * "p") + "    resume: true\n")
         self.assertEqual(40, len(self.load(TEXT.replace("pool", made.name))[0].name))
 
+    def test_a_reservation_is_read_as_people_type_it(self):
+        (entry,) = self.load(COURSE)
+        self.assertEqual(
+            {
+                "flavor": 42,
+                "count": 40,
+                "starts": "0 9 * * tue",
+                "seconds": 7200,
+                "timezone": "europe/berlin",
+                "options": {"margin_seconds": 300},
+            },
+            entry.parameters,
+        )
+
     def test_a_mistake_gets_one_line_that_names_the_key(self):
         resuming = "mode: act\n    strategy: workload_resumption"
         resume, taken = "    resume: true\n", ENTRY.replace("pool", "Pool-Return")
@@ -129,6 +157,12 @@ class AuditFileTest(testtools.TestCase):
                 "notice_seconds: no such parameter",
             ),
             (TEXT + ENTRY.replace("pool", "Pool"), "audits[1].name: Pool is the name of an"),
+            (COURSE.replace("0 9 *", "0 25 *"), "audits[0].parameters: starts: '0 25 * * tue'"),
+            (COURSE.replace("berlin", "berln"), "did you mean Europe/Berlin?"),
+            (COURSE.replace("2h", "2:00"), "parameters.seconds: line 10: '2:00' is not valid"),
+            (COURSE.replace("5m", "2h"), "parameters: options: margin_seconds: 7200 is not valid"),
+            (COURSE.replace("      count: 40\n", ""), "parameters: count: is missing"),
+            (COURSE + resume, "audits[0].resume: belongs on a pool; put it on the pool of these"),
             ("audits:\n", "audits: an empty value is not valid"),
         ]:
             message = str(self.assertRaises(InvalidFile, self.load, text))

@@ -9,7 +9,12 @@ from watcher_preemptible.common.errors import InvalidFile, InvalidParameters
 from watcher_preemptible.engine.resumption import ResumptionParameters
 from watcher_preemptible.policy import schema, validation
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, RESUMPTION_STRATEGY
+from watcher_preemptible.policy.reservations import ReservationParameters
+from watcher_preemptible.records.audits import (
+    PREEMPTION_STRATEGY,
+    RESERVATION_STRATEGY,
+    RESUMPTION_STRATEGY,
+)
 
 # Watcher sets no minimum, saves a plan at every cycle, and stalls on an interval of 0 or 1.
 MIN_INTERVAL = 10
@@ -19,6 +24,7 @@ _RESUMPTION_SUFFIX = "-return"
 
 _STRATEGIES: Mapping[str, tuple[schema.Schema, Callable[[Mapping[str, Any]], object]]] = {
     PREEMPTION_STRATEGY: (schema.PREEMPTION, Parameters.parse),
+    RESERVATION_STRATEGY: (schema.RESERVATION, ReservationParameters.parse),
     RESUMPTION_STRATEGY: (schema.RESUMPTION, ResumptionParameters.parse),
 }
 
@@ -39,10 +45,10 @@ _EXCLUDED = {**_NAMES, "minItems": 0}
 _SECONDS = {"type": "integer", **DURATION}
 # The strategy checks its own parameters. Here its rules only say how to read them.
 _PARAMETERS = {
-    name: _SECONDS if name.endswith(("_seconds", "_age")) else {"readAs": rule}
+    name: _SECONDS if name.endswith(("seconds", "_age")) else {"readAs": rule}
     for rules, _check in _STRATEGIES.values()
     for name, rule in rules["properties"].items()
-}
+} | {"options": {"readAs": {"properties": {"margin_seconds": _SECONDS}}}}
 _ENTRY = _mapping(
     ("name", "interval", "mode", "parameters"),
     name={
@@ -131,7 +137,9 @@ def _entry(file: FileName, index: int, fields: Mapping[str, Any]) -> Entry:
 
 def _resumption_of(pool: Entry) -> Entry:
     """Return the audit that resumes a pool's servers, with its scope, mode and percentages."""
-    if pool.strategy != PREEMPTION_STRATEGY:
+    if pool.strategy == RESERVATION_STRATEGY:
+        raise pool.mistake("belongs on a pool; put it on the pool of these hosts", "resume")
+    if pool.strategy == RESUMPTION_STRATEGY:
         raise pool.mistake("belongs on a pool; this audit resumes servers already", "resume")
     if len(pool.name) > (longest := _LONGEST_NAME - len(_RESUMPTION_SUFFIX)):
         raise pool.mistake(

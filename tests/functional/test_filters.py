@@ -1,9 +1,11 @@
 """Our filters, in stock ``nova-scheduler``, and CPU time in the strategy."""
 
 import math
+import time
 
 from tests.functional import scheduling
 from tests.functional.limits import KeystoneLimits
+from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible_sandbox import layout
 
 
@@ -14,7 +16,10 @@ class FilterTest(scheduling.SchedulingTestCase):
     options = {
         "nova": {
             "filter_scheduler": scheduling.filters(
-                "CpuUsageFilter", "PreemptibleHeadroomFilter", "PreemptibleQuotaFilter"
+                "CpuUsageFilter",
+                "PreemptibleHeadroomFilter",
+                "PreemptibleOwnersFilter",
+                "PreemptibleQuotaFilter",
             ),
             "preemptible": {"cpu_used_ratio": 0.5},
         }
@@ -46,6 +51,29 @@ class FilterTest(scheduling.SchedulingTestCase):
 
         self.assertEqual("SHELVED_OFFLOADED", self.cloud.status(shelved))
         self.cloud.boot("ondemand.fat")
+
+    def test_a_guest_gets_neither_an_owned_host_nor_reserved_room(self):
+        self.only("compute-1", "compute-2")
+        for name, specs in (("spot.fat", layout.SPOT), ("ondemand.fat", {})):
+            self.throttled(name, 1, 1000, ram=8192, **specs)
+        self.cloud.give_hosts("alice", "compute-1")
+        self.assertEqual(
+            "compute-1", self.host(self.cloud.boot("spot.fat", "compute-1", user="bob"))
+        )
+        self.assertEqual("compute-2", self.host(self.cloud.boot("ondemand.fat", user="bob")))
+        self.refused("ondemand.fat", "compute-1", user="bob")
+
+        alice, always = (
+            self.cloud.users["alice"].project_id,
+            {"starts": "@yearly", "seconds": 10**8},
+        )
+        self.watcher.create_reservation(
+            "course", interval=600, flavor="ondemand.fat", count=2, project=alice, **always
+        )
+        time.sleep(FRESH_SECONDS + 1)
+        self.assertIn("[spot:no-capacity]", self.refused("spot.fat"))
+        self.assertNotIn("[spot", self.refused("ondemand.fat", user="bob"))
+        self.cloud.boot_many(2, "ondemand.fat")
 
     def test_the_quota_and_cpu_time_give_their_reasons(self):
         self.throttled("spot.thin", 1, 1000, **layout.SPOT)

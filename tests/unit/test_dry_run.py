@@ -54,9 +54,11 @@ def fits(asked, host):
 class Search:
     """Stands in for a snapshot, and for Nova's filters. Only a fresh read shows ``real``."""
 
-    def __init__(self, real, estimate=None, refused=(), **values):
+    def __init__(self, real, estimate=None, refused=(), project=None, **values):
         self.real, self.estimate = real, estimate or real
-        self.parameters = self.summed_parameters = Parameters.parse(values)
+        self.parameters = self.summed_parameters = replace(
+            Parameters.parse(values), request_project=project, prefers_own_hosts=False
+        )
         self.filters, self.provider_ids, self.connected_hosts = self, {}, None
         self.reserved = ReservedRoom((), self.estimate, (), self.parameters, self.with_room)
         self.constraints = Constraints(Demand.of_resources(values["request_resources"]), "")
@@ -68,7 +70,12 @@ class Search:
 
     def whole(self):
         hosts = (*self.allowed, "none")
-        return priorities(decide(self.real, replace(self.parameters, request_hosts=hosts)))
+        return priorities(
+            decide(self.real, replace(self.parameters, request_hosts=hosts, prefers_own_hosts=True))
+        )
+
+    def ranks_in(self, _project_ids):
+        return {}
 
     def with_room(self):
         asked = self.parameters.request_resources
@@ -140,6 +147,39 @@ class DryRunTest(testtools.TestCase):
             seen.update(unproven=not search.proven, widened=search.reads > 1)
             seen.update(refused=search.victims is None, narrow=len(search.hosts) == 1)
         self.assertGreater(min(seen.values()), cases(10), seen)
+
+    def test_an_owner_gets_what_a_read_of_the_whole_cloud_would_give(self):
+        seen = Counter()
+        for seed in range(SEEDS):
+            chance = random.Random(seed)
+            hosts = [f"h{n:02}" for n in range(chance.randrange(2, 30))]
+            owners = {h: frozenset(chance.choice(("a", "b", "ab"))) for h in hosts[::3]}
+            servers = [
+                server(
+                    n,
+                    host,
+                    *[chance.choice((2, 2, 4))] * 2,
+                    chance.randrange(2),
+                    project_id=chance.choice("abc"),
+                )
+                for n, host in enumerate(chance.choices(hosts, k=3 * len(hosts)))
+            ]
+            locked = [replace(s, protected="x") if chance.random() < 0.3 else s for s in servers]
+            real, estimate = (
+                replace(cloud_of(each, dict.fromkeys(hosts, (0, 0))), owners=owners)
+                for each in (locked, servers)
+            )
+            asked = {"request_resources": {"VCPU": 4}, "victim_selection": "fewest"}
+            search = Search(real, estimate, project="a", **asked)
+
+            def harm(victims, real=real):
+                taken = [each for each in real.instances if each.id in (victims or ())]
+                return sorted(("a" in real.owners.get(i.host, ""), i.level) for i in taken)
+
+            self.assertEqual(harm(search.whole()), harm(search.victims), seed)
+            self.assertEqual([], [h for h in search.hosts if "a" not in owners.get(h, "a")], seed)
+            seen.update(own for own, _level in harm(search.victims)[:1])
+        self.assertGreater(min(seen[True], seen[False]), cases(30), seen)
 
     def test_among_many_hosts_one_victim_beats_two_that_hold_more(self):
         pairs = [server(n, f"h{n // 4:03}", 2, 2) for n in range(4 * 300)]

@@ -340,7 +340,9 @@ class LiveReader:
         everywhere = Usage(self.summary(exact=True)[0])
         occurrences = _occurrences(policy, parameters, now)
         left = read_still_to_come(self.clients, occurrences, now, on_their_way=True)
-        cloud = with_earlier_reservations(cloud, [o for o in left if o.id in earlier], everywhere)
+        ahead = [each for each in left if each.id in earlier]
+        for request in (each.request for each in left if ahead and each.id == own):
+            cloud = with_earlier_reservations(cloud, request, ahead, everywhere)
         in_decision = [*earlier, *([own] if own else [])]
         reserved = reserved_from_moves(cloud, Admission((), left, now), everywhere, in_decision)
         return replace(cloud, reserved=reserved)

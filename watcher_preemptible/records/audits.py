@@ -162,8 +162,13 @@ class AuditRecord:
 def reservations_among(continuous: Iterable[AuditRecord], now: float) -> list[Reservation]:
     """Return the reservations among the continuous audits of their strategy."""
     # A pool's terms outlast its audit. A reservation whose cycles have ended makes no room.
-    running = (each for each in continuous if each.state not in ("CANCELLED", "FAILED"))
-    return [audit.as_reservation() for audit in running if audit.in_force(now)]
+    running = (a for a in continuous if a.in_force(now) and a.state not in ("CANCELLED", "FAILED"))
+    by_entry: dict[str, AuditRecord] = {}
+    for audit in sorted(running, key=lambda a: (a.pool_state is not PoolState.ACTS, a.created)):
+        # While the audit file replaces one, NAME and NAME:SUFFIX stand for the same room.
+        is_in_file = audit.name.startswith(FILE_PREFIX)
+        by_entry.setdefault(audit.short_name.partition(":")[0] if is_in_file else audit.id, audit)
+    return [audit.as_reservation() for audit in by_entry.values()]
 
 
 def pools_among(continuous: Iterable[AuditRecord], now: float) -> list[Pool]:

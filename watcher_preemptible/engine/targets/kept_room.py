@@ -74,21 +74,24 @@ def keep(
     if _is_ample(requests, usage, newcomers):
         return [Kept() for _request in requests]
 
-    # 1. Place them in what is free. One that could never be met comes after the others.
-    order = list(range(len(requests)))
-    placed, left = _placed(requests, order, usage, newcomers)
-    hopeless = set()
-    if not all(map(_is_whole, requests, placed)):
-        hopeless = _hopeless(requests, without_spot(usage), newcomers)
-        order.sort(key=hopeless.__contains__)
-        placed, left = _placed(requests, order, usage, newcomers)
+    # 1. Place them in what is free. One that could never be met gets only what the others leave.
+    hopeless: set[int] = set()
+    placed, left = _placed(dict(enumerate(requests)), usage, newcomers)
+    if not _all_whole(requests, placed) and (
+        hopeless := _hopeless(requests, without_spot(usage), newcomers)
+    ):
+        hopeful = {place: each for place, each in enumerate(requests) if place not in hopeless}
+        placed, left = _placed(hopeful, usage, newcomers)
+        placed |= {
+            each: RequestFit(left, requests[each]).place_all(left) for each in sorted(hopeless)
+        }
 
     # 2. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
     # several requests on one host, might all count on the same spare room.
     may_shift = set(usage.hosts if newcomers.count + len(newcomers.earlier) == 1 else ())
     found = [Kept()] * len(requests)
-    for place in reversed(order):
-        request, units = requests[place], placed[place]
+    for place, units in reversed(placed.items()):
+        request = requests[place]
         fit = RequestFit(left, request)
         spare = {host: min(n, fit.limit - units[host]) for host, n in fit.by_host().items()}
         in_all = sum(spare.values())
@@ -124,25 +127,48 @@ def _is_ample(requests: Sequence[Request], usage: Usage, newcomers: Newcomers) -
 
 
 def _placed(
-    requests: Sequence[Request], order: Sequence[int], usage: Usage, newcomers: Newcomers
-) -> tuple[list[Counter[str]], Usage]:
-    """Return the units of each request on each host, and what is left."""
-    left, placed = usage.after(()), [Counter[str]() for _request in requests]
-    for turn, place in enumerate(order):
-        unwanted = _unwanted([requests[each] for each in order[turn + 1 :]], usage, newcomers)
-        placed[place] = RequestFit(left, requests[place]).place_all(left, unwanted)
+    requests: Mapping[int, Request], usage: Usage, newcomers: Newcomers
+) -> tuple[dict[int, Counter[str]], Usage]:
+    """Return the units that each request has on each host, and what is left.
+
+    The largest go first, which wastes the least. If not all fit even so, they go in their order.
+    """
+    for order in sorted(requests, key=lambda place: largest_first(requests[place])), list(requests):
+        left, placed = usage.after(()), {}
+        for turn, place in enumerate(order):
+            unwanted = _unwanted([requests[each] for each in order[turn + 1 :]], usage, newcomers)
+            placed[place] = RequestFit(left, requests[place]).place_all(left, unwanted)
+        if len(requests) == 1 or all(_is_whole(requests[each], placed[each]) for each in order):
+            break
     return placed, left
+
+
+def largest_first(request: Request) -> tuple[int, int, float]:
+    """Return a key to sort by. Among equals, the one with the fewest hosts is first."""
+    each, hosts = (
+        request.demand.resources,
+        math.inf if request.hosts is None else len(request.hosts),
+    )
+    return -each.get("VCPU", 0) - each.get("PCPU", 0), -each.get("MEMORY_MB", 0), hosts
 
 
 def _hopeless(requests: Sequence[Request], emptied: Usage, newcomers: Newcomers) -> set[int]:
     """Return the places of those that do not fit beside the earlier ones, even without spot."""
-    hopeless = set()
+
+    def all_fit(some: Mapping[int, Request]) -> bool:
+        return _all_whole(requests, _placed(some, emptied, newcomers)[0])
+
+    if all_fit(dict(enumerate(requests))):
+        return set()
+    hopeful: dict[int, Request] = {}
     for place, request in enumerate(requests):
-        if (fit := RequestFit(emptied, request)).met:
-            fit.place_all(emptied, _unwanted(requests[place + 1 :], emptied, newcomers))
-        else:
-            hopeless.add(place)
-    return hopeless
+        if all_fit({**hopeful, place: request}):
+            hopeful[place] = request
+    return set(range(len(requests))) - hopeful.keys()
+
+
+def _all_whole(requests: Sequence[Request], placed: Mapping[int, Counter[str]]) -> bool:
+    return all(_is_whole(requests[place], units) for place, units in placed.items())
 
 
 def _unwanted(later: Sequence[Request], usage: Usage, newcomers: Newcomers) -> set[str]:

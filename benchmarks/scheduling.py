@@ -26,21 +26,30 @@ def measure(_options: argparse.Namespace) -> Iterator[Figure]:
             for each in (ours, stock):
                 seeding.seed_full(each, 600)
             Audits(SandboxDriver(ours.settings).admin.watcher).create_pool(cpu_free_percentage=1)
-            yield _plain_boots(SandboxDriver(ours.settings), SandboxDriver(stock.settings))
+            clouds = SandboxDriver(ours.settings), SandboxDriver(stock.settings)
+            yield plain_boots(*clouds, "with a pool", at_most=1.05)
         reset.reset(SandboxDriver(stock.settings))
         yield from _filter(stock)
 
 
-def _plain_boots(ours: SandboxDriver, stock: SandboxDriver) -> Figure:
+def plain_boots(
+    ours: SandboxDriver,
+    stock: SandboxDriver,
+    setting: str,
+    at_most: float,
+    flavor: str = "ondemand.large",
+) -> Figure:
+    """Boot on both clouds in turns, and compare the times."""
+
     def timed(cloud: SandboxDriver) -> float:
         start = time.perf_counter()
-        server = _boot(cloud)
+        server = _boot(cloud, flavor)
         seconds = time.perf_counter() - start
         _delete(cloud, server)
         return seconds
 
-    name = "boot that needs no preemption / nova-scheduler, with a pool"
-    return _ratio(name, lambda: timed(ours), lambda: timed(stock), BOOTS, at_most=1.05)
+    name = f"boot that needs no preemption / nova-scheduler, {setting}"
+    return _ratio(name, lambda: timed(ours), lambda: timed(stock), BOOTS, at_most)
 
 
 def _filter(sandbox: Sandbox) -> Iterator[Figure]:
@@ -72,8 +81,8 @@ def _ratio(
     return Figure(name, our_time / their_time, at_most=at_most, detail=detail)
 
 
-def _boot(cloud: SandboxDriver) -> str:
-    server = cloud.boot("ondemand.large", wait=False)
+def _boot(cloud: SandboxDriver, flavor: str) -> str:
+    server = cloud.boot(flavor, wait=False)
     while (status := cloud.status(server)) == "BUILD":
         time.sleep(_POLL_SECONDS)
     if status != "ACTIVE":

@@ -33,35 +33,28 @@ class Fresh(Generic[_Value]):
         self.last_success: float | None = None
         self.outcomes = {"success": 0, "failure": 0}
         self._read, self._patience, self._clock = read, patience, clock
-        self.is_started = False
         self._lock = threading.Lock()
         self._idle = threading.Event()
         self._idle.set()
         self._began = self._ended = self._expires = clock()
 
-    def get(self, max_age: float | None = None) -> _Value:
+    def get(self, max_age: float | None = None, patience: float | None = None) -> _Value:
         """Return the value, after reading it again if the interval or ``max_age`` has passed.
 
         Callers wait for a read under way, until that is ``patience`` seconds old.
         """
+        patience = self._patience if patience is None else patience
         with self._lock:  # Of the callers that find it expired, only one starts a read.
             expires = self._expires if max_age is None else self._ended + max_age
             if self._idle.is_set() and self._clock() >= expires:
                 self._idle, self._began = threading.Event(), self._clock()
                 threading.Thread(target=self.refresh, name=self.name, daemon=True).start()
-            idle, deadline = self._idle, self._began + self._patience
+            idle, deadline = self._idle, self._began + patience
         idle.wait(max(0, deadline - self._clock()))
         return self.value
 
     def start(self) -> None:
-        """Keep it fresh in a thread of its own, so that nobody need wait for a service.
-
-        A second call changes nothing.
-        """
-        with self._lock:
-            was_started, self.is_started = self.is_started, True
-        if was_started:
-            return
+        """Keep it fresh in a thread of its own, so that nobody need wait for a service."""
 
         def refresh_for_ever() -> None:
             while True:

@@ -85,8 +85,10 @@ class Policy:
     def resolved(self, reservation: Reservation) -> ResolvedReservation:
         """Return what a reservation comes to. Raises :class:`PreemptibleError` if it is faulty."""
 
-        def terms_on(hosts: Iterable[str]) -> set[Terms]:
-            return {self._terms_by_host[host] for host in hosts if host in self._terms_by_host}
+        def terms_on(hosts: Iterable[str]) -> Iterable[Terms]:
+            # Hosts with one policy share one value.
+            found = filter(None, map(self._terms_by_host.get, hosts))
+            return {id(terms): terms for terms in found}.values()
 
         return ResolvedReservation.of(
             reservation,

@@ -157,6 +157,7 @@ class LiveReader:
         group_ids_of: GroupIdsOf | None = None,
         plan_id: str | None = None,
         victims: Collection[str] | None = None,
+        with_owners: bool = True,
     ) -> Cloud:
         """Read those hosts afresh for a boot, as if the other boots' plans had been carried out.
 
@@ -170,8 +171,8 @@ class LiveReader:
         if policy:
             seen = observe()
         else:
-            seen, others = clients.together(observe, self._flavors_and_owners)
-            flavors, owners = others
+            seen, flavors = clients.together(observe, self._flavors)
+            owners = owners_by_host(clients.nova.aggregates() if with_owners else ())
             policy = self.policy_around(seen.topology.places, self.pools(), flavors, owners)
         ruled = {each.id for each in with_group_rule(seen.servers, policy)}
         if ruled := ruled.intersection(ruled if victims is None else victims):
@@ -277,9 +278,6 @@ class LiveReader:
     def _flavors(self) -> dict[str, Flavor]:
         """Read the flavors, and check that Keystone answers."""
         return self.clients.together(self.clients.keystone.check, self.clients.nova.flavors)[1]
-
-    def _flavors_and_owners(self) -> tuple[dict[str, Flavor], HostOwners]:
-        return self._flavors(), owners_by_host(self.clients.nova.aggregates())
 
     def _observe(
         self,

@@ -92,7 +92,15 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
     def _scheduler(self) -> Scheduler:
         """Made in each worker, since forked processes must not share connections."""
         clients, states = connection.shared_clients(), database.server_states
-        return Scheduler(CONF.host, _wait_limits(), self._nominations, clients, states, REAL_CLOCK)
+        return Scheduler(
+            CONF.host,
+            _wait_limits(),
+            self._nominations,
+            clients,
+            states,
+            REAL_CLOCK,
+            self._headroom.policy.reservations,
+        )
 
     def post_start_hook(self) -> None:
         super().post_start_hook()
@@ -100,7 +108,6 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         gc.freeze()
         self._nominations.catch_up()
         keep_publishing()
-        self._headroom.follow_reservations()
         if SECTION.enabled:
             Fresh("mirror", self._catch_up, None, REFRESH_SECONDS).start()
 
@@ -237,7 +244,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
     def open_hosts(self, states: Iterable[Any], spec_obj: Any, summaries: Any) -> Iterable[Any]:
         self._try.summaries = summaries
         offered = list(states)
-        self._try.limits = limits = self._limits(spec_obj, {s.host for s in offered}, summaries)
+        self._try.limits = limits = self._limits(spec_obj, offered, summaries)
         states = iter([state for state in offered if limits.get(state.host) != 0])
         servers, is_open = self._try.servers, self._try.is_open
         if not (is_open or (servers and self._nominations.current())):
@@ -253,7 +260,7 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         self._try.passed_over = len(kept) < len(offered)
         return iter(kept)
 
-    def _limits(self, spec: Any, offered: set[str], summaries: Any) -> dict[str, int]:
+    def _limits(self, spec: Any, offered: list[Any], summaries: Any) -> dict[str, int]:
         """Return how many of the request's servers a host may take, where room is kept."""
         if utils.request_is_rebuild(spec):
             return {}

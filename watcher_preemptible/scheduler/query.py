@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import parse_qs
 
 from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.model.cloud import Host, Inventory, Provider, Summary
 from watcher_preemptible.model.request import Demand
 
 _DISABLED = "!COMPUTE_STATUS_DISABLED"
@@ -68,6 +69,23 @@ def drawn(candidate: Json, summaries: Mapping[str, Json]) -> Iterator[tuple[Json
     for provider, allocation in candidate["allocations"].items():
         for name, amount in allocation["resources"].items():
             yield summaries[provider]["resources"][name], amount
+
+
+def summary_of(summaries: Mapping[str, Json], host_of_root: Mapping[str, str]) -> Summary:
+    """Return those hosts and their own providers. Placement's summaries overstate ``max_unit``."""
+    hosts, children = [], []
+    for uuid, summary in summaries.items():
+        if host := host_of_root.get(summary["root_provider_uuid"]):
+            traits = frozenset(summary["traits"])
+            inventories = {
+                name: Inventory(each["capacity"], each["capacity"], used=each["used"])
+                for name, each in summary["resources"].items()
+            }
+            if uuid in host_of_root:
+                hosts.append(Host(host, inventories, traits))
+            else:
+                children.append(Provider(uuid, (host,), inventories, traits))
+    return Summary(0, hosts, children)
 
 
 def free_by_root(summaries: Mapping[str, Json]) -> dict[str, dict[str, int]]:

@@ -39,6 +39,8 @@ _TURN_SECONDS = 10
 _INSTANT_SECONDS = 1
 # About as long as it would take to ask Nova whether a boot still waits, and to act on that.
 _NEW_LEASE_SECONDS = 0.5
+# For so long, a scheduler's word on the hosts' owners stands. It hears of each change at once.
+_OWNERS_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Intent:
     boot: BootPlan | None = None
     leased_at: float = 0
     """When a boot's scheduler last saw that a server of it waits, and set the lease."""
+    decided_at: float = 0
     cloud: Cloud | None = None
     """The cloud, if it has only just been read."""
 
@@ -65,7 +68,7 @@ class Intent:
             )
         check_expiry(context, parameters)
         leased_at = audit.lease_until - LEASE_SECONDS
-        return cls(parameters, Scope.parse(audit.scope), audit.boot_plan, leased_at)
+        return cls(parameters, Scope.parse(audit.scope), audit.boot_plan, leased_at, audit.created)
 
     def still_wanted(self, context: Context, victim: ActionRecord) -> "Intent":
         """Raises :class:`Spared` once nothing more may be preempted for a request."""
@@ -231,7 +234,13 @@ def _read_cloud(context: Context, intent: Intent, victims: list[ActionRecord]) -
     parameters = replace(intent.parameters, may_move=any(each.is_move for each in victims))
     hosts, activity = intent.boot.provider_ids, reader.activity()
     cloud = reader.read_hosts(
-        hosts, parameters, rivals.values(), activity, plan_id=plan_id, victims=ids
+        hosts,
+        parameters,
+        rivals.values(),
+        activity,
+        plan_id=plan_id,
+        victims=ids,
+        with_owners=context.clock.now() > intent.decided_at + _OWNERS_SECONDS,
     )
     return with_room_taken(cloud, intent.boot.reserved.items())
 

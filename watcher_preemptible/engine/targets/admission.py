@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from watcher_preemptible.common.errors import InvalidParameters
-from watcher_preemptible.engine.targets.kept_room import Kept, Newcomers, keep
+from watcher_preemptible.engine.targets.kept_room import Kept, Newcomers, is_ample, keep
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import PoolHeadroom
 from watcher_preemptible.model.flavor import Flavor
@@ -71,6 +71,13 @@ class Admission:
         ready = ([(o, kept) for o, kept in together if kept.is_whole] for together in sets)
         return list(filter(None, (_of_reservations(rooms, usage, newcomers) for rooms in ready)))
 
+    def is_ample(
+        self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers
+    ) -> bool:
+        """Return whether the reservations would have their room, wherever the newcomers land."""
+        sets = self._bearing_on(self._keeping_out(flavor, project_id))
+        return all(is_ample([each.request for each in some], usage, newcomers) for some in sets)
+
     def needed_whole(
         self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers
     ) -> frozenset[str]:
@@ -106,12 +113,15 @@ class Admission:
         self, usage: Usage, counts: Callable[[Occurrence], bool], newcomers: Newcomers
     ) -> Iterator[list[tuple[Occurrence, Kept]]]:
         """Yield the rooms of those that count, for each set of reservations that add up."""
+        for some in self._bearing_on(counts):
+            rooms = keep([each.request for each in some], usage, newcomers, self.without_spot)
+            yield [(each, kept) for each, kept in zip(some, rooms, strict=True) if counts(each)]
+
+    def _bearing_on(self, counts: Callable[[Occurrence], bool]) -> Iterator[list[Occurrence]]:
+        """Yield each set that adds up, as far as its last that counts: earlier ones go first."""
         for together in simultaneous(self.occurrences):
             if places := [place for place, each in enumerate(together) if counts(each)]:
-                # An earlier one has the first choice, even if it keeps nothing from the newcomers.
-                requests = [each.request for each in together[: places[-1] + 1]]
-                rooms = keep(requests, usage, newcomers, self.without_spot)
-                yield [(together[place], rooms[place]) for place in places]
+                yield together[: places[-1] + 1]
 
 
 def keeps_room(parameters: Parameters) -> bool:

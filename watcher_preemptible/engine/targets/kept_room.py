@@ -71,7 +71,7 @@ def keep(
 
     ``without_spot`` is called only if some do not fit in what is free.
     """
-    if _is_ample(requests, usage, newcomers):
+    if is_ample(requests, usage, newcomers):
         return [Kept() for _request in requests]
 
     # 1. Place them in what is free. One that could never be met gets only what the others leave.
@@ -110,7 +110,7 @@ def keep(
     return found
 
 
-def _is_ample(requests: Sequence[Request], usage: Usage, newcomers: Newcomers) -> bool:
+def is_ample(requests: Sequence[Request], usage: Usage, newcomers: Newcomers) -> bool:
     """Return whether each would still fit, wherever the newcomers and the others' servers land."""
     servers = [(each.demand.resources, each.count) for each in requests]
     coming = [(newcomers.each, newcomers.count), *((each, 1) for each in newcomers.earlier)]

@@ -20,8 +20,9 @@ from watcher_preemptible.model.request import Operation, flavor_resources
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.readers.mirror.use import UseMirror
 from watcher_preemptible.readers.reservations import created_among
-from watcher_preemptible.scheduler.nova_compat import arrivals, database
+from watcher_preemptible.scheduler.nova_compat import arrivals, database, host_states
 from watcher_preemptible.scheduler.operation import MOVES, operation_of
+from watcher_preemptible.scheduler.query import summary_of
 
 # How long to wait for earlier servers to land. Scheduling one takes about a second.
 _LANDING_SECONDS = 10
@@ -31,7 +32,8 @@ _LANDING_SECONDS = 10
 class RoomCheck:
     spec: Any
     flavor: Flavor
-    offered: set[str]
+    states: Collection[Any]
+    """Of the hosts that Nova offers."""
     waiting: Collection[str]
     """The servers that wait for room. They are not about to land."""
     mirror: UseMirror
@@ -46,10 +48,11 @@ class RoomCheck:
         now, flavor, project_id = time.time(), self.flavor, self.spec.project_id
         occurrences, pools = policy.occurrences(now), headroom_of(policy)
         is_reserved = any(each.keeps_out(flavor, project_id, now) for each in occurrences)
-        if not (is_reserved or (flavor.preemptible and pools)) or not self._operation:
+        is_pooled = flavor.preemptible and bool(pools)
+        if not is_pooled and (not is_reserved or self._is_ample(occurrences, summaries, now)):
             return []
         is_move = self._operation in MOVES
-        if is_move and not is_reserved:
+        if not self._operation or (is_move and not is_reserved):
             return []
         kept: list[KeptRoom] = []
 
@@ -57,6 +60,9 @@ class RoomCheck:
             # In this order, so that a server which lands in between counts twice, and never not.
             earlier = self._earlier()
             left = _without_those_come(occurrences, now) if is_reserved else []
+            if not (is_pooled or any(each.keeps_out(flavor, project_id, now) for each in left)):
+                kept.clear()
+                return True
             usage = Usage(self.mirror.read(summaries))
             admission = Admission(pools, left, now, self._without_spot)
             kept_from = admission.kept_from_move if is_move else admission.kept_from
@@ -72,14 +78,36 @@ class RoomCheck:
         return kept
 
     @cached_property
+    def offered(self) -> set[str]:
+        return {state.host for state in self.states}
+
+    def _is_ample(
+        self, occurrences: list[Occurrence], summaries: Mapping[str, Json], now: float
+    ) -> bool:
+        """Return whether the offered hosts alone have room for it and for every reservation.
+
+        Mostly they have, and then the rest of the cloud need not be looked at.
+        """
+        if not summaries:
+            return False
+        up = {state.uuid: state.host for state in self.states if host_states.is_up(state)}
+        usage = Usage(summary_of(summaries, up))
+        newcomers = Newcomers(self._each, self.spec.num_instances, self._earlier())
+        admission = Admission((), occurrences, now)
+        return admission.is_ample(usage, self.flavor, self.spec.project_id, newcomers)
+
+    @cached_property
+    def _each(self) -> dict[str, int]:
+        return dict(utils.ResourceRequest.from_request_spec(self.spec).merged_resources())
+
+    @cached_property
     def _operation(self) -> Operation | None:
         return operation_of(self.spec.instance_uuid, self.spec)
 
     @cached_property
     def _newcomers(self) -> Newcomers:
         count = self.spec.num_instances if self._operation is Operation.BOOT else 1
-        each = utils.ResourceRequest.from_request_spec(self.spec).merged_resources()
-        return Newcomers(dict(each), count, offered=self.offered)
+        return Newcomers(self._each, count, offered=self.offered)
 
     def _earlier(self) -> list[dict[str, int]]:
         """Return what each takes. Spot does not wait for on-demand, which may take any headroom."""

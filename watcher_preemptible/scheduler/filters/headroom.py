@@ -25,7 +25,7 @@ class PreemptibleHeadroomFilter(filters.BaseHostFilter):
     def filter_all(self, hosts: Iterable[Any], spec: Any) -> Iterable[Any]:
         offered = list(hosts)
         # Nothing here stops Nova from putting all of a request's servers on one host.
-        closed = self._admission.limits(spec, {state.host for state in offered})
+        closed = self._admission.limits(spec, offered)
         kept = [state for state in offered if state.host not in closed]
         if closed and not kept and is_preemptible(spec.flavor.extra_specs):
             raise exception.NoValidHost(reason=refusals.NO_ROOM)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from nova import context as nova_context
-from nova import exception, objects
+from nova import exception, objects, servicegroup
 from nova.scheduler import manager
 from nova.virt import hardware
 from oslo_utils import timeutils
@@ -135,6 +135,10 @@ def consume(state: Any, spec: Any, server_id: str) -> None:
     for group in spec.requested_resources or ():
         group.provider_uuids = mappings.get(group.requester_id, [])
     manager.SchedulerManager._consume_selected_host(state, spec, server_id)
+
+
+def is_up(state: Any) -> bool:
+    return not state.service["disabled"] and servicegroup.API().service_is_up(state.service)
 
 
 def as_enabled(state: Any) -> Any:

@@ -48,6 +48,8 @@ class Scheduler:
     clients: Clients
     read_states: Callable[[Collection[str]], Mapping[str, ServerState]]
     clock: Clock
+    reservations: Callable[[], Sequence[Reservation]] | None = None
+    """Spares Watcher a call, where admission has only just read them."""
 
     def __post_init__(self) -> None:
         # Watcher's own come with the answer to a boot's audit. Until then, err towards waiting.
@@ -71,7 +73,7 @@ class Scheduler:
             return known._replace(activity=replace(known.activity, now=now))
         reader = self.reader()
         (activity, reservations), (pause, pools) = self.clients.together(
-            lambda: (reader.activity(), reader.reservations()),
+            lambda: (reader.activity(), (self.reservations or reader.reservations)()),
             lambda: (reader.records.pause(), reader.pools()),
         )
         known = self._recorded = Recorded(activity, pause, pools, reservations)

@@ -44,6 +44,7 @@ class SettingsTest(testtools.TestCase):
             "Parameters of workload_resumption": of_schema(
                 schema.RESUMPTION, schema.PERCENTAGE_NAMES
             ),
+            "Parameters of workload_reservation": of_schema(schema.RESERVATION),
             "watcher.conf": of_options(of_watcher.OPTIONS),
             "nova.conf": of_options(of_nova.OPTIONS),
             "watcher-preemptible.conf": of_options(dict(of_api.list_opts())[of_api.GROUP]),

@@ -8,7 +8,8 @@ from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision
-from watcher_preemptible.model.cloud import Cloud, Instance
+from watcher_preemptible.engine.reserving import aged
+from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.occurrence import Occurrence
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
@@ -97,32 +98,13 @@ class Forecast:
 
     @cached_property
     def _cloud_then(self) -> Cloud:
-        cloud = self.cloud
-        if (wait := self.occurrence.clearing_from - cloud.taken_at) <= 0:
-            return cloud
-        # The servers grow older and the clock stays, or those that are leaving would seem stuck.
-        instances = [
-            _older(each, wait) if each.flavor.preemptible else each for each in cloud.instances
-        ]
+        cloud = aged(self.cloud, wait := self.occurrence.clearing_from - self.cloud.taken_at)
         if wait < _HOUR:
-            return replace(cloud, instances=instances)
+            return cloud
         # Hosts with one policy share one value, and must go on doing so.
         unused = {
             key: replace(each, hourly_limits=tuple(replace(h, used=0) for h in each.hourly_limits))
             for key, each in {id(each): each for each in cloud.policies.values()}.items()
         }
         policies = {host: unused[id(each)] for host, each in cloud.policies.items()}
-        return replace(cloud, instances=instances, policies=policies)
-
-
-def _older(instance: Instance, seconds: float) -> Instance:
-    def earlier(moment: float | None) -> float | None:
-        return moment and moment - seconds
-
-    return replace(
-        instance,
-        created=instance.created - seconds,
-        launched=earlier(instance.launched),
-        resumed=earlier(instance.resumed),
-        resized=earlier(instance.resized),
-    )
+        return replace(cloud, policies=policies)

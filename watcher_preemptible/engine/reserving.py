@@ -1,66 +1,192 @@
-"""Puts the other reservations into a cloud, so that a decision leaves them their room."""
+"""Shares a cloud among reservations that overlap, so that each cycle makes only its own room.
 
-from collections import Counter
-from collections.abc import Sequence
+The cycles run apart from each other. So each works out the same shares, from the whole cloud.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from watcher_preemptible.engine.targets.admission import Admission
-from watcher_preemptible.engine.targets.kept_room import Newcomers, largest_first
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.engine.candidates import Reason, filter_candidates
+from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.taken import with_room_taken
+from watcher_preemptible.engine.targets.kept_room import (
+    NOBODY,
+    Newcomers,
+    hopeless_among,
+    is_ample,
+    largest_first,
+    place_in_order,
+)
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.cloud import Cloud, Instance
 from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId
-from watcher_preemptible.model.request import Request, flavor_resources
+from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.terms import Initiator
+from watcher_preemptible.policy.parameters import Parameters
+
+_ON_THE_POOLS_TERMS = Parameters(initiator=Initiator.RESERVATION, may_move=False)
+_ANY_NUMBER = 10**9
+
+_Shares = Mapping[OccurrenceId, Counter[str]]
+"""For how many of each one's servers each host has room now."""
+_Taken = list[tuple[str, Mapping[str, int]]]
 
 
-def with_earlier_reservations(
-    cloud: Cloud, own: Request, ahead: Sequence[Occurrence], everywhere: Usage
+def beside_others(
+    cloud: Cloud, own: Occurrence, overlapping: Sequence[Occurrence], everywhere: Cloud
 ) -> Cloud:
-    """Return a cloud in which they wait for room where that costs its ``own`` request least."""
-    inside = frozenset(host.name for host in cloud.hosts if host.in_scope)
-    outside = everywhere.within(everywhere.hosts.keys() - inside)
-    beside_own = Usage(cloud).after(each for each in cloud.instances if each.is_going)
-    RequestFit(beside_own, own).place_all(beside_own)
+    """Return a cloud without the room, and the victims, that the other reservations need.
 
-    def place(request: Request, count: int, usage: Usage) -> Counter[str]:
-        return (
-            RequestFit(usage, replace(request, count=count)).place_all(usage)
-            if count
-            else Counter()
+    ``overlapping`` are in their order, with its ``own`` among them.
+    """
+    everywhere = aged(everywhere, own.clearing_from - everywhere.taken_at)
+    candidates, dropped = filter_candidates(everywhere.instances, everywhere, _ON_THE_POOLS_TERMS)
+    free = Usage(everywhere).after(dropped.get(Reason.LEAVING, ()))
+    emptied = free.after(candidates)
+
+    # 1. Where not all can be met, the order says who does without.
+    hopeless = hopeless_among([each.request for each in overlapping], emptied)
+    hopeful = [each for place, each in enumerate(overlapping) if place not in hopeless]
+
+    # 2. Share out what is free. One that starts later has no part in that yet.
+    shares = _shares([each for each in hopeful if each.start <= own.start], free, candidates)
+    of_others = _amounts({key: n for key, n in shares.items() if key != own.id}, overlapping)
+
+    # 3. Those with fewer ways to make the rest of their room choose their victims first.
+    def comes_first(other: Occurrence) -> bool:
+        if own not in hopeful:
+            return True
+        own_servers = Newcomers(own.request.demand.resources, own.request.count)
+        if other.start > own.start and is_ample([other.request], emptied, own_servers):
+            return False
+        return in_turn.index(other) < in_turn.index(own)
+
+    in_turn = sorted(hopeful, key=lambda each: _choice_of(each.request, emptied))
+    rest = with_room_taken(everywhere, _amounts(shares, overlapping))
+    held: dict[str, str] = {}
+    for other in filter(comes_first, in_turn):
+        if missing := other.request.count - shares.get(other.id, Counter()).total():
+            victims, gaps = _rest_of_room(_with_held(rest, held), other, missing)
+            held |= dict.fromkeys(victims, f"reservation {plain(other.id.name, 63)} needs its room")
+            rest, of_others = with_room_taken(rest, gaps), [*of_others, *gaps]
+    return _with_held(with_room_taken(cloud, of_others), held)
+
+
+def beside_others_for_plan(
+    cloud: Cloud,
+    own: Occurrence,
+    overlapping: Sequence[Occurrence],
+    everywhere: Cloud,
+    victims: Collection[str],
+) -> Cloud:
+    """Do the same for a running plan with those victims: the others get all that it leaves over.
+
+    So it spares a victim only if there is room for all of them without it.
+    """
+
+    def once_gone(view: Cloud) -> Usage:
+        return Usage(view).after(i for i in view.instances if i.is_going or i.id in victims)
+
+    own_room, left = once_gone(cloud), once_gone(everywhere)
+    made_on = {str(each.host) for each in cloud.instances if each.id in victims}
+    placed = RequestFit(own_room, own.request).place_all(own_room, made_on)
+    for host, amounts in _amounts({own.id: placed}, [own]):
+        if host in left.hosts:
+            left.occupy_host(host, amounts)
+    others = [each for each in overlapping if each.id != own.id and each.start <= own.start]
+    emptied = once_gone(everywhere).without_spot()
+    others = [each for each in others if RequestFit(emptied, each.request).met]
+    return with_room_taken(cloud, _amounts(_shares(others, left, ()), others))
+
+
+def aged(cloud: Cloud, seconds: float) -> Cloud:
+    """Return a cloud whose spot servers are older by so much, if that is a time to come.
+
+    Its clock stays, or those that are leaving would seem stuck.
+    """
+
+    def earlier(moment: float | None) -> float | None:
+        return moment and moment - seconds
+
+    def older(instance: Instance) -> Instance:
+        return replace(
+            instance,
+            created=instance.created - seconds,
+            launched=earlier(instance.launched),
+            resumed=earlier(instance.resumed),
+            resized=earlier(instance.resized),
         )
 
-    in_gaps, left = [], {}
-    for each in sorted(ahead, key=lambda each: largest_first(each.request)):
-        request = each.request
-        count = request.count - place(request, request.count, outside).total()
-        gaps = place(request, count, beside_own)
-        in_gaps += [replace(request, count=n, hosts=frozenset([host])) for host, n in gaps.items()]
-        left[each.id] = count - gaps.total()
-    anywhere = [
-        replace(each.request, count=left[each.id], hosts=hosts)
-        for each in ahead
-        if left[each.id] and (hosts := inside.intersection(each.request.hosts or ()))
-    ]
-    return replace(cloud, waiting=[*cloud.waiting, *in_gaps, *anywhere])
-
-
-def reserved_from_moves(
-    cloud: Cloud, admission: Admission, everywhere: Usage, besides: Sequence[OccurrenceId] = ()
-) -> dict[str, dict[str, int]]:
-    """Return the free room on a cloud's hosts that its movable servers must leave alone."""
-    movers = [each.flavor for each in cloud.instances if each.flavor.terms.movable]
-    if not (movers and admission.occurrences):
-        return {}
-    flavors, hosts = set(movers), {host.name for host in cloud.hosts}
-
-    def counts(occurrence: Occurrence) -> bool:
-        keeps_out = any(occurrence.keeps_out(each, None, admission.now) for each in flavors)
-        return keeps_out and occurrence.id not in besides
-
-    # Nobody knows yet which of them will move, so each counts as the largest.
-    sizes = list(map(flavor_resources, flavors))
-    largest = {name: max(each.get(name, 0) for each in sizes) for size in sizes for name in size}
-    reserved = admission.reserved(
-        everywhere, counts, Newcomers(largest, len(movers), offered=hosts)
+    if seconds <= 0:
+        return cloud
+    return replace(
+        cloud, instances=[older(i) if i.flavor.preemptible else i for i in cloud.instances]
     )
-    return {host: amounts for host, amounts in reserved.items() if host in hosts}
+
+
+def _shares(sharing: Sequence[Occurrence], free: Usage, candidates: Sequence[Instance]) -> _Shares:
+    """Try a few orders. The best leaves each a way to be met, and the earliest the least short."""
+    requests, emptied = dict(enumerate(each.request for each in sharing)), free.after(candidates)
+    by_size = sorted(requests, key=lambda place: largest_first(requests[place]))
+    by_choice = sorted(requests, key=lambda place: _choice_of(requests[place], emptied))
+    orders = [by_size, by_choice]
+    orders += [sorted(order, key=lambda place: sharing[place].start) for order in orders]
+
+    def tried(order: Sequence[int]) -> tuple[tuple[bool, list[int]], _Shares]:
+        placed, left = place_in_order(requests, order, free, NOBODY)
+        missing = [
+            replace(r, count=r.count - placed[place].total()) for place, r in requests.items()
+        ]
+        short_at = Counter[float]()
+        for each, request in zip(sharing, missing, strict=True):
+            short_at[each.start] += request.count * each.flavor.vcpus
+        is_stuck = bool(hopeless_among([r for r in missing if r.count], left.after(candidates)))
+        shares = {sharing[place].id: units for place, units in placed.items()}
+        return (is_stuck, [short_at[start] for start in sorted(short_at)]), shares
+
+    return min(map(tried, dict.fromkeys(map(tuple, orders))), key=lambda each: each[0])[1]
+
+
+def _choice_of(request: Request, emptied: Usage) -> tuple[float, tuple[int, int, float]]:
+    """Return a key by which the request comes first whose servers could fill the least room."""
+    fits = RequestFit(emptied, replace(request, count=_ANY_NUMBER)).fits
+    each = request.demand.resources
+    return fits * (each.get("VCPU", 0) + each.get("PCPU", 0)), largest_first(request)
+
+
+def _rest_of_room(cloud: Cloud, other: Occurrence, missing: int) -> tuple[set[str], _Taken]:
+    """Return whom its own cycle would take, and the gaps beside them that it would use."""
+    parameters = replace(
+        _ON_THE_POOLS_TERMS,
+        request_flavor=other.flavor.name,
+        request_count=missing,
+        request_hosts=tuple(other.request.hosts or ()),
+        request_project=other.project_id,
+        victim_selection="fewest",
+    )
+    if not (decision := decide(cloud, parameters)).satisfied:
+        return set(), []
+    before = Usage(cloud).after(each for each in cloud.instances if each.is_going)
+    after = before.after(each.instance for each in decision.victims)
+    request, gaps = replace(other.request, count=missing), defaultdict[str, dict[str, int]](dict)
+    for host in RequestFit(after, request).place_all(after):
+        for name in request.demand.resources:
+            was, now = (usage.free_on_host(host, name) or 0 for usage in (before, after))
+            gaps[host][name] = max(0, was - now)
+    return decision.displaced_ids, list(gaps.items())
+
+
+def _amounts(shares: _Shares, occurrences: Iterable[Occurrence]) -> _Taken:
+    return [
+        (host, {name: count * amount for name, amount in each.request.demand.resources.items()})
+        for each in occurrences
+        for host, count in shares.get(each.id, {}).items()
+    ]
+
+
+def _with_held(cloud: Cloud, held: Mapping[str, str]) -> Cloud:
+    instances = [replace(i, protected=held[i.id]) if i.id in held else i for i in cloud.instances]
+    return replace(cloud, instances=instances) if held else cloud

@@ -75,11 +75,17 @@ def still_to_come(
     ]
 
 
-def occurrences_before(own: OccurrenceId, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
-    """Return those that come before one in the order, and whose room is needed beside its own."""
-    ids = [each.id for each in occurrences]
-    earlier = occurrences[: ids.index(own)] if own in ids else ()
-    return [each for each in earlier if each.end > own.start]
+def overlapping(own: OccurrenceId, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
+    """Return one of them and those that share time and hosts with it, if any does, in order."""
+    for mine in (each for each in occurrences if each.id == own):
+        in_time = (o for o in occurrences if o.start < mine.end and mine.start < o.end)
+        found = [
+            o
+            for o in in_time
+            if not set(o.request.hosts or ()).isdisjoint(mine.request.hosts or ())
+        ]
+        return found if len(found) > 1 else []
+    return []
 
 
 def simultaneous(occurrences: Sequence[Occurrence]) -> Iterator[list[Occurrence]]:

@@ -10,7 +10,8 @@ from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.clock import REAL_CLOCK, Clock
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.engine.moving.movers import any_movable
-from watcher_preemptible.engine.reserving import reserved_from_moves, with_earlier_reservations
+from watcher_preemptible.engine.moving.reserved import reserved_from_moves
+from watcher_preemptible.engine.reserving import beside_others, beside_others_for_plan
 from watcher_preemptible.engine.targets.admission import Admission, headroom_of
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import (
@@ -19,8 +20,9 @@ from watcher_preemptible.model.cloud import (
 )
 from watcher_preemptible.model.flavor import DELETE, Flavor
 from watcher_preemptible.model.host_owners import HostOwners, owners_by_host
-from watcher_preemptible.model.occurrence import Occurrence, occurrences_before
+from watcher_preemptible.model.occurrence import overlapping
 from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.pools import Pool
@@ -51,6 +53,7 @@ from watcher_preemptible.records.requests import QueuedRequest, RequestQueue
 
 EVERYTHING = Scope()
 _REPORT = Parameters()
+_WHOLE = Parameters(initiator=Initiator.RESERVATION, may_move=False)
 
 
 class LiveReader:
@@ -126,8 +129,7 @@ class LiveReader:
         topology = self._read_topology(scope)
         policy = self._policies.on(topology.places, self.pools(), flavors, self.reservations())
         named = victims and {*victims, *(claim.server_id for claim in claims)}
-        requests, rivals = _requests(parameters, ahead, flavors), _earlier(policy, parameters, now)
-        rivalled = bool(waiting_ids or rivals)
+        requests, rivalled = _requests(parameters, ahead, flavors), bool(waiting_ids)
         seen = self._observe(topology, policy, parameters, requests, named, rivalled, just_read)
 
         # 3. A request that was served during the read counts as use, and so no longer as waiting.
@@ -142,7 +144,7 @@ class LiveReader:
         cloud = replace(builder.build(seen, victims or None), waiting=waiting)
 
         # 5. The reservations, whose room may be on any host.
-        return self._with_reservations(cloud, policy, parameters)
+        return self._with_reservations(cloud, policy, parameters, victims)
 
     def read_hosts(
         self,
@@ -328,21 +330,33 @@ class LiveReader:
             summaries={**summaries, **seen.summaries},
         )
 
-    def _with_reservations(self, cloud: Cloud, policy: Policy, parameters: Parameters) -> Cloud:
-        """Add those that come before the parameters' own, and the room that no move may take."""
+    def _with_reservations(
+        self, cloud: Cloud, policy: Policy, parameters: Parameters, victims: Collection[str]
+    ) -> Cloud:
+        """Leave other reservations their room: beside the parameters' own, and from moves."""
         now, own = self._clock.now(), parameters.occurrence
-        may_move = parameters.seeks_moves or not parameters.has_target  # A report may be saved.
-        earlier = {each.id for each in _earlier(policy, parameters, now)}
-        if not (earlier or (may_move and policy.reservations and any_movable(cloud.instances))):
+        occurrences = (
+            policy.occurrences(max(now, own.start), own.reservation_id)
+            if own
+            else policy.occurrences(now)
+        )
+        is_shared = own and overlapping(own, occurrences)
+        # A report may be saved, and then serves any target.
+        may_move = parameters.seeks_moves or (parameters.may_move and not parameters.has_target)
+        if not (is_shared or (occurrences and may_move and any_movable(cloud.instances))):
             return cloud
-        everywhere = Usage(self.summary(exact=True)[0])
-        occurrences = _occurrences(policy, parameters, now)
+        whole = self.read(EVERYTHING, _WHOLE) if is_shared else None
+        everywhere = Usage(whole or self.summary(exact=True)[0])
         left = read_still_to_come(self.clients, occurrences, now, on_their_way=True)
-        ahead = [each for each in left if each.id in earlier]
-        for request in (each.request for each in left if ahead and each.id == own):
-            cloud = with_earlier_reservations(cloud, request, ahead, everywhere)
-        in_decision = [*earlier, *([own] if own else [])]
-        reserved = reserved_from_moves(cloud, Admission((), left, now), everywhere, in_decision)
+        sharing = overlapping(own, left) if own else []
+        for mine in (each for each in sharing if each.id == own):
+            assert whole
+            if victims:
+                cloud = beside_others_for_plan(cloud, mine, sharing, whole, victims)
+            else:
+                cloud = beside_others(cloud, mine, sharing, whole)
+        counted = [own, *(each.id for each in sharing if each.start <= own.start)] if own else []
+        reserved = reserved_from_moves(cloud, Admission((), left, now), everywhere, counted)
         return replace(cloud, reserved=reserved)
 
     def _with_groups(self, seen: Observation, policy: Policy, scope: Scope) -> Observation:
@@ -379,18 +393,6 @@ def _movable(servers: Sequence[Server], policy: Policy) -> list[Server]:
     embedded = {server.flavor for server in servers}
     movable = {each for each in embedded if policy.flavor_of(each).terms.movable}
     return [server for server in servers if server.flavor in movable]
-
-
-def _occurrences(policy: Policy, parameters: Parameters, now: float) -> list[Occurrence]:
-    """Return those that bear on a decision. For a reservation's, they are those at its start."""
-    if own := parameters.occurrence:
-        return policy.occurrences(max(now, own.start), even_of=own.reservation_id)
-    return policy.occurrences(now)
-
-
-def _earlier(policy: Policy, parameters: Parameters, now: float) -> list[Occurrence]:
-    own = parameters.occurrence
-    return occurrences_before(own, _occurrences(policy, parameters, now)) if own else []
 
 
 def _requests(

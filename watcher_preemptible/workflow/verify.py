@@ -8,13 +8,13 @@ from typing import NamedTuple
 from watcher_preemptible.common.aside import computed_aside
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, notice_owed
+from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.verify import NOT_NEEDED, verify_each, verify_whole
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance
 from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.policy.in_force import TermsInForce
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.readers.nominated import with_room_taken
 from watcher_preemptible.readers.obstacles import hidden_obstacle
 from watcher_preemptible.records.boot_plan import LEASE_SECONDS, BootPlan
 from watcher_preemptible.records.inputs import Phase

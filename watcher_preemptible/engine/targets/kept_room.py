@@ -46,6 +46,9 @@ class Newcomers:
         return {host: count for host, count in most.items() if count < self.count}
 
 
+NOBODY = Newcomers({}, count=0)
+
+
 class Kept(NamedTuple):
     """The room of one request."""
 
@@ -77,14 +80,13 @@ def keep(
     # 1. Place them in what is free. One that could never be met gets only what the others leave.
     hopeless: set[int] = set()
     placed, left = _placed(dict(enumerate(requests)), usage, newcomers)
-    if not _all_whole(requests, placed) and (
-        hopeless := _hopeless(requests, without_spot(usage), newcomers)
-    ):
+    if not _all_whole(requests, placed):
+        hopeless = hopeless_among(requests, without_spot(usage))
+    if hopeless:
         hopeful = {place: each for place, each in enumerate(requests) if place not in hopeless}
         placed, left = _placed(hopeful, usage, newcomers)
-        placed |= {
-            each: RequestFit(left, requests[each]).place_all(left) for each in sorted(hopeless)
-        }
+        for place in sorted(hopeless):
+            placed[place] = RequestFit(left, requests[place]).place_all(left)
 
     # 2. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
     # several requests on one host, might all count on the same spare room.
@@ -129,17 +131,24 @@ def is_ample(requests: Sequence[Request], usage: Usage, newcomers: Newcomers) ->
 def _placed(
     requests: Mapping[int, Request], usage: Usage, newcomers: Newcomers
 ) -> tuple[dict[int, Counter[str]], Usage]:
-    """Return the units that each request has on each host, and what is left.
-
-    The largest go first, which wastes the least. If not all fit even so, they go in their order.
-    """
-    for order in sorted(requests, key=lambda place: largest_first(requests[place])), list(requests):
-        left, placed = usage.after(()), {}
-        for turn, place in enumerate(order):
-            unwanted = _unwanted([requests[each] for each in order[turn + 1 :]], usage, newcomers)
-            placed[place] = RequestFit(left, requests[place]).place_all(left, unwanted)
-        if len(requests) == 1 or all(_is_whole(requests[each], placed[each]) for each in order):
+    """Place them in the first of a few orders in which all fit, or else in their own."""
+    by_size = sorted(requests, key=lambda place: largest_first(requests[place]))
+    by_hosts = sorted(by_size, key=lambda place: len(requests[place].hosts or usage.hosts))
+    for order in (by_size, by_hosts, list(requests)) if len(requests) > 1 else [by_size]:
+        placed, left = place_in_order(requests, order, usage, newcomers)
+        if all(_is_whole(requests[place], placed[place]) for place in order):
             break
+    return placed, left
+
+
+def place_in_order(
+    requests: Mapping[int, Request], order: Sequence[int], usage: Usage, newcomers: Newcomers
+) -> tuple[dict[int, Counter[str]], Usage]:
+    """Return the units that each request gets on each host, and what is left."""
+    left, placed = usage.after(()), {}
+    for turn, place in enumerate(order):
+        unwanted = _unwanted([requests[each] for each in order[turn + 1 :]], usage, newcomers)
+        placed[place] = RequestFit(left, requests[place]).place_all(left, unwanted)
     return placed, left
 
 
@@ -152,11 +161,11 @@ def largest_first(request: Request) -> tuple[int, int, float]:
     return -each.get("VCPU", 0) - each.get("PCPU", 0), -each.get("MEMORY_MB", 0), hosts
 
 
-def _hopeless(requests: Sequence[Request], emptied: Usage, newcomers: Newcomers) -> set[int]:
+def hopeless_among(requests: Sequence[Request], emptied: Usage) -> set[int]:
     """Return the places of those that do not fit beside the earlier ones, even without spot."""
 
     def all_fit(some: Mapping[int, Request]) -> bool:
-        return _all_whole(requests, _placed(some, emptied, newcomers)[0])
+        return _all_whole(requests, _placed(some, emptied, NOBODY)[0])
 
     if all_fit(dict(enumerate(requests))):
         return set()

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from watcher_preemptible.clients.nova_types import Server
-from watcher_preemptible.engine.reserving import reserved_from_moves
+from watcher_preemptible.engine.moving.reserved import reserved_from_moves
+from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.usage import Usage
@@ -14,7 +15,6 @@ from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.occurrence import Occurrence, still_to_come
 from watcher_preemptible.model.request import AmountsByHost, Demand
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.readers.nominated import with_room_taken
 from watcher_preemptible.readers.reservations import created_among
 
 # Only spot servers are kept out according to their flavor.

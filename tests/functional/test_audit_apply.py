@@ -237,7 +237,8 @@ class AuditApplyTest(ShellTestCase):
     def test_the_commands_and_recipes_of_the_manual(self):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(ROOT)
-        unapplied = set(ROOT.glob("etc/audits/*.yaml"))
+        in_its_runbook = {ROOT / command[-1] for command in commands_in("university")}
+        unapplied = set(ROOT.glob("etc/audits/*.yaml")) - in_its_runbook
         for command in commands_in("pools"):
             if command[:3] == ["preemptible", "audit", "apply"]:
                 self.openstack(*command)

@@ -91,6 +91,10 @@ class LoadYamlTest(testtools.TestCase):
         for text in (b"%YAML 1.3\n---\nname: a", b'name: "\\UFFFFFFFF"', b"name: *a", b"a\n---\nb"):
             self.assertIn("not valid YAML", str(self.assertRaises(InvalidFile, self.load, text)))
 
+    def test_a_cron_expression_that_needs_quotes_is_told_so(self):
+        for text in (b"name: */30 9 * * *", b"name: * 9 * * *", b"name: @daily"):
+            self.assertIn("in quotes", str(self.assertRaises(InvalidFile, self.load, text)))
+
     def test_a_mistake_gets_one_line_with_the_file_and_the_key(self):
         for text, message in {
             "# nothing": "is empty",

@@ -109,6 +109,8 @@ def _syntax_problem(error: MarkedYAMLError) -> str:
     problem = f"not valid YAML: {error.problem}"
     if mark and "\N{NO-BREAK SPACE}" in (mark.buffer or ""):  # From a web page, and invisible.
         problem += "; look for no-break spaces"
+    elif re.search("undefined alias|alphabetic or numeric|character '@'", str(error.problem)):
+        problem += "; put text that starts with * or @ in quotes"
     return f"line {mark.line + 1}: {problem}" if mark else problem
 
 

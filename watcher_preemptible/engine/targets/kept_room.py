@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from watcher_preemptible.engine.targets.request_fit import RequestFit
@@ -91,7 +92,7 @@ def keep(
     # 2. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
     # several requests on one host, might all count on the same spare room.
     may_shift = set(usage.hosts if newcomers.count + len(newcomers.earlier) == 1 else ())
-    found = [Kept()] * len(requests)
+    found, left_without_spot = [Kept()] * len(requests), cache(lambda: without_spot(left))
     for place, units in reversed(placed.items()):
         request = requests[place]
         fit = RequestFit(left, request)
@@ -107,7 +108,7 @@ def keep(
         # 3. Where the rest is yet to be made, even a small gap is a part of it.
         is_whole, clearing = _is_whole(request, units), frozenset[str]()
         if not is_whole and place not in hopeless:
-            clearing = frozenset(RequestFit(without_spot(left), request).by_host())
+            clearing = frozenset(RequestFit(left_without_spot(), request).by_host())
         found[place] = Kept(amounts, is_whole, clearing)
     return found
 

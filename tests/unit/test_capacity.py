@@ -1,6 +1,11 @@
+import io
+import json
+import pathlib
 from fractions import Fraction
 
+import fixtures
 import testtools
+from openstackclient.shell import OpenStackShell
 
 from tests.unit.engine.clouds import ago, flavor, host, provider, snapshot, spot, vm
 from watcher_preemptible.engine.capacity import Capacity, Fit
@@ -96,3 +101,74 @@ class CapacityTest(testtools.TestCase):
     def test_hosts_compete_for_a_pool(self):
         demand = Demand.of_resources({"VCPU": 1, "DISK_GB": 20})
         self.assertEqual([Fit("", 1, 2)], self.capacity.fits(demand))
+
+
+OWNED = snapshot(
+    host(
+        "physics",
+        vm("own", flavor(4), project_id="p"),
+        vm("own-spot", spot(1), project_id="p"),
+        vm("early", flavor(2), project_id="g"),
+        vm(
+            "lent",
+            spot(4),
+            project_id="g",
+            allocations={"physics": {"VCPU": 4}, "pool": {"DISK_GB": 9}},
+        ),
+        VCPU=16,
+        owners=["P"],
+    ),
+    host("joint", vm("gpu", spot(4), project_id="c"), VCPU=8, owners=["p", "c"]),
+    host("closed", VCPU=32, owners=[]),
+    host("shared", vm("any", spot(4), project_id="p"), VCPU=4),
+    provider("pool", "physics", "joint", DISK_GB=50),
+    flavors={"four": flavor(4), "spot": spot(4)},
+    other_allocations={"physics": {"VCPU": 1}},
+)
+
+
+class OwnersTest(testtools.TestCase):
+    def run_command(self, *arguments):
+        path = pathlib.Path(self.useFixture(fixtures.TempDir()).path, "cloud.json")
+        path.write_text(json.dumps(OWNED))
+        self.useFixture(fixtures.EnvironmentVariable("OS_CLOUD"))
+        self.useFixture(fixtures.FakeLogger())
+        out, err = io.StringIO(), io.StringIO()
+        with fixtures.MonkeyPatch("sys.stdout", out), fixtures.MonkeyPatch("sys.stderr", err):
+            command = ["preemptible", "capacity", "--snapshot", str(path), "-f", "json"]
+            OpenStackShell().run([*command, *arguments])
+        return [list(row.values()) for row in json.loads(out.getvalue() or "[]")], err.getvalue()
+
+    def test_each_host_and_each_pool_counts_once_and_each_holder_has_a_row(self):
+        self.assertEqual(
+            [
+                ["(nobody)", "VCPU", "total", None, 0, 0, 32, 32, None, None],
+                ["c, p", "VCPU", "owner", "c", 0, 4, None, None, "c,p", "c"],
+                ["c, p", "VCPU", "total", None, 0, 4, 4, 8, "c,p", None],
+                ["p", "VCPU", "owner", "p", 4, 1, None, None, "p", "p"],
+                ["p", "VCPU", "guest", "g", 2, 4, None, None, "p", "g"],
+                ["p", "VCPU", "other", None, 1, 0, None, None, "p", None],
+                ["p", "VCPU", "total", None, 7, 5, 4, 16, "p", None],
+                ["(shared)", "DISK_GB", "total", None, 0, 9, 41, 50, None, None],
+                ["(shared)", "VCPU", "total", None, 0, 4, 0, 4, None, None],
+            ],
+            self.run_command("--by", "owner")[0],
+        )
+
+    def test_an_on_demand_flavor_fits_only_where_its_project_may_boot_it(self):
+        for arguments, fits, words in (
+            (["four"], [0, 1], "Not counted: 3 owned hosts"),
+            (["four", "--project", "p"], [2, 5], "Not counted: 1 owned host"),
+            (["four", "--project", "g"], [0, 1], "The project g owns none"),
+        ):
+            rows, notes = self.run_command("--by", "cloud", "--flavor", *arguments)
+            self.assertEqual([fits], rows)
+            self.assertIn(words, notes)
+        self.assertEqual(([[10, 13]], ""), self.run_command("--by", "cloud", "--flavor", "spot"))
+        self.assertIn("add --flavor", self.run_command("--project", "p")[1])
+
+    def test_by_owner_it_fits_as_for_those_owners(self):
+        self.assertCountEqual(
+            [["(shared)", 0, 1], ["(nobody)", 0, 0], ["c, p", 1, 2], ["p", 1, 2]],
+            self.run_command("--by", "owner", "--flavor", "four")[0],
+        )

@@ -1,1 +1,1 @@
-"""A month of spot servers, for billing and refunds."""
+"""A month of spot servers, for billing and refunds, and what hosts' owners use and lend."""

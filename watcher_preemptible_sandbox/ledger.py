@@ -10,7 +10,7 @@ from watcher_preemptible_sandbox.waiting import wait_for
 if TYPE_CHECKING:  # It needs the extra, whose absence the command reports.
     from watcher_preemptible_sandbox.databases import Databases
 
-_PAST = ("servers", "spans", "actions", "events", "boots", "orders", "pools", "gaps")
+_PAST = ("servers", "spans", "actions", "events", "boots", "orders", "pools", "owners", "gaps")
 
 
 def catch_up(admin: Client) -> None:

@@ -157,6 +157,36 @@ class ReportTest(ReportTestCase):
         self.assertEqual(4, total["Servers"])
         self.assertAlmostEqual(so_far, total["vCPU Hours"], delta=0.3)
 
+    def test_an_owner_is_shown_what_it_uses_and_lends_now_and_in_the_past(self):
+        cloud = self.cloud
+        cloud.boot("ondemand.small", "compute-1", user="bob")
+        aggregate = cloud.give_hosts("alice", "compute-1")
+        cloud.boot("ondemand.medium", "compute-1")
+        cloud.boot("spot.large", "compute-1", user="bob")
+        ledger.catch_up(cloud.admin)
+
+        out, notes = self.openstack("preemptible", "capacity", "--by", "owner", "-f", "json")
+        self.assertIn("As the ledger saw", notes)
+        cpus = [r for r in json.loads(out) if (r["Owner"], r["Class"]) == ("alice", "VCPU")]
+        self.assertEqual(
+            [["owner", "alice", 2, 0], ["guest", "bob", 1, 4], ["total", None, 3, 4]],
+            [[row[name] for name in ("Role", "Project", "On Demand", "Spot")] for row in cpus],
+        )
+        self.assertEqual(cloud.free("compute-1")["VCPU"], cpus[-1]["Free"])
+
+        removal = {"set_metadata": {"metadata": {"lifecycle:owners": None}}}
+        cloud.admin.nova.post(f"/os-aggregates/{aggregate['id']}/action", removal)
+        rows, _notes = self.report("owner")
+        self.assertEqual(
+            [
+                ["alice", "alice", "own on-demand"],
+                ["alice", "bob", "lent on-demand"],
+                ["alice", "bob", "lent spot"],
+                ["Total", None, None],
+            ],
+            [[row[name] for name in ("Owner", "Project", "Use")] for row in rows],
+        )
+
     def test_what_nova_has_lost_during_an_outage_is_named(self):
         resized, archived = self.old(2, "spot.small")
         ledger.catch_up(self.cloud.admin)

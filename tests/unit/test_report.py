@@ -34,14 +34,14 @@ class PeriodTest(testtools.TestCase):
 
 
 class TableTest(testtools.TestCase):
-    def table(self, keys, *labels, price=0.5, **options):
+    def table(self, keys, *labels, price=0.5, flavor="spot.large", **options):
         run = {"flavor": "f", "zone": "a", "seconds": 5400, "price_per_hour": price}
         counts = dict.fromkeys(("shelved_seconds", "notices", "notice_seconds", "failed_orders"), 0)
         sums = {"servers": 1, "runs": [run], "events": {}, **counts}
         report = {
             "rows": [{"labels": each, **sums} for each in labels],
             "total": sums,
-            "flavors": {"f": flavor_body("spot.large")},
+            "flavors": {"f": flavor_body(flavor)},
             "gaps": [],
             "has_prices": price is not None,
             "currency": "EUR",
@@ -72,6 +72,18 @@ class TableTest(testtools.TestCase):
         self.assertEqual(("no column", []), cost(price=None))
         unpriced = "There is no price for spot.large, so their rows have no cost."
         self.assertEqual((None, [unpriced]), cost(price=0))
+
+    def test_owners_are_named_and_only_spot_has_a_cost(self):
+        def labels(owners):
+            return [(owners, None), ("1", None), (None, "own on-demand")]
+
+        keys = report._keys_in(["owner"])
+        table = self.table(keys, labels("1,2"), labels(""), price=0, flavor="ondemand.small")
+        nobody, both, _total = table.rows({"1": "physics"}.get)
+        self.assertEqual(["owner,project,use", "", "(nobody)"], list(nobody.values())[:3])
+        shown = [both[name] for name in ("Owner", "Project", "Use", "Hours Run", "Cost")]
+        self.assertEqual(["2, physics", "physics", "own on-demand", 1.5, None], shown)
+        self.assertEqual([], list(table.gaps()))
 
     def test_keys_are_read_as_people_type_them(self):
         for given in ["project", "pool"], ["project,pool"], ["Project,", "pool", "project"]:

@@ -15,12 +15,13 @@ from watcher_preemptible.ledger.report.period import Period
 if TYPE_CHECKING:
     from watcher_preemptible.tenants.pricing.price import Tariff
 
-_KEYS = ("project", "flavor", "pool", "zone")
+_KEYS = ("project", "flavor", "pool", "zone", "owner")
 
 
 class Report(Lister):
     """Sum up a month's spot hours, cost and preemptions, for billing and refunds.
 
+    By owner, it shows what each used of its own hosts, and what it lent to whom.
     It exits with 1 if the ledger lacks anything of that month, and says what.
     """
 
@@ -64,6 +65,8 @@ class Report(Lister):
         rows = table.rows(project_names(self.clients) if "project" in keys else lambda _id: None)
         for line in table.remarks():
             self.note(line)
+        if "owner" in keys and not report["rows"]:
+            self.note("No server is known to have run on an owned host in that month.")
         if period.is_open:
             self.note(f"The month is not over: these figures end at {report['until']}.")
         self._gaps = list(table.gaps())
@@ -85,4 +88,6 @@ def _keys_in(given: list[str]) -> list[str]:
     for key in keys:
         if key not in _KEYS:
             raise InvalidParameters(f"--by: '{plain(key, 60)}' is none of {', '.join(_KEYS)}")
+    if "owner" in keys:  # Each owner's hours are split by who had them, and how.
+        return list(dict.fromkeys(["owner", "project", "use", *keys]))
     return keys

@@ -25,6 +25,7 @@ ACTIONS = "actions"
 AUDITS = "audits"
 BOOTS = "boots"
 POOLS = "pools"
+OWNERS = "owners"
 RETENTION = "retention"
 FLAVORS = "flavors"
 

@@ -124,6 +124,16 @@ pools = _table(
     sa.Column("month", _SECONDS, primary_key=True, autoincrement=False),
     sa.Column("body", sa.JSON, nullable=False),
 )
+#: The times in which a host had the same owners. A host without a row was shared.
+#: Where ``projects`` is null they are not known, and a row without a host says that of every host.
+owners = _table(
+    "owners",
+    _row_number(),
+    sa.Column("host", _NAME),
+    sa.Column("projects", sa.JSON),
+    sa.Column("started", _SECONDS, nullable=False),
+    sa.Column("ended", _SECONDS, nullable=False, index=True),
+)
 gaps = _table(
     "gaps",
     _row_number(),

@@ -71,6 +71,11 @@ class LedgerTestCase(testtools.TestCase):
             self.cloud.sleep(40)
             self.process.follow()
 
+    def save(self, source, document):
+        turn = self.process.ledger.take_turn(source, math.inf)
+        turn.save_document(source, document)
+        turn.end()
+
     def report(self, month="2028-02", keys=("flavor", "zone")):
         period = Period.of_month(month, self.cloud.time)
         return report_of(self.process.ledger, period, keys, {}, lambda _flavor, _zone: None)

@@ -3,7 +3,7 @@
 ``tests/functional/test_ledger.py`` holds it to the real Nova.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -14,6 +14,7 @@ from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.ledger.present import HOSTS
 from watcher_preemptible.ledger.stored_hosts import StoredHosts
 from watcher_preemptible.model.cloud import Host, Inventory
+from watcher_preemptible.model.host_owners import OWNERS_KEY
 from watcher_preemptible.policy.scope import Places
 from watcher_preemptible.readers.cache import ProviderSummary
 from watcher_preemptible.readers.topology import ProviderRef, Topology
@@ -91,7 +92,14 @@ class ModelCloud(Clock):
         self.actions = []
         #: The members of each of the owner's server groups, and whose group Nova was asked for.
         self.groups, self.asked_for_groups = {}, []
-        self.watcher = SimpleNamespace(each=self._watchers_rows)
+        #: The value of ``lifecycle:owners`` for each host that has one, and each host's size.
+        self.owners, self.vcpus = {}, 999
+        #: Watcher's continuous audits, by their strategy.
+        self.audits = defaultdict(list)
+        self.watcher = SimpleNamespace(
+            each=self._watchers_rows, standing_audits=lambda strategy: self.audits[strategy]
+        )
+        self.keystone = SimpleNamespace(has_project=(OWNER, "bob").__contains__)
         self._booted = 0
 
     def now(self):
@@ -220,6 +228,13 @@ class ModelCloud(Clock):
     def flavors(self):
         return {name: flavor_of(flavor_body(name)) for name in FLAVORS if self.sells_spot}
 
+    def aggregates(self):
+        self.before_call()
+        return [
+            {"id": n, "name": host, "hosts": [host], "metadata": {OWNERS_KEY: value}}
+            for n, (host, value) in enumerate(self.owners.items())
+        ]
+
     def providers(self):
         return {host: {"generation": count} for host, count in self.generations.items()}
 
@@ -232,14 +247,14 @@ class ModelCloud(Clock):
 
         def summary(host):
             used = sum(each["VCPU"] for each in self.allocations_on_any(host).values())
-            inventories = {"VCPU": Inventory(999, 999, used=used)}
+            inventories = {"VCPU": Inventory(self.vcpus, self.vcpus, used=used)}
             return ProviderSummary(self.generations[host], inventories, frozenset(), exact=True)
 
         names = {name: name for name in HOST_NAMES}
         topology = Topology(
             {name: Host(name, {}, zone=name) for name in names},
             [ProviderRef(name, self.generations[name], name, (name,)) for name in names],
-            Places(names, [], names),
+            Places(names, self.aggregates(), names),
         )
         turn.save_document(HOSTS, StoredHosts(topology, {n: summary(n) for n in names}).stored())
 

@@ -32,16 +32,11 @@ class GroupsTestCase(LedgerTestCase):
             self.cloud.groups.setdefault(group, []).append(guest.id)
         return guest
 
-    def save(self, source, document):
-        turn = self.process.ledger.take_turn(source, float("inf"))
-        turn.save_document(source, document)
-        turn.end()
-
     def shown(self, project=OWNER, flavors=()):
         """Make a round, and return what the API then says of a project's servers, by id."""
         listed = [{**each, "os-flavor-access:is_public": True} for each in flavors]
         self.save(FLAVORS, {"flavors": listed, "access": {}})
-        self.save(AUDITS, {"rows": [], "unknown_projects": []})
+        self.process.follow(AUDITS)
         self.process.follow()
         options = SimpleNamespace(history_days=1, cache_seconds=10)
         servers = Reads(self.process.ledger, options, None).view().outlook.servers_of(project)

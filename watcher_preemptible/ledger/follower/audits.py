@@ -12,11 +12,15 @@ from watcher_preemptible.ledger.store import Turn
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.cache import CloudCache
 from watcher_preemptible.readers.policy import PolicyReader
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
+from watcher_preemptible.records.audits import (
+    PREEMPTION_STRATEGY,
+    RESERVATION_STRATEGY,
+    AuditRecord,
+)
 
 _KEPT_KEYS = (
     *("uuid", "name", "state", "audit_type", "auto_trigger", "parameters", "scope"),
-    *("created_at", "start_time", "end_time"),
+    *("created_at", "start_time", "end_time", "interval"),
 )
 
 
@@ -29,11 +33,19 @@ def continuous_audits(clients: Clients, strategy: str) -> list[Json]:
 
 
 def follow_audits(clients: Clients, cache: CloudCache, turn: Turn) -> None:
-    """Save the pools, and the projects that they exclude and that do not exist."""
+    """Save the pools and the reservations, and those of their projects that do not exist."""
+    reader = PolicyReader(clients, cache, turn.began)
     rows = continuous_audits(clients, PREEMPTION_STRATEGY)
     scopes = (Scope.salvage(row["scope"] or []) for row in rows)
-    unknown = PolicyReader(clients, cache, turn.began).unknown_projects(scopes)
-    turn.save_document(AUDITS, {"rows": rows, "unknown_projects": sorted(unknown)})
+    reserving = continuous_audits(clients, RESERVATION_STRATEGY)
+    reservations = [AuditRecord.parse(row).as_reservation() for row in reserving]
+    document = {
+        "rows": rows,
+        "unknown_projects": sorted(reader.unknown_projects(scopes)),
+        "reservations": reserving,
+        "unknown_to_reservations": sorted(reader.unknown_to(reservations)),
+    }
+    turn.save_document(AUDITS, document)
 
 
 def follow_pools(clients: Clients, kept_since: float, turn: Turn) -> None:

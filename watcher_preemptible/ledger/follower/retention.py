@@ -14,6 +14,7 @@ _AGES = (
     (tables.servers.c.id, tables.servers.c.ended),
     (tables.boots.c.id, tables.boots.c.updated),
     (tables.orders.c.id, tables.orders.c.at),
+    (tables.owners.c.id, tables.owners.c.ended),
     (tables.gaps.c.id, tables.gaps.c.ended),
     (tables.events.c.action_id, tables.events.c.at),
     (tables.actions.c.id, tables.actions.c.updated),

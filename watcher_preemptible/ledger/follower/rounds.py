@@ -17,7 +17,7 @@ LOG = logging.getLogger(__name__)
 _RETRY_SECONDS = 10
 _BUSY_SECONDS = 1
 # A longer pause between two rounds, beyond their interval, is an outage of the ledger.
-_LONGEST_DELAY = 30
+LONGEST_DELAY = 30
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Follower:
         source = self.sources[name]
         delay = turn.began - (turn.as_of or 0) - source.interval()
         # However soon it was back, a process that has just started may have been down.
-        turn.follows_on = name in self._followed and delay < _LONGEST_DELAY
+        turn.follows_on = name in self._followed and delay < LONGEST_DELAY
         with contextlib.suppress(TurnLost):  # Another process has made the round instead.
             turn.end(error := _failure_of(source, turn))
             if not error:

@@ -2,7 +2,15 @@
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.ledger import present
-from watcher_preemptible.ledger.follower import actions, audits, boots, hosts, retention, servers
+from watcher_preemptible.ledger.follower import (
+    actions,
+    audits,
+    boots,
+    hosts,
+    owners,
+    retention,
+    servers,
+)
 from watcher_preemptible.ledger.follower.rounds import Source
 from watcher_preemptible.ledger.report.period import Period
 from watcher_preemptible.ledger.store import Ledger
@@ -41,6 +49,11 @@ def sources_of(clients: Clients, ledger: Ledger, seconds: float, months: int) ->
             lambda: 2 * seconds,
         ),
         Source(present.BOOTS, lambda turn: boots.follow_boots(clients, turn), lambda: 2 * seconds),
+        Source(
+            present.OWNERS,
+            lambda turn: owners.follow_owners(clients, 2 * seconds, turn),
+            lambda: 2 * seconds,
+        ),
         Source(
             present.POOLS,
             lambda turn: audits.follow_pools(clients, kept_since(), turn),

@@ -227,7 +227,7 @@ def _write_findings(connection: sa.Connection, entry: _Entry, now: float) -> Non
         connection.execute(sa.insert(tables.orders).values(server_id=server.id, **row))
     if entry.refusal:
         record_refusal(connection, server, entry.refusal, now)
-    if entry.is_end_unknown and notes.vanished and entry.cuts and server.flavor.preemptible:
+    if entry.is_end_unknown and notes.vanished and entry.cuts:
         row = {"started": int(notes.vanished[0]), "ended": int(notes.vanished[1]) + 1}
         connection.execute(sa.insert(tables.gaps).values(server_id=server.id, **row))
     if entry.last_span and (shift := int(server.created - (notes.created or server.created))):

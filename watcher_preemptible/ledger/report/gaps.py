@@ -1,6 +1,6 @@
 """What the ledger does not know of a period, in words for an operator."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,7 +10,8 @@ from watcher_preemptible.common.times import to_text
 from watcher_preemptible.ledger import store, tables
 from watcher_preemptible.ledger.follower.actions import FILLING
 from watcher_preemptible.ledger.follower.past import FILLED_SINCE
-from watcher_preemptible.ledger.present import ACTIONS, RETENTION, SERVERS
+from watcher_preemptible.ledger.present import ACTIONS, OWNERS, RETENTION, SERVERS
+from watcher_preemptible.ledger.report.ownership import Ownership
 from watcher_preemptible.ledger.report.period import Period
 from watcher_preemptible.ledger.store import Progress
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS
@@ -18,6 +19,9 @@ from watcher_preemptible.records.model import SAME_ORDER_SECONDS
 _IDS_SHOWN = 10
 # A report of a month that is not over ends where the ledger does, unless that is long ago.
 _LONGEST_DELAY = 120
+_IS_SPOT = tables.spans.c.flavor.in_(
+    sa.select(tables.flavors.c.hash).where(tables.flavors.c.is_spot)
+)
 
 
 def gaps_in(
@@ -25,9 +29,31 @@ def gaps_in(
 ) -> list[str]:
     """Return a sentence for each. ``with_hosts`` says that it matters where each server ran."""
     return [
-        *_not_read(connection, progress, period),
-        *_archived(connection, period),
+        *_not_read(connection, progress, period, (SERVERS, ACTIONS)),
+        *_archived(connection, period, _IS_SPOT),
         *_unknown_spans(connection, period, with_hosts),
+        *_purged(connection, period),
+    ]
+
+
+def gaps_by_owner(
+    connection: sa.Connection,
+    progress: Mapping[str, Progress],
+    period: Period,
+    ownership: Ownership,
+) -> list[str]:
+    """Do the same for a report on the owned hosts, in which on-demand servers count too."""
+    spans = tables.spans
+    hostless = _lasting(period).where(spans.c.host.is_(None), ~spans.c.is_shelved)
+    return [
+        *_not_read(connection, progress, period, (SERVERS, ACTIONS, OWNERS)),
+        *_unknown_owners(connection, period, ownership),
+        *_archived(connection, period, spans.c.host.in_(ownership.hosts)),
+        *_unknown_spans(connection, period, with_hosts=False),
+        *_about(
+            connection.scalars(hostless) if ownership.hosts else (),
+            "Moved unseen, so hours that may have been on an owned host are missing for",
+        ),
         *_purged(connection, period),
     ]
 
@@ -60,12 +86,15 @@ def _known_only_since(progress: Mapping[str, Progress]) -> dict[str, float]:
 
 
 def _not_read(
-    connection: sa.Connection, progress: Mapping[str, Progress], period: Period
+    connection: sa.Connection,
+    progress: Mapping[str, Progress],
+    period: Period,
+    sources: Sequence[str],
 ) -> Iterator[str]:
     for reason, moment in _known_only_since(progress).items():
         if period.start < moment:
             yield f"The ledger {reason} before {to_text(int(moment))}."
-    for name in (SERVERS, ACTIONS):
+    for name in sources:
         as_of, error = progress[name].as_of or 0, progress[name].error
         if as_of < period.end - (_LONGEST_DELAY if period.is_open else 0):
             why = f": {error}" if error else "."
@@ -84,8 +113,36 @@ def _not_read(
     )
 
 
-def _archived(connection: sa.Connection, period: Period) -> Iterator[str]:
-    rows = connection.execute(_touching(tables.gaps, period).order_by(tables.gaps.c.started)).all()
+def _unknown_owners(
+    connection: sa.Connection, period: Period, ownership: Ownership
+) -> Iterator[str]:
+    """Name each time whose owners are not known, if any server ran there then."""
+    spans = tables.spans
+    for time, hosts in ownership.unknown.items():
+        touched = Period(max(time.start, period.start), min(time.end, period.end))
+        there = [spans.c.host.in_(hosts)] if hosts else []
+        if not connection.scalar(_lasting(touched).where(~spans.c.is_shelved, *there).limit(1)):
+            continue
+        if hosts:
+            yield (
+                f"The owners of {_listed(hosts, 'host')} changed unseen between "
+                f"{to_text(time.start)} and {to_text(time.end)}, so those hours are missing."
+            )
+        else:
+            yield (
+                f"The ledger does not know who owned hosts before {to_text(time.end)}, "
+                "so earlier hours are missing."
+            )
+
+
+def _archived(
+    connection: sa.Connection, period: Period, counts: sa.ColumnElement[bool]
+) -> Iterator[str]:
+    """Of single servers, name only those whose last span ``counts``."""
+    gaps, spans = tables.gaps, tables.spans
+    is_last = spans.c.server_id == gaps.c.server_id, spans.c.ended >= gaps.c.started
+    matters = gaps.c.server_id.is_(None) | sa.exists().where(*is_last, counts)
+    rows = connection.execute(_touching(gaps, period).where(matters).order_by(gaps.c.started)).all()
     for row in (each for each in rows if not each.server_id):
         when = f"from {to_text(row.started)} to" if row.started else "before"
         yield (
@@ -101,15 +158,12 @@ def _archived(connection: sa.Connection, period: Period) -> Iterator[str]:
 
 
 def _unknown_spans(connection: sa.Connection, period: Period, with_hosts: bool) -> Iterator[str]:
-    spans, flavors = tables.spans, tables.flavors
-    touching = _touching(spans, period).where(spans.c.started < spans.c.ended)
-    ids = touching.with_only_columns(spans.c.server_id)
+    spans, ids = tables.spans, _lasting(period)
     yield from _about(
         connection.scalars(ids.where(spans.c.flavor.is_(None))),
         "Resized unseen, and Nova shows no old flavor, so hours before a resize are missing for",
     )
-    spot = sa.select(flavors.c.hash).where(flavors.c.is_spot)
-    hostless = ids.where(spans.c.host.is_(None), spans.c.flavor.in_(spot))
+    hostless = ids.where(spans.c.host.is_(None), _IS_SPOT)
     yield from _about(
         connection.scalars(hostless) if with_hosts else (),
         "Moved unseen, so some hours have no pool or zone for",
@@ -142,7 +196,19 @@ def _touching(table: sa.Table, period: Period) -> sa.Select[Any]:
     return sa.select(table).where(table.c.ended > period.start, table.c.started < period.end)
 
 
+def _lasting(period: Period) -> sa.Select[Any]:
+    """Select the server of each span that has any time in the period."""
+    spans = tables.spans
+    touching = _touching(spans, period).where(spans.c.started < spans.c.ended)
+    return touching.with_only_columns(spans.c.server_id)
+
+
 def _about(server_ids: Iterable[str], words: str) -> Iterator[str]:
-    if ids := sorted(set(server_ids)):
-        more = ", ..." if ids[_IDS_SHOWN:] else ""
-        yield f"{words} {counted(len(ids), 'server')} ({', '.join(ids[:_IDS_SHOWN])}{more})."
+    if ids := set(server_ids):
+        yield f"{words} {_listed(ids, 'server')}."
+
+
+def _listed(names: Iterable[str], noun: str) -> str:
+    ordered = sorted(names)
+    more = ", ..." if ordered[_IDS_SHOWN:] else ""
+    return f"{counted(len(ordered), noun)} ({', '.join(ordered[:_IDS_SHOWN])}{more})"

@@ -9,8 +9,9 @@ from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.nova_types import flavor_of
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.ledger import tables
-from watcher_preemptible.ledger.present import ACTIONS, SERVERS
-from watcher_preemptible.ledger.report.gaps import gaps_in
+from watcher_preemptible.ledger.present import ACTIONS, OWNERS, SERVERS
+from watcher_preemptible.ledger.report.gaps import gaps_by_owner, gaps_in
+from watcher_preemptible.ledger.report.ownership import Ownership, is_by_owner
 from watcher_preemptible.ledger.report.period import Period
 from watcher_preemptible.ledger.report.sums import Labels, Sums, add_up, id_today
 from watcher_preemptible.ledger.store import Ledger
@@ -27,14 +28,20 @@ def report_of(
     price_of: Callable[[Flavor, str], float | None],
 ) -> Json:
     """Return a row for each combination of those keys. ``flavors`` are today's, by name."""
+    if by_owner := is_by_owner(keys):
+        ledger.as_of(OWNERS)  # Raises if they were never read.
     # An open span may have ended at any time since the ledger last looked.
     as_of, progress = ledger.as_of(SERVERS, ACTIONS), ledger.progress()
     known = Period(month.start, max(month.start, min(month.end, int(as_of) + 1)))
     with ledger.reading() as connection:
         own_month = sa.select(tables.pools.c.body).where(tables.pools.c.month == month.start)
         pools = connection.scalar(own_month) or {}
-        rows, total = add_up(connection, known, Labels(keys, flavors, pools))
-        gaps = gaps_in(connection, progress, month, with_hosts=bool({"pool", "zone"} & {*keys}))
+        ownership = Ownership.read(connection, known) if by_owner else None
+        rows, total = add_up(connection, known, Labels(keys, flavors, pools), ownership)
+        if ownership:
+            gaps = gaps_by_owner(connection, progress, month, ownership)
+        else:
+            gaps = gaps_in(connection, progress, month, with_hosts=bool({"pool", "zone"} & {*keys}))
         used = tables.flavors.c.hash.in_({key for key, _zone in total.run_seconds})
         bodies = {
             row.hash: row.body for row in connection.execute(sa.select(tables.flavors).where(used))

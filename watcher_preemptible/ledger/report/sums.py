@@ -1,7 +1,7 @@
 """Adds up a month's spans and events. Seconds are whole, so that any parts add up exactly."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.common.text import bare_id
 from watcher_preemptible.ledger import queries, tables
+from watcher_preemptible.ledger.report.ownership import Owners, Ownership
 from watcher_preemptible.ledger.report.period import Period
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.request import flavor_resources
@@ -18,7 +20,7 @@ from watcher_preemptible.records.history import MOVED, PREEMPTED, RESUMED, cause
 from watcher_preemptible.records.model import ActionRecord
 
 Label = tuple[str | None, str | None]
-"""The id and the name of a project, flavor, pool or zone. What is not known is ``None``."""
+"""The id and the name of a project, flavor, pool or the like. What is not known is ``None``."""
 
 
 class Subject(NamedTuple):
@@ -32,6 +34,8 @@ class Subject(NamedTuple):
     flavor_name: str | None = None
     """For want of that copy."""
     audit_id: str | None = None
+    owners: Owners | None = None
+    """Those of its host at that time, in a report by owner."""
 
 
 @dataclass
@@ -59,6 +63,8 @@ class Labels:
             "flavor": self._flavor,
             "pool": self._pool,
             "zone": lambda subject: (subject.zone, subject.zone),
+            "owner": lambda subject: (",".join(subject.owners or ()), None),
+            "use": _use,
         }
         self._labellers = [labellers[key] for key in keys]
         # A change to the audit file can replace an audit. It is still one pool, with the last id.
@@ -81,6 +87,13 @@ class Labels:
         return self._last_ids[audit["name"]], audit["name"]
 
 
+def _use(subject: Subject) -> Label:
+    whose = "own" if bare_id(subject.project_id) in (subject.owners or ()) else "lent"
+    # The flavor is missing only for a victim, which was a spot server.
+    kind = "on-demand" if subject.flavor and not subject.flavor.preemptible else "spot"
+    return None, f"{whose} {kind}"
+
+
 def id_today(own: Flavor, flavors: Mapping[str, Flavor]) -> str | None:
     """Return the id of a server's flavor, of which the server keeps only the name."""
     # A flavor that was made anew under the same name must not lend the server its id.
@@ -89,31 +102,48 @@ def id_today(own: Flavor, flavors: Mapping[str, Flavor]) -> str | None:
 
 
 def add_up(
-    connection: sa.Connection, period: Period, labels: Labels
+    connection: sa.Connection, period: Period, labels: Labels, ownership: Ownership | None = None
 ) -> tuple[dict[tuple[Label, ...], Sums], Sums]:
-    """Return the sums of each row that has anything in the period, and their total."""
+    """Return the sums of each row that has anything in the period, and their total.
+
+    They are of spot servers. With ``ownership``, they are of whatever ran on owned hosts.
+    """
     rows: dict[tuple[Label, ...], Sums] = defaultdict(Sums)
     total, flavors, spans = Sums(), queries.flavors(connection), tables.spans
-    spot = [key for key, flavor in flavors.items() if flavor.preemptible]
+    if ownership:
+        has_run = spans.c.flavor.is_not(None) & ~spans.c.is_shelved
+        counts = has_run & spans.c.host.in_(ownership.hosts)
+    else:
+        counts = spans.c.flavor.in_(key for key, flavor in flavors.items() if flavor.preemptible)
+
+    def parts(host: str | None, start: int, end: int) -> Iterable[tuple[Owners | None, int, int]]:
+        return ownership.parts(host, start, end) if ownership else [(None, start, end)]
+
     columns = "server_id", "project_id", "flavor", "host", "zone", "is_shelved", "started", "ended"
     touching = sa.select(*(spans.c[name] for name in columns)).where(
-        spans.c.ended > period.start, spans.c.started < period.end, spans.c.flavor.in_(spot)
+        spans.c.ended > period.start, spans.c.started < period.end, counts
     )
     found = connection.execute(touching, execution_options={"yield_per": 10_000})
     for server_id, project_id, flavor, host, zone, is_shelved, started, ended in found:
-        if not (seconds := period.seconds_of(started, ended)):
-            continue
-        for sums in total, rows[labels.of(Subject(project_id, flavors[flavor], host, zone))]:
-            sums.servers.add(server_id)
-            if is_shelved:
-                sums.shelved_seconds += seconds
-            else:
-                sums.run_seconds[flavor, zone] += seconds
+        for owners, start, end in parts(host, started, ended):
+            if not (seconds := period.seconds_of(start, end)):
+                continue
+            subject = Subject(project_id, flavors[flavor], host, zone, owners=owners)
+            for sums in total, rows[labels.of(subject)]:
+                sums.servers.add(server_id)
+                if is_shelved:
+                    sums.shelved_seconds += seconds
+                else:
+                    sums.run_seconds[flavor, zone] += seconds
 
     for event, span in queries.orders_with_spans(connection, period.start, period.end):
         record = event.record
+        subject = _subject_of(record, span, flavors)
+        if ownership:
+            subject = subject._replace(owners=ownership.at(subject.host, int(event.at)))
+            if subject.owners is None:
+                continue
         if kind := _counted_as(event):
-            subject = _subject_of(record, span, flavors)
             for sums in total, rows[labels.of(subject)]:
                 sums.servers.add(record.server_id)
                 sums.events[kind] += 1

@@ -12,9 +12,18 @@ from watcher_preemptible.ledger.boot_outcomes import WAITING
 from watcher_preemptible.ledger.follower.actions import FILLING
 from watcher_preemptible.ledger.follower.hosts import rounds_apart
 from watcher_preemptible.ledger.follower.rounds import Follower
-from watcher_preemptible.ledger.present import ACTIONS, BOOTS, FLAVORS, HOSTS, POOLS, SERVERS
+from watcher_preemptible.ledger.present import (
+    ACTIONS,
+    BOOTS,
+    FLAVORS,
+    HOSTS,
+    OWNERS,
+    POOLS,
+    SERVERS,
+)
 from watcher_preemptible.ledger.report.gaps import gaps_in
 from watcher_preemptible.ledger.report.month import report_of
+from watcher_preemptible.ledger.report.ownership import is_by_owner
 from watcher_preemptible.ledger.report.period import Period
 from watcher_preemptible.ledger.report.sample import take_sample
 from watcher_preemptible.ledger.store import Progress
@@ -107,7 +116,8 @@ class AdminAnswers:
     def report(self, asked: Asked, by: Sequence[str], month: str | None = None) -> Rows:
         now = self._ledger.clock.now()
         period = Period.of_month(to_text(now)[:7] if month is None else month, now)
-        as_of, error = self._catch_up(asked, ACTIONS, SERVERS, POOLS, FLAVORS)
+        owners = [OWNERS] if is_by_owner(by) else []
+        as_of, error = self._catch_up(asked, *owners, ACTIONS, SERVERS, POOLS, FLAVORS)
         present, file = self._ledger.present(), self._reads.prices
         catalog = catalog_in(present)
         tariff = Tariff(file, rates_in(present), catalog) if file else None

@@ -110,6 +110,14 @@ def upgrade() -> None:
         sa.Column("body", sa.JSON, nullable=False),
     )
     _create(
+        "owners",
+        sa.Column("id", _ROW_NUMBER, primary_key=True),
+        sa.Column("host", _NAME),
+        sa.Column("projects", sa.JSON),
+        sa.Column("started", _SECONDS, nullable=False),
+        sa.Column("ended", _SECONDS, nullable=False, index=True),
+    )
+    _create(
         "gaps",
         sa.Column("id", _ROW_NUMBER, primary_key=True),
         sa.Column("server_id", _ID),

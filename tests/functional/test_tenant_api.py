@@ -252,6 +252,29 @@ class TenantApiTest(PooledTestCase, ManualTestCase):
         self.assertIn(warned, json.dumps(answers[1]))
         self.assertLessEqual(max(to_seconds(each["as_of"]) for each in answers), stalled_at)
 
+    def test_boots_now_agrees_with_the_scheduler_on_a_reservation_on_owned_hosts(self):
+        self.only("compute-1")
+        self.publish()
+        self.pool("rack")
+        self.cloud.give_hosts("alice", "compute-1")
+        alice = self.cloud.users["alice"].project_id
+        count = self.cloud.free("compute-1")["VCPU"] // 4
+        # It began a few minutes ago, so that it lasts throughout.
+        starts = f"{time.gmtime(time.time() - 120).tm_min} * * * *"
+        course = {"flavor": "ondemand.large", "count": count, "starts": starts, "seconds": 3000}
+        self.watcher.create_reservation("course", project=alice, **course)
+        self.assertEqual(False, self.flavors("bob")["spot.large", "zone-a"]["boots_now"])
+        time.sleep(FRESH_SECONDS)  # For the scheduler to see it.
+        self.refused("spot.large", user="bob")
+
+        self.cloud.boot("ondemand.large")
+        self.assertEqual(False, self.flavors("bob")["spot.large", "zone-a"]["boots_now"])
+        offers = {each["name"]: each["zones"] for each in self.listed("offers", "bob")}
+        self.assertEqual(([], ["zone-a"]), (offers["ondemand.large"], offers["spot.large"]))
+        token = self.cloud.users["bob"].session.get_token()
+        for kind in permissions.LISTS:
+            self.assertNotRegex(self.ask(f"/v1/{kind}", token).text, f"{alice}|course")
+
     def test_groups_and_ranks_as_the_manual_shows_them(self):
         together = {**layout.SPOT, "lifecycle:preempt_group": "together"}
         self.cloud.create_flavor("spot.job", extra_specs=together)

@@ -1,7 +1,7 @@
 """What each route tells one project."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import sqlalchemy as sa
 
@@ -101,20 +101,17 @@ class Answers:
         if not (file := self._reads.prices):
             return Rows(time.time(), {})
         view = self._reads.view()
-        own = [each for each in view.catalog.private if view.is_open(each.name, asked.project_id)]
-        table = quotes(file, replace(view.catalog, private=own), view.rates, self._reads.sample())
+        table = quotes(file, view.catalog_for(asked.project_id), view.rates, self._reads.sample())
         return Rows(view.outlook.as_of, {_key(q.flavor, q.zone): asdict(q) for q in table})
 
     def offers(self, asked: Asked) -> Rows:
         view = self._reads.view()
+        catalog = view.catalog_for(asked.project_id)
         found: dict[str, Json] = {
-            each.name: {"id": each.id, "name": each.name, "zones": []}
-            for each in view.catalog.flavors
-            if view.is_open(each.name, asked.project_id)
+            each.name: {"id": each.id, "name": each.name, "zones": []} for each in catalog.flavors
         }
-        for flavor, zone in view.catalog.offers():
-            if flavor.name in found:
-                found[flavor.name]["zones"].append(zone)
+        for flavor, zone in catalog.offers():
+            found[flavor.name]["zones"].append(zone)
         return Rows(view.outlook.as_of, found)
 
     def quotas(self, asked: Asked) -> Rows:

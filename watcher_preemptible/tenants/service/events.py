@@ -6,7 +6,7 @@ from watcher_preemptible.engine.decision import DRAIN, HEADROOM, LIFETIME, REQUE
 from watcher_preemptible.records.events import ORDER, Event
 from watcher_preemptible.records.model import ActionRecord
 
-# The records' own reasons and messages name hosts and other servers, so none is passed on.
+# The records' own reasons and messages name hosts, servers and reservations, so none is passed on.
 _REASONS: dict[str | None, str] = {
     HEADROOM: "the cloud ran short of the capacity that it keeps free",
     REQUEST: "an on-demand server needed the room",
@@ -19,6 +19,7 @@ _REASONS_IN_A_GROUP = {
     LIFETIME: "it or another member of its group reached its maximum age",
     DRAIN: "the host of a member of its group had to be emptied, as for maintenance",
 }
+_RESERVED = "the room was reserved for on-demand servers from a set time"
 _BY_HAND = "an operator asked for it"
 _RESUMED = "there was room for it again"
 
@@ -26,7 +27,12 @@ _RESUMED = "there was room for it again"
 def why(record: ActionRecord) -> Json:
     cause = record.inputs.cause
     reasons = _REASONS_IN_A_GROUP if record.inputs.group_id else _REASONS
-    reason = _RESUMED if record.is_resumption else reasons.get(cause, _BY_HAND)
+    if record.is_resumption:
+        reason = _RESUMED
+    elif record.inputs.reservation and cause == REQUEST:
+        reason = _RESERVED
+    else:
+        reason = reasons.get(cause, _BY_HAND)
     if TERMS_BROKEN in (record.inputs.reason or ""):
         reason = f"{reason}, and {TERMS_BROKEN}"
     return {"cause": cause if cause in _REASONS else None, "reason": reason}

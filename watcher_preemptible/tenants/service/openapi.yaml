@@ -126,7 +126,7 @@ paths:
       responses:
         default: *refusal
         "200":
-          description: By name.
+          description: By name. For an on-demand flavor, hosts that only others own do not count.
           content:
             application/json:
               schema:
@@ -282,10 +282,11 @@ components:
     by:
       name: by
       in: query
+      description: With owner or use, only owned hosts count, and their on-demand servers too.
       explode: false
       schema:
         type: array
-        items: {enum: [project, flavor, pool, zone]}
+        items: {enum: [project, flavor, pool, zone, owner, use]}
         uniqueItems: true
         default: [project]
     seconds_back:
@@ -332,7 +333,11 @@ components:
         min_age_seconds: &count {type: [integer, "null"]}
         notice_seconds: *count
         max_age_seconds: {type: [integer, "null"], description: Null if there is no maximum.}
-        priority: {type: integer, description: Servers with a higher one go later.}
+        priority:
+          type: integer
+          description: >-
+            Servers with a higher one go later. But those on a host that their project owns go
+            after all others.
         moves: {type: boolean, description: Whether it is live-migrated where that saves it.}
         group:
           enum: [together, apart, null]
@@ -369,8 +374,8 @@ components:
         boots_now:
           type: [boolean, "null"]
           description: >-
-            By Placement's room, the headroom and the spot quota; null if those cannot tell.
-            Nova's own quota and filters can still refuse a boot.
+            By Placement's room, less what is kept free or reserved, and by the spot quota; null if
+            those cannot tell. Nova's own quota and filters can still refuse a boot.
         refusal: {enum: [no-capacity, over-quota, null]}
     server:
       type: object

@@ -18,9 +18,12 @@ from watcher_preemptible.ledger.stored_server import StoredServer
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Instance, Summary
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.flavor_demand import unresolvable
+from watcher_preemptible.model.host_owners import hosts_of_others
+from watcher_preemptible.model.occurrence import still_to_come
 from watcher_preemptible.model.rank import rank_in
 from watcher_preemptible.model.request import flavor_resources
 from watcher_preemptible.policy.quota import usage_of
+from watcher_preemptible.readers.reservations import created_among
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.tenants.service.events import why
 from watcher_preemptible.tenants.service.terms import Guarantee, Guarantees
@@ -62,7 +65,7 @@ class CloudOutlook:
     keeps_headroom: bool
     """Whether our scheduler runs. A stock one does not say whether it has the filter for that."""
     stored: Mapping[str, StoredServer] = field(default_factory=dict)
-    """By id. They have what an owner has chosen: the group, and the rank as it was written."""
+    """All servers, by id. They also have the group, and the rank as it was written."""
 
     def servers_of(self, project_id: str | None, after: str = "", most: int = 0) -> list[Json]:
         """Return a project's spot servers, or everybody's, by id: the first after that one."""
@@ -82,28 +85,51 @@ class CloudOutlook:
             for each in self._by_project.get(project_id, ())
         )
 
+    def zones_for(self, project_id: str | None) -> dict[str, set[str | None]]:
+        """Return the zones in which a project can run each flavor, by the flavor's name.
+
+        ``None`` stands for any project, the hosts' owners too.
+        """
+        owners = self.guarantees.policy.owners
+        others = hosts_of_others(project_id, owners) if project_id else frozenset()
+        return {
+            flavor.name: set(map(self._zones.get, able if flavor.preemptible else able - others))
+            for flavor, able in self._able.items()
+        }
+
     @cached_property
     def offers(self) -> list[ZoneOffer]:
-        cloud, offers = self.cloud, []
-        summary = Summary(cloud.taken_at, cloud.hosts, cloud.providers)
-        usage = Usage(summary)
-        spot = [flavor for flavor in cloud.flavors.values() if flavor.preemptible]
-        for flavor, able in hosts_able_to_run(spot, summary).items():
+        usage, offers = Usage(self.cloud), []
+        for flavor in (each for each in self._able if each.preemptible):
             with_room = hosts_with_room(flavor, usage)
-            kept = Admission(headroom_of(self.guarantees.policy)).kept_from(
-                usage, flavor, None, Newcomers(flavor_resources(flavor))
-            )
-            admitting = with_room.difference(*(each.hosts for each in kept))
-            for zone, hosts in self._by_zone(able).items():
-                has_room: bool | None = not admitting.isdisjoint(hosts)
-                only_headroom = not has_room and not with_room.isdisjoint(hosts)
-                if (has_room and unresolvable(flavor)) or (
-                    only_headroom and not self.keeps_headroom
-                ):
-                    has_room = None
+            for zone, hosts in self._by_zone(self._able[flavor]).items():
+                has_room = self._has_room(flavor, with_room.intersection(hosts), usage)
                 terms = _terms(self.guarantees.on(flavor, hosts))
                 offers.append(ZoneOffer(flavor, zone, terms, has_room))
         return offers
+
+    def _has_room(self, flavor: Flavor, offered: set[str], usage: Usage) -> bool | None:
+        """Return whether the scheduler would admit a spot server to any of the hosts with room."""
+        if not offered:
+            return False
+        newcomer = Newcomers(flavor_resources(flavor), offered=offered)
+        kept = self._admission.kept_from(usage, flavor, None, newcomer)
+        if offered.difference(*(each.hosts for each in kept)):
+            return None if unresolvable(flavor) else True
+        return False if self.keeps_headroom else None
+
+    @cached_property
+    def _admission(self) -> Admission:
+        policy = self.guarantees.policy
+        created = created_among(each.server for each in self.stored.values())
+        awaited = still_to_come(policy.occurrences(self.as_of), created)
+        return Admission(headroom_of(policy), awaited, self.as_of)
+
+    @cached_property
+    def _able(self) -> dict[Flavor, set[str]]:
+        cloud = self.cloud
+        summary = Summary(cloud.taken_at, cloud.hosts, cloud.providers)
+        return hosts_able_to_run(cloud.flavors.values(), summary)
 
     def _on_a_host(self, instance: Instance) -> Json:
         guarantee = self.guarantees.on(instance.flavor, [str(instance.host)])

@@ -19,7 +19,8 @@ from watcher_preemptible.ledger.present import (
 from watcher_preemptible.ledger.report.sample import take_sample
 from watcher_preemptible.ledger.risk import RiskSample
 from watcher_preemptible.ledger.store import Ledger
-from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Summary
+from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud
+from watcher_preemptible.model.host_owners import owners_by_host
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.quota import Limits
 from watcher_preemptible.policy.scope import Scope
@@ -27,8 +28,8 @@ from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.readers.servers import InstanceBuilder
 from watcher_preemptible.readers.shelved import to_be_resumed
 from watcher_preemptible.records.activity import Activity
-from watcher_preemptible.records.audits import AuditRecord, pools_among
-from watcher_preemptible.tenants.pricing.catalog import Catalog, catalog_of, with_zones
+from watcher_preemptible.records.audits import AuditRecord, pools_among, reservations_among
+from watcher_preemptible.tenants.pricing.catalog import Catalog, catalog_of
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 from watcher_preemptible.tenants.service import following
@@ -50,10 +51,10 @@ class CloudView:
     outlook: CloudOutlook
     listed: Catalog
 
-    @cached_property
-    def catalog(self) -> Catalog:
-        cloud = self.outlook.cloud
-        return with_zones(self.listed, Summary(cloud.taken_at, cloud.hosts, cloud.providers))
+    def catalog_for(self, project_id: str | None) -> Catalog:
+        """Return what a project may use, and in which zones. ``None`` stands for any project."""
+        private = [each for each in self.listed.private if self.is_open(each.name, project_id)]
+        return replace(self.listed, private=private, zones_of=self.outlook.zones_for(project_id))
 
     @cached_property
     def limits(self) -> Limits | None:
@@ -125,11 +126,18 @@ def _outlook(
 ) -> CloudOutlook:
     # No notice that is missing here began earlier, and no pool has changed earlier.
     as_of = min(times[SERVERS], times[ACTIONS], times[AUDITS])
-    pools = present.document(AUDITS)
-    audits = list(map(AuditRecord.parse, pools["rows"]))
-    flavors = {flavor.name: flavor for flavor in listed.flavors}
+    stored = present.document(AUDITS)
+    audits = list(map(AuditRecord.parse, stored["rows"]))
     places = present.hosts.topology.places
-    policy = Policy(pools_among(audits, as_of), places, flavors, pools["unknown_projects"])
+    policy = Policy(
+        pools_among(audits, as_of),
+        places,
+        flavors={flavor.name: flavor for flavor in listed.flavors},
+        unknown_projects=stored["unknown_projects"],
+        owners=owners_by_host(places.aggregates),
+        reservations=reservations_among(map(AuditRecord.parse, stored["reservations"]), as_of),
+        unknown_to_reservations=stored["unknown_to_reservations"],
+    )
 
     settings = ReadSettings()
     with ledger.reading() as connection:

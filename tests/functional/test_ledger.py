@@ -12,7 +12,7 @@ from prometheus_client import generate_latest
 from tests.functional import base, scheduling
 from tests.functional.manual import sample
 from tests.functional.test_report import ReportTestCase
-from tests.unit.ledger import test_database, test_following
+from tests.unit.ledger import test_database, test_following, test_owners
 from tests.unit.ledger.model import ModelCloud
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.common.times import to_seconds, to_text
@@ -204,6 +204,12 @@ class OutageOnMariaDbTest(OnMariaDb, test_following.OutageTest):
 @base.needs_sandbox
 @base.needs_full
 class FirstStartOnMariaDbTest(OnMariaDb, test_following.FirstStartTest):
+    pass
+
+
+@base.needs_sandbox
+@base.needs_full
+class OwnersOnMariaDbTest(OnMariaDb, test_owners.OwnersTest):
     pass
 
 

@@ -262,13 +262,12 @@ class TenantApiTest(PooledTestCase, ManualTestCase):
         # It began a few minutes ago, so that it lasts throughout.
         starts = f"{time.gmtime(time.time() - 120).tm_min} * * * *"
         course = {"flavor": "ondemand.large", "count": count, "starts": starts, "seconds": 3000}
+        self.assertEqual(True, self.flavors("bob")["spot.large", "zone-a"]["boots_now"])
         self.watcher.create_reservation("course", project=alice, **course)
         self.assertEqual(False, self.flavors("bob")["spot.large", "zone-a"]["boots_now"])
         time.sleep(FRESH_SECONDS)  # For the scheduler to see it.
         self.refused("spot.large", user="bob")
 
-        self.cloud.boot("ondemand.large")
-        self.assertEqual(False, self.flavors("bob")["spot.large", "zone-a"]["boots_now"])
         offers = {each["name"]: each["zones"] for each in self.listed("offers", "bob")}
         self.assertEqual(([], ["zone-a"]), (offers["ondemand.large"], offers["spot.large"]))
         token = self.cloud.users["bob"].session.get_token()

@@ -27,7 +27,7 @@ DEEDS = st.one_of(
 )
 
 
-class OwnersTestCase(LedgerTestCase):
+class OwnersTest(LedgerTestCase):
     def begin(self):
         super().begin()
         self.cloud.sleep(HOUR)  # Into February.
@@ -61,8 +61,6 @@ class OwnersTestCase(LedgerTestCase):
         self.assertEqual(sum(seconds.values()), sum(r["seconds"] for r in report["total"]["runs"]))
         return seconds, " ".join(report["gaps"])
 
-
-class OwnersTest(OwnersTestCase):
     def order(self, which, kind, host):
         if living := self.cloud.living():
             self.cloud.order(living[which % len(living)], kind, host=host)

@@ -110,6 +110,7 @@ def add_up(
     """
     rows: dict[tuple[Label, ...], Sums] = defaultdict(Sums)
     total, flavors, spans = Sums(), queries.flavors(connection), tables.spans
+    counts: sa.ColumnElement[bool]
     if ownership:
         has_run = spans.c.flavor.is_not(None) & ~spans.c.is_shelved
         counts = has_run & spans.c.host.in_(ownership.hosts)

@@ -1,10 +1,10 @@
 """Hosts that belong to a project, under our scheduler and under a stock one."""
 
-from tests.functional import scheduling
+from tests.functional import scheduling, shell
 from watcher_preemptible_sandbox import layout
 
 
-class OwnersTest(scheduling.SchedulingTestCase):
+class OwnersTest(scheduling.SchedulingTestCase, shell.ShellTestCase):
     """Alice owns compute-1, and Bob is her guest."""
 
     def setUp(self):
@@ -59,6 +59,13 @@ class OwnersTest(scheduling.SchedulingTestCase):
         self.cloud.act(server, "evacuate", {})
         self.wait_until_idle(server)
         self.assertEqual("compute-2", self.host(server))
+
+    def test_it_becomes_a_spare_only_if_it_is_asked_for(self):
+        self.only("compute-1", "compute-2")
+        reserve = "preemptible", "spare", "reserve", "--count", 1
+        self.assertIn("compute-2", self.openstack(*reserve)[0])
+        self.openstack(*reserve, code=1)
+        self.assertIn("compute-1", self.openstack(*reserve, "--aggregate", "owned-by-alice")[0])
 
     def test_a_host_belongs_to_the_owners_of_each_aggregate_and_a_mistake_opens_nothing(self):
         self.only("compute-1", "compute-2")

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
@@ -16,6 +16,7 @@ from watcher_preemptible.engine.targets.admission import Admission, headroom_of
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import (
     Cloud,
+    Instance,
     Summary,
 )
 from watcher_preemptible.model.flavor import DELETE, Flavor
@@ -267,10 +268,17 @@ class LiveReader:
         return sum(each.request.count for each in left if each.id == own)
 
     def admission(self, policy: Policy) -> Admission:
-        """Return who keeps room now. Call it before reading the hosts' use, to keep too much."""
+        """Return who keeps room now. It reads the servers only if some of that room is missing."""
+
+        @cache
+        def spot() -> list[Instance]:
+            return [
+                each for each in self.read(EVERYTHING, _WHOLE).instances if each.flavor.preemptible
+            ]
+
         now = self._clock.now()
         left = read_still_to_come(self.clients, policy.occurrences(now), now, on_their_way=False)
-        return Admission(headroom_of(policy), left, now)
+        return Admission(headroom_of(policy), left, now, lambda usage: usage.after(spot()))
 
     def activity(self) -> Activity:
         """Return the actions that are recent enough to bear on a decision."""

@@ -81,11 +81,8 @@ def plan_resumption(
         for each in ready
     ]
     goes_outside = any(each.other_hosts for each in ready)
-    admission, whole_cloud = reader.admission(policy), cloud
-    if admission.keeps_a_request_from(each.flavor for each in ready):
-        whole_cloud = reader.read()  # Only the servers show where such room could be made.
-    elif scope.limits_hosts:
-        whole_cloud = reader.summary(exact=goes_outside)[0]
+    admission = reader.admission(policy)
+    whole_cloud = reader.summary(exact=goes_outside)[0] if scope.limits_hosts else cloud
     result = decide_resumption(cloud, ready, parameters, whole_cloud, admission)
     return replace(result, passed_over=result.passed_over + held_back)
 

@@ -15,6 +15,7 @@ from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
 from watcher_preemptible.engine.candidates import filter_candidates
 from watcher_preemptible.engine.gangs import gangs_of
+from watcher_preemptible.model.host_owners import hosts_of_others, owners_by_host
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy import schema
 from watcher_preemptible.policy.parameters import Parameters
@@ -71,6 +72,10 @@ def choose(
         if not (host.enabled and host.up):
             state = "down" if host.enabled else "disabled for another reason"
             raise SpareError(f"{name} is {'a spare already' if host.spare else state}")
+    # A spare is for everybody's servers, and an owner's host could take only its own.
+    owners = owners_by_host(clients.nova.aggregates())
+    of_others = hosts_of_others(None, owners, (host.name for host in hosts))
+    hosts = [host for host in hosts if host.name not in of_others]
     victims = {host: frozenset[str]() for host in compute.empty_among(clients, hosts)}
     if eviction is not None:
         parameters, scope = eviction.terms(), Scope.parse(eviction.scope(clients))

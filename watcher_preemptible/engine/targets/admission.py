@@ -41,11 +41,6 @@ class Admission:
     without_spot: WithoutSpot = Usage.without_spot
     """One whose usage knows no instances gives another way to free what spot servers hold."""
 
-    def keeps_a_request_from(self, spot_flavors: Iterable[Flavor]) -> bool:
-        """Return whether room for certain servers is kept from any of them, and not just shares."""
-        reserving = (o.keeps_out(f, None, self.now) for f in spot_flavors for o in self.occurrences)
-        return any(pool.request for pool in self.pools) or any(reserving)
-
     def kept_from(
         self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers
     ) -> list[KeptRoom]:

@@ -9,11 +9,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.clock import REAL_CLOCK, Clock
 from watcher_preemptible.common.errors import InvalidParameters
-from watcher_preemptible.engine.moving.movers import any_movable
-from watcher_preemptible.engine.moving.reserved import reserved_from_moves
-from watcher_preemptible.engine.reserving import beside_others, beside_others_for_plan
 from watcher_preemptible.engine.targets.admission import Admission, headroom_of
-from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import (
     Cloud,
     Instance,
@@ -21,7 +17,6 @@ from watcher_preemptible.model.cloud import (
 )
 from watcher_preemptible.model.flavor import DELETE, Flavor
 from watcher_preemptible.model.host_owners import HostOwners, owners_by_host
-from watcher_preemptible.model.occurrence import overlapping
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
@@ -45,7 +40,7 @@ from watcher_preemptible.readers.observation import Observation
 from watcher_preemptible.readers.placement import PlacementReader
 from watcher_preemptible.readers.policy import PolicyReader
 from watcher_preemptible.readers.queue import ahead_of, still_waiting, unserved
-from watcher_preemptible.readers.reservations import read_still_to_come
+from watcher_preemptible.readers.reservations import OtherReservations, read_still_to_come
 from watcher_preemptible.readers.topology import Topology, TopologyReader, state_of_host
 from watcher_preemptible.records.activity import Activity
 from watcher_preemptible.records.boot_plan import BootPlan
@@ -54,7 +49,6 @@ from watcher_preemptible.records.requests import QueuedRequest, RequestQueue
 
 EVERYTHING = Scope()
 _REPORT = Parameters()
-_WHOLE = Parameters(initiator=Initiator.RESERVATION, may_move=False)
 
 
 class LiveReader:
@@ -145,7 +139,10 @@ class LiveReader:
         cloud = replace(builder.build(seen, victims or None), waiting=waiting)
 
         # 5. The reservations, whose room may be on any host.
-        return self._with_reservations(cloud, policy, parameters, victims)
+        others = OtherReservations(
+            self.clients, self._read_whole, lambda: self.summary(exact=True)[0]
+        )
+        return others.left_out_of(cloud, policy, parameters, victims)
 
     def read_hosts(
         self,
@@ -272,9 +269,7 @@ class LiveReader:
 
         @cache
         def spot() -> list[Instance]:
-            return [
-                each for each in self.read(EVERYTHING, _WHOLE).instances if each.flavor.preemptible
-            ]
+            return [each for each in self._read_whole().instances if each.flavor.preemptible]
 
         now = self._clock.now()
         left = read_still_to_come(self.clients, policy.occurrences(now), now, on_their_way=False)
@@ -338,34 +333,8 @@ class LiveReader:
             summaries={**summaries, **seen.summaries},
         )
 
-    def _with_reservations(
-        self, cloud: Cloud, policy: Policy, parameters: Parameters, victims: Collection[str]
-    ) -> Cloud:
-        """Leave other reservations their room: beside the parameters' own, and from moves."""
-        now, own = self._clock.now(), parameters.occurrence
-        occurrences = (
-            policy.occurrences(max(now, own.start), own.reservation_id)
-            if own
-            else policy.occurrences(now)
-        )
-        is_shared = own and overlapping(own, occurrences)
-        # A report may be saved, and then serves any target.
-        may_move = parameters.seeks_moves or (parameters.may_move and not parameters.has_target)
-        if not (is_shared or (occurrences and may_move and any_movable(cloud.instances))):
-            return cloud
-        whole = self.read(EVERYTHING, _WHOLE) if is_shared else None
-        everywhere = Usage(whole or self.summary(exact=True)[0])
-        left = read_still_to_come(self.clients, occurrences, now, on_their_way=True)
-        sharing = overlapping(own, left) if own else []
-        for mine in (each for each in sharing if each.id == own):
-            assert whole
-            if victims:
-                cloud = beside_others_for_plan(cloud, mine, sharing, whole, victims)
-            else:
-                cloud = beside_others(cloud, mine, sharing, whole)
-        counted = [own, *(each.id for each in sharing if each.start <= own.start)] if own else []
-        reserved = reserved_from_moves(cloud, Admission((), left, now), everywhere, counted)
-        return replace(cloud, reserved=reserved)
+    def _read_whole(self) -> Cloud:
+        return self.read(EVERYTHING, Parameters(initiator=Initiator.RESERVATION, may_move=False))
 
     def _with_groups(self, seen: Observation, policy: Policy, scope: Scope) -> Observation:
         return with_groups(self.clients, seen, policy, scope, self._lately())

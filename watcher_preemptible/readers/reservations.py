@@ -1,12 +1,63 @@
-"""Reads how many of a reservation's servers have come."""
+"""Reads what reservations still need: how many of their servers have come, and their room."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
-from watcher_preemptible.model.cloud import SOFT_DELETED
+from watcher_preemptible.engine.moving.movers import any_movable
+from watcher_preemptible.engine.moving.reserved import reserved_from_moves
+from watcher_preemptible.engine.reserving import beside_others, beside_others_for_plan
+from watcher_preemptible.engine.targets.admission import Admission
+from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Summary
 from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.model.occurrence import CreatedServer, Occurrence, still_to_come
+from watcher_preemptible.model.occurrence import (
+    CreatedServer,
+    Occurrence,
+    overlapping,
+    still_to_come,
+)
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.policy import Policy
+
+
+@dataclass(frozen=True)
+class OtherReservations:
+    """Both ways to read the whole cloud are used only if a reservation bears on the decision."""
+
+    clients: Clients
+    read_whole: Callable[[], Cloud]
+    read_summary: Callable[[], Summary]
+
+    def left_out_of(
+        self, cloud: Cloud, policy: Policy, parameters: Parameters, victims: Collection[str]
+    ) -> Cloud:
+        """Return a cloud that leaves them their room. ``victims`` are a running plan's."""
+        now, own = cloud.taken_at, parameters.occurrence
+        at_its_start = max(now, own.start) if own else now
+        occurrences = policy.occurrences(at_its_start, even_of=own.reservation_id if own else None)
+        # A report may be saved, and then serves any target.
+        may_move = parameters.seeks_moves or (parameters.may_move and not parameters.has_target)
+        whole = self.read_whole() if own and overlapping(own, occurrences) else None
+        if not (whole or (occurrences and may_move and any_movable(cloud.instances))):
+            return cloud
+        everywhere = Usage(whole or self.read_summary())
+        left = read_still_to_come(self.clients, occurrences, now, on_their_way=True)
+
+        # 1. A reservation's decision does without what the others need.
+        counted = [own] if own else []
+        if own and whole and (sharing := overlapping(own, left)):
+            mine = next(each for each in sharing if each.id == own)
+            counted += [each.id for each in sharing if each.start <= own.start]
+            if victims:
+                cloud = beside_others_for_plan(cloud, mine, sharing, whole, victims)
+            else:
+                cloud = beside_others(cloud, mine, sharing, whole)
+
+        # 2. No move takes the room of any that is left.
+        reserved = reserved_from_moves(cloud, Admission((), left, now), everywhere, counted)
+        return replace(cloud, reserved=reserved)
 
 
 def read_still_to_come(

@@ -10,9 +10,11 @@ from keystoneauth1.exceptions import BadRequest
 
 from watcher_preemptible.clients.calls import API_ERRORS, NOT_FOUND, status_of
 from watcher_preemptible.common.times import to_text
+from watcher_preemptible.model.host_owners import owners_by_host
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.readers.obstacles import hidden_obstacle
+from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.inputs import ActionInputs, Phase
@@ -115,6 +117,35 @@ class Contract:
         changed = nova.changed_servers(self.now() - 600)
         statuses = {key: each and each.status for key, each in changed.items()}
         self.assertEqual({stopped: "SHUTOFF", deleted: None}, statuses)
+
+    def test_the_servers_created_since_come_newest_first_and_need_no_host(self):
+        nova, old, since = self.clients.nova, self.spot(), self.now() - 600
+        flavor = nova.server(old).flavor
+        with self.being_scheduled(22, "spot") as first, self.being_scheduled(1, "ondemand"):
+            self.until(lambda: self.now() > nova.server(first[-1]).created + 1)
+            with self.being_scheduled(1, "spot") as (last,):
+                found = nova.servers_created_since(nova.flavors()[flavor.name], since)
+        self.assertEqual(sorted([*first, last]), sorted(each.id for each in found))
+        self.assertEqual(last, found[0].id)
+        self.assertEqual({("BUILD", None)}, {(each.status, each.host) for each in found})
+
+    def test_an_aggregate_shows_its_owners(self):
+        self.assertEqual({}, owners_by_host(self.clients.nova.aggregates()))
+        self.give_host(owners := f"{self.a_project()},nobody")
+        (owned,) = (a for a in self.clients.nova.aggregates() if "lifecycle:owners" in a["metadata"])
+        self.assertEqual([self.HOST], owned["hosts"])
+        self.assertEqual({"lifecycle:owners": owners}, owned["metadata"])
+
+    def test_a_reservation_is_listed_as_no_pool_until_it_is_cancelled(self):
+        records, asked = ApiRecords(self.clients), {"count": 2, "starts": "0 9 29 2 *"}
+        audit_id = self.reserve("course", interval=3600, seconds=60, **asked)
+        (found,) = records.reservations(self.now())
+        self.assertEqual((audit_id, "course", 3600), (found.id, found.name, found.interval))
+        self.assertEqual((True, asked), (found.acts, {key: found.parameters[key] for key in asked}))
+        self.assertEqual([], records.pools(self.now()))
+        cancel = [{"op": "replace", "path": "/state", "value": "CANCELLED"}]
+        self.clients.watcher.call("PATCH", f"/audits/{audit_id}", cancel)
+        self.assertEqual([], records.reservations(self.now()))
 
     def test_a_full_host_has_no_summary_and_an_offload_leaves_its_generation(self):
         first, placement = self.spot(), self.clients.placement

@@ -31,6 +31,16 @@ class FakesTest(Contract, testtools.TestCase):
         self.world.timing = dataclasses.replace(self.world.timing, **{task: 50})
         yield
 
+    @contextlib.contextmanager
+    def being_scheduled(self, count, kind):
+        yield [self.world.create(f"{kind}.4").id for _ in range(count)]
+
+    def give_host(self, owners):
+        self.world.give_hosts(owners, self.HOST)
+
+    def reserve(self, name, **fields):
+        return self.watcher.create_reservation(name, flavor="ondemand.4", **fields)["uuid"]
+
     def lock(self, server, by_owner):
         guest = self.world.guests[server]
         self.world.lock(guest, guest.project if by_owner else "admin")

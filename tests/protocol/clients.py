@@ -56,6 +56,15 @@ class FakeNova(_Fake):
             if guest.updated >= since
         ]
 
+    @remote("nova.servers_created_since")
+    def servers_created_since(self, flavor, moment):
+        self._needs("Neutron")
+        return [
+            shown(self.world, guest)
+            for guest in reversed(self.world.guests.values())
+            if guest.flavor.name == flavor.name and guest.created >= moment
+        ]
+
     @remote("nova.offloaded_ids")
     def offloaded_ids(self):
         return {g.id for g in self.world.guests.values() if g.status == "SHELVED_OFFLOADED"}
@@ -97,8 +106,15 @@ class FakeNova(_Fake):
 
     @remote("nova.aggregates")
     def aggregates(self):
+        metadata = self.world.aggregate_metadata
         return [
-            {"id": n, "name": name, "hosts": hosts, "metadata": {}, "availability_zone": None}
+            {
+                "id": n,
+                "name": name,
+                "hosts": hosts,
+                "metadata": metadata.get(name, {}),
+                "availability_zone": None,
+            }
             for n, (name, hosts) in enumerate(self.world.aggregates.items(), 1)
         ]
 

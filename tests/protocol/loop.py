@@ -48,6 +48,7 @@ class Loop(Clock):
         self._serial = itertools.count()
         self._threads = []
         self._hub = greenlet.getcurrent()
+        self._is_atomic = False
 
     def now(self):
         return self.time
@@ -104,7 +105,18 @@ class Loop(Clock):
             thread.throw() if thread.process == "dead" else thread.switch()
         self.time = until or self.time
 
+    @contextlib.contextmanager
+    def atomically(self):
+        """Let nothing happen around the calls that are made meanwhile."""
+        self._is_atomic = True
+        try:
+            yield
+        finally:
+            self._is_atomic = False
+
     def before_call(self, name):
+        if self._is_atomic:
+            return None
         thread = greenlet.getcurrent()
         if thread is not self._hub:
             if thread.process == "dead":

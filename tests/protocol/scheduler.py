@@ -3,9 +3,10 @@
 import functools
 import itertools
 
+from tests.protocol.admission import FakeAdmission
 from tests.protocol.clients import shown
 from tests.protocol.loop import current, remote
-from tests.protocol.world import HOST_VCPUS
+from tests.protocol.world import ALICE, HOST_VCPUS
 from watcher_preemptible.clients.calls import SERVICE_ERRORS
 from watcher_preemptible.model.rank import RANK_KEY
 from watcher_preemptible.model.request import Demand, Footprint
@@ -41,6 +42,7 @@ class FakeDatabase:
                 up=name not in silent,
                 zone="nova",
                 last_heartbeat=silent.get(name),
+                owners=self.world.owners_of(name),
             )
             for name in self.world.generations
         ]
@@ -85,7 +87,7 @@ class FakeFilters:
         self.world, self.loop, self._guest = world, world.loop, guest
         self.constraints = Constraints(
             Demand.of_resources({"VCPU": guest.flavor.vcpus}),
-            likeness=guest.flavor.name,
+            likeness=f"{guest.flavor.name} of {guest.project}",
             needs_fitting=guest.flavor.name.startswith("numa."),
         )
 
@@ -94,7 +96,8 @@ class FakeFilters:
         return self.world.hosts_with_room(self._guest)
 
     def might_pass(self, hosts):
-        return set(hosts) - self.world.filtered - self.world.closed_to_boots
+        ours = {host for host in hosts if not self.world.is_closed_by_owners(self._guest, host)}
+        return ours - self.world.filtered - self.world.closed_to_boots
 
     def fit_test(self, cloud, hosts):
         return self
@@ -118,6 +121,8 @@ class FakeScheduler:
         self.world, self.loop, self._clients = watcher.world, watcher.loop, watcher.clients
         self._limits = WaitLimits(time_limit, 3, max_waiting, LONGEST_WAIT, "fewest")
         self._database = FakeDatabase(self.world)
+        self._admission = FakeAdmission(watcher, self._database)
+        self.world.kept_from_move = self._admission.kept_from_move
         self._restarted = set()
         self._processes = {name: self._start(name) for name in SCHEDULERS}
         self._turns = itertools.cycle(SCHEDULERS)
@@ -127,11 +132,16 @@ class FakeScheduler:
         self.assigned, self.lost_at = {}, {}
         self.on_failure = lambda guest, why: None
 
-    def boot(self, flavor):
-        guest = self.world.create(flavor)
-        self.assigned[guest.id] = name = next(self._turns)
-        self.loop.spawn(lambda: self._select(guest, *self._processes[name]), name)
-        return guest
+    def boot(self, flavor, project=ALICE):
+        return self.boot_many(1, flavor, project)[0]
+
+    def boot_many(self, count, flavor, project=ALICE):
+        """Return the servers of one request, which get their hosts together or not at all."""
+        guests = [self.world.create(flavor, project=project) for _ in range(count)]
+        name = next(self._turns)
+        self.assigned.update({guest.id: name for guest in guests})
+        self.loop.spawn(lambda: self._select(guests, *self._processes[name]), name)
+        return guests
 
     def restart(self, name):
         for server_id, its_own in self.assigned.items():
@@ -154,57 +164,78 @@ class FakeScheduler:
             if not messages or name != messages[0]["scheduler"]:
                 self.loop.spawn(functools.partial(scheduler.nominations.hear, messages), name)
 
-    def _select(self, guest, scheduler, mirror):
-        resources, is_spot = {"VCPU": guest.flavor.vcpus}, guest.flavor.preemptible
+    def _select(self, guests, scheduler, mirror):
+        first, by_id = guests[0], {guest.id: guest for guest in guests}
+        resources, is_spot = {"VCPU": first.flavor.vcpus}, first.flavor.preemptible
         request = PendingRequest(
-            *([guest.id], resources, guest.project, {}, None, mirror),
-            still_waits=lambda _server: guest.task == "scheduling",
-            filters=functools.partial(FakeFilters, self.world, guest),
-            schedule=lambda _servers, is_open, _only_host: self._schedule(guest, is_open),
+            *(list(by_id), resources, first.project, {}, None, mirror),
+            still_waits=lambda server: by_id[server].task == "scheduling",
+            filters=functools.partial(FakeFilters, self.world, first),
+            schedule=lambda servers, is_open, _only_host: self._schedule(
+                [by_id[each] for each in servers], is_open, scheduler
+            ),
             shortage=None,
         )
         if scheduler.name in self._restarted:  # The others have been up for long.
             scheduler.nominations.catch_up()
         try:
-            self._candidates(guest)
-            is_open = scheduler.nominations.open_to_newcomer([guest.id], resources, is_spot)
+            self._candidates(first)
+            is_open = scheduler.nominations.open_to_newcomer(list(by_id), resources, is_spot)
             # At once: that newcomers can overcommit a host among themselves is Nova's own affair.
-            if host := self._first_open(self.world.hosts_with_room(guest), is_open):
-                self._claim(guest, host)
+            offered = self.world.hosts_with_room(first)
+            limits = self._admission.limits(guests, offered)
+            if hosts := self._place(guests, offered, is_open, limits):
+                self._claim(guests, hosts)
             elif is_spot:
                 raise NoRoom("No valid host was found.")
             else:
                 with Waiter(request, scheduler) as waiter:
                     make_room(waiter)
         except (NoRoom, *SERVICE_ERRORS) as error:
-            self.answers[guest.id] = str(error)
-            if guest.task == "scheduling":
-                self.on_failure(guest, str(error))
-                self.world.change(guest, status="ERROR", task=None)
+            for guest in guests:
+                self.answers[guest.id] = str(error)
+                if guest.task == "scheduling":
+                    self.on_failure(guest, str(error))
+                    self.world.change(guest, status="ERROR", task=None)
         else:
-            self.answers[guest.id] = None
-            self.loop.spawn(lambda: self._spawn(guest), after=self.world.timing.conductor)
+            for guest in guests:
+                self.answers[guest.id] = None
+                spawn = functools.partial(self._spawn, guest)
+                self.loop.spawn(spawn, after=self.world.timing.conductor)
 
-    def _schedule(self, guest, is_open):
+    def _schedule(self, guests, is_open, scheduler):
         """Placement counts a host's use as it was when the claim began, as it does on MariaDB."""
-        if not (host := self._first_open(self._candidates(guest), is_open)):
+        offered = self._candidates(guests[0])
+        plans = [each.plan for each in scheduler.nominations.current() if each.plan]
+        if plan := next((each for each in plans if guests[0].id in each.servers), None):
+            # As in the manager: its dry run has left the reserved room alone.
+            limits = {host: count for host, count in plan.hosts.items() if host in plan.reserved}
+        else:
+            limits = self._admission.limits(guests, offered)
+        if not (hosts := self._place(guests, offered, is_open, limits)):
             return None
         self.loop.before_call("placement.claim")
-        if guest.id not in self.world.guests:
+        if any(guest.id not in self.world.guests for guest in guests):
             return None
-        self._claim(guest, host)
-        return [host]
+        self._claim(guests, hosts)
+        return hosts
 
-    def _first_open(self, hosts, is_open):
-        return next((h for h in hosts if is_open(h, {"VCPU": self.world.free(h)})), None)
+    def _place(self, guests, offered, is_open, limits):
+        """Return a host for each, or nothing. The first hosts are filled first."""
+        places = []
+        for host in offered:
+            if is_open(host, {"VCPU": (free := self.world.free(host))}):
+                places += [host] * min(free // guests[0].flavor.vcpus, limits.get(host, free))
+        return places[: len(guests)] if len(places) >= len(guests) else []
 
     @remote("placement.candidates")
     def _candidates(self, guest):
         return self.world.hosts_with_room(guest)
 
-    def _claim(self, guest, host):
-        self.world.on_claim(guest, host)
-        self.world.claim(guest, host)
+    def _claim(self, guests, hosts):
+        for guest, host in zip(guests, hosts, strict=True):
+            self.world.on_claim(guest, host)
+            self.world.claim(guest, host)
 
     def _spawn(self, guest):
         if guest.task == "scheduling":

@@ -17,7 +17,7 @@ from tests.protocol.loop import Loop, current
 from tests.protocol.scenario import scenarios
 from tests.protocol.scheduler import SCHEDULERS, FakeScheduler
 from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher
-from tests.protocol.world import ADMIN, BOB, NOVA, OLD, OWNER, US, World
+from tests.protocol.world import ADMIN, ALICE, BOB, NOVA, OLD, OWNER, US, World
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS
 from watcher_preemptible.workflow.pause import pause, unpause
@@ -52,7 +52,7 @@ class Simulation:
             self.world.filtered.update([host] * flavors.count("filtered"))
             for flavor in (each for each in flavors if each != "filtered"):
                 age = 0 if flavor.endswith("!") else OLD - len(self.servers)
-                project = "alice" if self.servers else BOB
+                project = ALICE if self.servers else BOB
                 self.servers.append(self.world.create(flavor.rstrip("!#"), host, project, age))
                 self.servers[-1].locked_by = "admin" if flavor.endswith("#") else None
         for guest, fate in zip(self.servers, scenario.move_fates, strict=False):

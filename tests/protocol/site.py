@@ -7,8 +7,8 @@ import testtools
 
 from tests.protocol.loop import Loop
 from tests.protocol.scheduler import FakeScheduler
-from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher
-from tests.protocol.world import BOB, OLD, US, Timing, World
+from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher, daily_at
+from tests.protocol.world import ALICE, BOB, OLD, US, Timing, World
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.model.terms import Initiator
@@ -24,7 +24,6 @@ from watcher_preemptible.tenants.service.outlook import CloudOutlook
 from watcher_preemptible.tenants.service.terms import Guarantees
 from watcher_preemptible.workflow.delete import Delete
 
-ALICE = "a" * 32
 NOT_BOB = {"projects": [{"uuid": BOB}]}
 EVERYONE = {"cpu_free_percentage": 100, "min_instance_age": 0}
 
@@ -36,7 +35,6 @@ class Site:
         self.loop = Loop()
         self.world = World(self.loop, hosts, Timing(**timing))
         self.world.aggregates = {host: [host] for host in hosts}
-        self.world.projects.add(ALICE)
         self.watcher = FakeWatcher(self.world, settings)
         self.scheduler, self.reader = FakeScheduler(self.watcher), self.watcher.reader
         self.servers = []
@@ -51,12 +49,10 @@ class Site:
 
     def pool(self, name, *hosts, state="acts", exclude=(), **parameters):
         """Without hosts, it has the whole cloud."""
-        scope = [{"host_aggregates": [{"name": each} for each in hosts]}] if hosts else []
-        scope += [{"exclude": list(exclude)}] if exclude else []
         parameters = {"cpu_free_percentage": 0, **parameters}
         audit = self.watcher.create_audit(
             parameters,
-            scope and [{"compute": scope}],
+            _scope(hosts, exclude),
             True,
             name=name,
             auto_trigger=state != "watches",
@@ -64,6 +60,17 @@ class Site:
         if state in ("suspended", "cancelled"):
             self.watcher.update_audit(audit, state=state.upper())
         return audit
+
+    def reservation(self, name, start, *hosts, **fields):
+        """Make one that starts daily at that time. Without hosts, it has the whole cloud."""
+        usual = {"flavor": "ondemand.4", "count": 1, "starts": daily_at(start), "seconds": 300}
+        return self.watcher.create_reservation(name, _scope(hosts), **usual | fields)
+
+    def live_until(self, moment, *audits):
+        """Let the time pass, while those audits have their cycles."""
+        for audit in audits:
+            self.watcher.repeat(audit, moment)
+        self.loop.run(until=moment)
 
     def taken(self):
         """Return each server that we had Nova delete or shelve, with the order and its time."""
@@ -86,11 +93,11 @@ class Site:
         outlook = CloudOutlook(now, cloud, guarantees, {}, (), (), {}, (), True)
         return {row["id"]: row for project in (ALICE, BOB) for row in outlook.servers_of(project)}
 
-    def boot(self, flavor="ondemand.8"):
-        """Return the server's fault, or None once it has a host."""
-        guest = self.scheduler.boot(flavor)
+    def boot(self, flavor="ondemand.8", project=ALICE, count=1):
+        """Return the fault, or None once there are hosts. Keep the servers in ``booted``."""
+        self.booted = self.scheduler.boot_many(count, flavor, project)
         self.loop.run()
-        return self.scheduler.answers[guest.id]
+        return self.scheduler.answers[self.booted[0].id]
 
     def cycle(self, audit):
         """Run an audit once, and have a person start its plan if nothing else does."""
@@ -158,6 +165,12 @@ class Site:
             return str(why)
         step.run()
         return None
+
+
+def _scope(hosts, exclude=()):
+    scope = [{"host_aggregates": [{"name": each} for each in hosts]}] if hosts else []
+    scope += [{"exclude": list(exclude)}] if exclude else []
+    return scope and [{"compute": scope}]
 
 
 class SiteTestCase(testtools.TestCase):

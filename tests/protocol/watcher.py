@@ -1,6 +1,7 @@
 """Watcher in memory: its database, its API, its decision engine and its applier."""
 
 import functools
+import time
 import uuid
 
 import greenlet
@@ -29,6 +30,7 @@ from watcher_preemptible.workflow.delete import Delete
 from watcher_preemptible.workflow.links import linked
 from watcher_preemptible.workflow.move import Migrate
 from watcher_preemptible.workflow.notice import Notice
+from watcher_preemptible.workflow.reservation import propose_reservation
 from watcher_preemptible.workflow.resume import Resume
 from watcher_preemptible.workflow.shelve import Shelve
 
@@ -48,6 +50,11 @@ def _patched(row, path, value):
     """Return the one field that a JSON patch changes, with its new value."""
     key, _, rest = path[1:].partition("/")
     return {key: {**row[key], **_patched(row[key], f"/{rest}", value)} if rest else value}
+
+
+def daily_at(moment):
+    """Return the cron expression for a time's minute of the day."""
+    return time.strftime("%M %H * * *", time.gmtime(moment))
 
 
 class FakeStore:
@@ -223,6 +230,20 @@ class FakeWatcher:
         self.on_audit(audit)
         return audit
 
+    def create_reservation(self, name, scope=(), interval=60, acts=True, **parameters):
+        fields = {"name": name, "interval": str(interval), "auto_trigger": acts}
+        return self.create_audit(
+            parameters, scope, True, strategy_name=RESERVATION_STRATEGY, **fields
+        )
+
+    def repeat(self, audit, until):
+        """Have an audit's cycles run at its interval, from now until that time."""
+        for after in range(0, int(until - self.loop.time), int(audit["interval"])):
+            # A restart of the engine ends only the cycle that is running.
+            self.loop.spawn(
+                lambda: self.loop.spawn(functools.partial(self.cycle, audit), "engine"), after=after
+            )
+
     def update_audit(self, audit, **fields):
         audit.update(fields)
         audit.record = AuditRecord.parse(audit)
@@ -239,6 +260,8 @@ class FakeWatcher:
             return None
         self.update_audit(audit, state="ONGOING")
         propose = planning.propose_resumption if resumes else planning.propose_preemption
+        if audit["strategy_name"] == RESERVATION_STRATEGY:
+            propose = propose_reservation
         plan = None
         try:
             proposal = planning.run_cycle(self._engine, audit["first"], propose, resumes)

@@ -13,7 +13,8 @@ NODE_VCPUS = 4
 OLD = 7200
 MIN_AGE = 3600
 _HANG_SECONDS = 18
-BOB = "b" * 32
+ALICE, BOB, CAROL = "a" * 32, "b" * 32, "c" * 32
+OWNERS_KEY = "lifecycle:owners"
 #: Who gives an order. Nova itself stops a guest that it finds off.
 US, OWNER, ADMIN, NOVA = "us", "owner", "admin", "nova"
 READY_KEY = "lifecycle:preempt_ready"
@@ -171,18 +172,22 @@ class World:
         self.disabled = set()
         #: The hosts of each aggregate.
         self.aggregates = {"rack-1": list(hosts)[:1]}
+        #: The metadata of those that have any.
+        self.aggregate_metadata = {}
         #: As they are now. A server keeps the one that it booted with.
         self.flavors = dict(FLAVORS)
-        self.projects = {BOB}
+        self.projects = {ALICE, BOB, CAROL}
         self.migrations = []
         self.groups = []
+        #: Gives the hosts that the scheduler keeps from a move. Unshelves get a stock scheduler.
+        self.kept_from_move = lambda guest: ()
         self.on_change = lambda: None
         self.on_claim = lambda guest, host: None
         self.on_order = lambda verb, guest: None
         self.on_tenants_order = lambda guest, order: None
         self._made = 0
 
-    def create(self, flavor, host=None, project="alice", age=0):
+    def create(self, flavor, host=None, project=ALICE, age=0):
         self._made += 1
         moment = int(self.loop.time) - age
         guest = Guest(f"{self._made:032x}", self.flavors[flavor], project, moment, moment)
@@ -192,6 +197,26 @@ class World:
             guest.host, guest.status, guest.task = host, "ACTIVE", None
         self.on_change()
         return guest
+
+    def give_hosts(self, owners, *hosts):
+        """Put hosts in a new aggregate, which those projects own."""
+        name = f"owned-{len(self.aggregate_metadata)}"
+        self.aggregates[name], self.aggregate_metadata[name] = list(hosts), {OWNERS_KEY: owners}
+
+    def owners_of(self, host):
+        """Return the projects that own a host, or ``None`` if it is shared."""
+        values = [
+            metadata[OWNERS_KEY]
+            for name, metadata in self.aggregate_metadata.items()
+            if host in self.aggregates[name]
+        ]
+        return frozenset(",".join(values).split(",")) if values else None
+
+    def is_guest_on(self, host, project):
+        return (owners := self.owners_of(host)) is not None and project not in owners
+
+    def is_closed_by_owners(self, guest, host):
+        return self.is_guest_on(host, guest.project) and not guest.flavor.preemptible
 
     def free(self, host):
         return HOST_VCPUS - sum(vcpus for _consumer, at, vcpus in self.claims() if at == host)
@@ -208,6 +233,8 @@ class World:
     def passes(self, guest, host, gone=()):
         """Whether Nova's filters accept it there, without those."""
         if guest.status == "BUILD" and host in self.closed_to_boots:
+            return False
+        if self.is_closed_by_owners(guest, host):
             return False
         if group := self.group_of(guest):
             used = [each.host for each in group.members if each.id in self.guests and each.host]
@@ -342,6 +369,7 @@ class World:
         def validate():
             self.migrations.append(migration)
             fits = host != source and host in self.hosts_with_room(guest)
+            fits = fits and host not in self.kept_from_move(guest)
             if not fits or guest.move_fate == "refused" or source in self.silent:
                 guest.events["live-migration"] = {
                     "conductor_live_migrate_instance": "No valid host"

@@ -27,7 +27,7 @@ SPECS = {
     "move": {**_FLAG, "lifecycle:preempt_migrate": "true"},
 }
 FLAVORS = {
-    f"{kind}.{vcpus}": Flavor(f"{kind}.{vcpus}", vcpus, 512, 1, extra_specs=specs)
+    f"{kind}.{vcpus}": Flavor(f"{kind}.{vcpus}", vcpus, 0, 0, extra_specs=specs)
     for kind, specs in SPECS.items()
     for vcpus in (2, 4, 8)
 }

@@ -121,10 +121,12 @@ class Contract:
     def test_the_servers_created_since_come_newest_first_and_need_no_host(self):
         nova, old, since = self.clients.nova, self.spot(), self.now() - 600
         flavor = nova.server(old).flavor
-        with self.being_scheduled(22, "spot") as first, self.being_scheduled(1, "ondemand"):
-            self.until(lambda: self.now() > nova.server(first[-1]).created + 1)
-            with self.being_scheduled(1, "spot") as (last,):
-                found = nova.servers_created_since(nova.flavors()[flavor.name], since)
+        with self.without_a_scheduler():
+            first, _other = self.ask_for(21, "spot"), self.ask_for(1, "ondemand")
+            asked_at = self.now()
+            self.until(lambda: self.now() > asked_at + 1)
+            (last,) = self.ask_for(1, "spot")
+            found = nova.servers_created_since(nova.flavors()[flavor.name], since)
         self.assertEqual(sorted([*first, last]), sorted(each.id for each in found))
         self.assertEqual(last, found[0].id)
         self.assertEqual({("BUILD", None)}, {(each.status, each.host) for each in found})

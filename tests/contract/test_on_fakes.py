@@ -31,9 +31,10 @@ class FakesTest(Contract, testtools.TestCase):
         self.world.timing = dataclasses.replace(self.world.timing, **{task: 50})
         yield
 
-    @contextlib.contextmanager
-    def being_scheduled(self, count, kind):
-        yield [self.world.create(f"{kind}.4").id for _ in range(count)]
+    without_a_scheduler = contextlib.nullcontext
+
+    def ask_for(self, count, kind):
+        return [self.world.create(f"{kind}.4").id for _ in range(count)]
 
     def give_host(self, owners):
         self.world.give_hosts(owners, self.HOST)

@@ -35,6 +35,26 @@ class SandboxTest(Contract, MishapTestCase):
         yield
         self.cloud.set_faults(**{_DELAYS[task]: 0})
 
+    @contextlib.contextmanager
+    def without_a_scheduler(self):
+        self.sandbox.stall("nova-scheduler")
+        try:
+            yield
+        finally:
+            self.sandbox.resume("nova-scheduler")
+        self.wait_for(lambda: all(s["status"] != "BUILD" for s in self.cloud.servers().values()))
+
+    def ask_for(self, count, kind):
+        before = self.cloud.servers().keys()
+        self.cloud.boot(f"{kind}.large", wait=False, min_count=count)
+        return list(self.cloud.servers().keys() - before)
+
+    def give_host(self, owners):
+        self.cloud.give_hosts("bob", self.HOST, owners=owners)
+
+    def reserve(self, name, **fields):
+        return self.watcher.create_reservation(name, flavor="ondemand.large", **fields)
+
     def lock(self, server, by_owner):
         self.cloud.act(server, "lock", user="alice" if by_owner else "admin")
 

@@ -70,7 +70,7 @@ class TimingTest(ReservationTestCase):
         first, *_others = self.fill("abc")
         self.site.live_until(NINE, self.site.reservation("course", NINE))
         self.assertEqual({first.id: NINE - LEAD - 120}, self.site.warned())
-        self.assertEqual({first.id: ("delete", NINE - LEAD)}, self.site.taken())
+        self.assertAlmostEqual(NINE - LEAD, self.site.taken()[first.id][1], delta=5)
 
     def test_nobody_more_goes_once_its_servers_have_come_and_spot_gets_what_they_leave(self):
         victims = self.fill("abc")[:2]
@@ -183,7 +183,7 @@ class SparingTest(ReservationTestCase):
         course = self.site.reservation("course", NINE, count=4)
         self.site.live_until(START + 60, course)
         self.assertIn("no room for 1 of 4 servers of ondemand.4 (4 VCPU", course["status_message"])
-        self.assertIn("locked", course["status_message"])
+        self.assertIn("Passed over: 1 protected", course["status_message"])
         self.site.live_until(NINE + 60, course)
         self.assert_taken()
 

@@ -4,14 +4,17 @@ import itertools
 import math
 
 from tests.protocol.excuses import LOOK_SECONDS
+from tests.protocol.owner_checker import may_go
+from tests.protocol.reservation_checker import Need, fit
 from tests.protocol.scenario import LOSSES
-from tests.protocol.world import MIN_AGE, NODE_VCPUS, Timing
+from tests.protocol.world import NODE_VCPUS, Timing
 
 
 class BootChecker:
     """Each of the ``states`` has a time, the claims that stay, and the boots that wait."""
 
-    def __init__(self, watcher, scheduler, scenario, states, violations):
+    def __init__(self, watcher, scheduler, scenario, states, violations, reservations):
+        self._reservations = reservations
         self._watcher, self._world, self._scheduler = watcher, watcher.world, scheduler
         self._scenario, self._states, self._violations = scenario, states, violations
         #: Each boot's time and hosts, for every plan that was recorded for it.
@@ -22,7 +25,7 @@ class BootChecker:
         self._has_no_excuse = (
             all(move in LOSSES or move[0] == "delete" for _at, move in scenario.moves)
             and not (scenario.disturbances or scenario.blind_applier or any(scenario.move_fates))
-            and not (scenario.rack or scenario.percentage)
+            and not (scenario.rack or scenario.percentage or scenario.reservations)
             and scenario.timing == Timing()
         )
 
@@ -50,11 +53,23 @@ class BootChecker:
         )
 
     def _places(self, state, going, hosts, server_id):
-        free = {host: [NODE_VCPUS, NODE_VCPUS] for host in hosts - self._world.filtered}
+        boot = state[2][server_id]
+        hosts = hosts & self._open_to(boot)
+        free = {host: [NODE_VCPUS, NODE_VCPUS] for host in self._world.generations}
         for key, host, cpus in state[1]:
-            if host in free and key not in going:
+            if key not in going:
                 free[host] = [left - used for left, used in zip(free[host], cpus, strict=True)]
-        return sum(_fits(state[2][server_id], by_node) for by_node in free.values())
+        places = sum(_fits(boot, free[host]) for host in hosts)
+        if kept := self._reservations.needs_kept_from(boot, state):
+            sums = {host: sum(free[host]) for host in free.keys() - self._world.silent.keys()}
+            while places and not fit(kept + places * [Need(boot.flavor.vcpus, hosts)], sums):
+                places -= 1
+        return places
+
+    def _open_to(self, boot):
+        world = self._world
+        hosts = world.generations.keys() - world.filtered
+        return {host for host in hosts if not world.is_guest_on(host, boot.project)}
 
     def _rivals(self, state, hosts, server_id):
         """Return how many places other boots may take: earlier ones, and those nominated there."""
@@ -81,11 +96,14 @@ class BootChecker:
             return
         victims = [guests[each.resource_id] for each in plan.displaced if not each.destination]
         sets = self._sets_for(guests[server_id])
+        if sets and victims and self._is_on_own_host(sets[0]) > self._is_on_own_host(victims):
+            self._violations.append("not on its own hosts, where it would take no more victims")
         if sets and len(victims) > len(sets[0]):
             self._violations.append(f"not the fewest victims: {len(sets[0])} would do")
         elif len(victims) == len(plan.displaced):
             for other in sets:
-                if _sizes(other) == _sizes(victims) and _is_older(other, victims):
+                is_alike = _sizes(other) == _sizes(victims) and not any(map(self._is_an_owners, victims))
+                if is_alike and _is_older(other, victims):
                     self._violations.append(
                         f"out of order: {[each.id for each in other]} are older"
                     )
@@ -101,6 +119,8 @@ class BootChecker:
         world = self._world
         if world.free(host) < guest.flavor.vcpus:
             self._violations.append(f"{host} is overcommitted by {guest.id}")
+        if self._reservations.is_robbed_by(guest, host):
+            self._violations.append(f"{guest.id} takes a reservation's room")
         later = sum(g.flavor.vcpus for g in world.guests.values() if g.claim == host and g.leaving)
         room = world.free(host) + later
         for key, other in self._states[-1][2].items():
@@ -121,24 +141,35 @@ class BootChecker:
         return is_heard and host in plan.hosts and bool(ordered) and all(ordered)
 
     def _sets_for(self, boot):
-        """Return the smallest sets of victims that would make its room."""
-        world, now = self._world, self._world.loop.time
-        on_host = {host: [] for host in world.generations.keys() - world.filtered}
-        for guest in world.guests.values():
-            may_go = guest.flavor.preemptible and now - guest.created >= MIN_AGE
-            is_special = guest.volumes or guest.has_share or guest.image_properties
-            is_special = is_special or guest.vnic_type != "normal" or guest.name != "guest"
-            if may_go and guest.claim in on_host and not (guest.locked_by or is_special):
-                on_host[guest.claim].append(guest)
+        """Return the smallest sets of victims that would make its room.
+
+        On its own hosts, guests go if they suffice. And those hosts win a tie.
+        """
+        world, hosts = self._world, self._open_to(boot)
+        own = {host for host in hosts if world.owners_of(host)}
+        candidates = [each for each in world.guests.values() if may_go(each, world.loop.time)]
+        guests = [each for each in candidates if not self._is_an_owners(each)]
+        at_home = self._smallest(boot, own, guests) or self._smallest(boot, own, candidates)
+        ways = filter(None, (at_home, self._smallest(boot, hosts - own, candidates)))
+        return min(ways, key=lambda sets: len(sets[0]), default=[])
+
+    def _smallest(self, boot, hosts, candidates):
+        on_host = {host: [each for each in candidates if each.claim == host] for host in hosts}
         for size in range(5):
             if sets := [
                 victims
-                for host, candidates in on_host.items()
-                for victims in itertools.combinations(candidates, size)
-                if _fits(boot, world.free_by_node(host, {each.id for each in victims}))
+                for host, there in on_host.items()
+                for victims in itertools.combinations(there, size)
+                if _fits(boot, self._world.free_by_node(host, {each.id for each in victims}))
             ]:
                 return sets
         return []
+
+    def _is_an_owners(self, guest):
+        return guest.project in (self._world.owners_of(guest.claim) or ())
+
+    def _is_on_own_host(self, victims):
+        return any(self._world.owners_of(each.claim) for each in victims)
 
 
 def _fits(boot, free_by_node):

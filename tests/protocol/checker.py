@@ -1,11 +1,14 @@
 """The invariants, judged by what Nova was told and held. It shares no logic with the product."""
 
 import math
+from collections import Counter
 
 from tests.protocol.boot_checker import BootChecker
 from tests.protocol.excuses import Excuses
 from tests.protocol.loop import current
 from tests.protocol.notice_checker import NoticeChecker
+from tests.protocol.owner_checker import OwnerChecker
+from tests.protocol.reservation_checker import ReservationChecker
 from tests.protocol.world import BOB, HOST_VCPUS, MIN_AGE, READY_KEY, US
 
 # The manual's promise: a plan's actions share one verification for this long.
@@ -24,7 +27,13 @@ class Checker:
         self._states = []
         self._last_read, self._read_at = {}, {}
         self._evictions = []
-        self._boots = BootChecker(watcher, scheduler, scenario, self._states, self.violations)
+        #: How many victims of some kinds it has judged.
+        self.counts = Counter()
+        self.owners = OwnerChecker(watcher, scenario)
+        self._reservations = ReservationChecker(watcher, scenario, self.owners, self._states)
+        self._boots = BootChecker(
+            watcher, scheduler, scenario, self._states, self.violations, self._reservations
+        )
         self._notices = NoticeChecker(watcher, scenario, self.excuses)
         self._world.on_change = self._remember
         self._world.on_order = self._judge
@@ -64,7 +73,11 @@ class Checker:
             if guest.snapshot_owner == US:
                 yield f"a snapshot is left in our project: {guest.id}"
 
+    def judge_start(self, reserved):
+        self.violations += self._reservations.judge_start(reserved)
+
     def judge_end(self, audit, boots):
+        self.violations += self._reservations.early_plans()
         self.violations += [*self.leftovers(), *self._notices.wrong_records()]
         audit = None if audit and "ended_at" in audit else audit
         if audit and audit["state"] != "ONGOING":
@@ -118,12 +131,15 @@ class Checker:
             found = [f"wrong victim: {why}" for why in self._wrongs(verb, guest, inputs)]
             if any(other is guest and not other.snapshot_fails for other, *_ in self._under_way()):
                 found.append("doubled victim")
-            if not self._is_needed(guest, inputs):
-                found.append("needless victim")
+            found += [f"needless victim: {why}" for why in self._why_needless(inputs)]
+            if self.owners.has_a_stand_in(guest):
+                found.append("out of order: a guest's server would have served")
             if self._notices.kept_waiting(inputs["plan_id"]):
                 found.append("a notice has outlasted its ready victims")
             self.violations += [f"{each} ({verb} of {guest.id})" for each in found]
             if verb != "stop":
+                self.counts["victims of reservations"] += "reservation" in inputs
+                self.counts["victims on owned hosts"] += bool(self._world.owners_of(guest.host))
                 self._evictions.append((guest, len(self._states), _place(inputs), inputs))
 
     def _wrong_moves(self, guest, inputs):
@@ -137,12 +153,13 @@ class Checker:
         if any(m.guest is guest and m.status == "completed" for m in self._world.migrations):
             yield "it was moved lately"
         yield from self._called_off("live_migrate", inputs)
-        yield from self._against_its_pools(
-            guest, None, self._world.loop.time - _SHARED_SECONDS - self.delays
-        )
+        known_by = self._world.loop.time - _SHARED_SECONDS - self.delays
+        yield from self._against_its_pools(guest, None, known_by)
+        if self.owners.trespasses(guest, inputs, known_by):
+            yield "its host is another project's"
         # A move harms nobody, so it does not wait for a silent host.
-        if not self._is_needed(guest, inputs, without=self._world.silent):
-            yield "it is needless"
+        for why in self._why_needless(inputs, without=self._world.silent):
+            yield f"it is needless: {why}"
 
     def _under_way(self):
         return [each for each in self._evictions if each[0].leaving]
@@ -182,6 +199,8 @@ class Checker:
             yield "that is not its policy"
         yield from self._called_off(verb, inputs)
         yield from self._against_its_pools(guest, rack, known_by)
+        if self.owners.trespasses(guest, inputs, known_by):
+            yield "its host is another project's"
         resumed = [at for v, at, author in guest.orders if v == "unshelve" and author == US]
         # Nova has no delete that depends on the status, so a restore can come just too late.
         restored = any(v == "restore" and at >= now - self.delays for v, at, _ in guest.orders)
@@ -230,8 +249,8 @@ class Checker:
         if excluded and guest.project == BOB:
             yield "a pool excludes it"
 
-    def _is_needed(self, guest, inputs, without=()):
-        """Whether, at any moment that its plan can be excused for, the others did not suffice."""
+    def _why_needless(self, inputs, without=()):
+        """Yield why it could have stayed, at every moment that its plan can be excused for."""
         oldest = self._world.loop.time - _SHARED_SECONDS - self.delays
         first = self._last_read.get(inputs["plan_id"], 0)
         while first + 1 < len(self._states) and self._states[first + 1][0] < oldest:
@@ -243,8 +262,15 @@ class Checker:
             if index >= first and place <= _place(inputs) and (other.leaving or not other.claim)
         }
         states = self._states[first:]
-        if inputs["cause"] == "headroom":
-            return any(self._is_short(state, going) for state in states)
+        if "reservation" in inputs:
+            yield from self._reservations.wrongs(inputs, states, going)
+        elif inputs["cause"] == "headroom":
+            if not any(self._is_short(state, going) for state in states):
+                yield "enough is free"
+        elif not self._boot_lacks_room(inputs, states, going, without):
+            yield "its boot has room"
+
+    def _boot_lacks_room(self, inputs, states, going, without):
         # The verification reads only the plan's hosts. Of others, it knows what a scheduler found.
         read_at = max(
             self._read_at.get(inputs["plan_id"], 0), self._world.loop.time - _SHARED_SECONDS

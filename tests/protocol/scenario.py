@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.protocol import clients, scheduler, watcher  # noqa: F401 (they declare the calls)
 from tests.protocol.loop import CALLS
-from tests.protocol.world import MOVE_FATES, Timing
+from tests.protocol.world import ALICE, BOB, CAROL, MOVE_FATES, Timing
 
 #: A process that is killed stays away, and another of its kind takes over.
 LOSSES = (
@@ -31,6 +31,28 @@ MOVES = (
 )
 RACK_POOLS = ("watches", "excludes", "shelves", "waits a day")
 FAULTS = (("fail", "before"), ("fail", "after"), ("delay", 1), ("delay", 11))
+#: Of every reservation, in seconds.
+INTERVAL, MARGIN = 20, 20
+
+
+@dataclass(frozen=True)
+class Reserved:
+    """A reservation. Its times are in seconds from the beginning, and it starts on a minute."""
+
+    flavor: str = "ondemand.4"
+    count: int = 1
+    project: str | None = None
+    start: int = 120
+    seconds: int = 60
+    in_rack: bool = False
+    """Whether its scope is only the first host."""
+
+    @property
+    def end(self):
+        return self.start + self.seconds
+
+    def reach(self, world):
+        return world.aggregates["rack-1"] if self.in_rack else list(world.generations)
 
 
 @dataclass(frozen=True)
@@ -44,7 +66,7 @@ class Scenario:
     percentage: int = 0
     """The vCPUs that a continuous audit keeps free, if there is one."""
     boots: tuple = ()
-    """Each on-demand boot's time and flavor."""
+    """Each boot's time and flavor, and its project unless that is Alice's."""
     notice: int = 0
     shutdown: int = 0
     resumes: bool = False
@@ -60,6 +82,17 @@ class Scenario:
     move_fates: tuple = ()
     """How the moves of the first servers go wrong."""
     time_limit: int = scheduler.TIME_LIMIT
+    tenants: tuple = (ALICE,)
+    """They have the other servers in turn."""
+    owners: tuple = ()
+    """Those of the first hosts. One with ``None`` is shared."""
+    reservations: tuple = ()
+
+    @property
+    def is_calm(self):
+        """Whether nothing happens but boots and cycles, under one pool."""
+        is_disturbed = self.moves or self.disturbances or self.blind_applier
+        return not (is_disturbed or any(self.move_fates) or self.rack) and self.timing == Timing()
 
 
 _HOSTS = (
@@ -198,4 +231,45 @@ _WITH_ANSWERS = st.builds(
     st.sampled_from((8, 20, 20)),
     st.lists(st.sampled_from(_TENANTS_MOVES), min_size=1, max_size=4),
 )
-scenarios = st.one_of(_WITH_ANY_FAULT, _WITH_LOSSES, _WITH_ANSWERS)
+# In these, hosts have owners, or room is reserved, or both.
+_TENANTS = list(itertools.product((ALICE, CAROL), repeat=3))
+_OWNERS = [*itertools.product((None, ALICE, CAROL), repeat=2), (f"{ALICE},{BOB}",), (ALICE,), ()]
+_SHARED = [cloud for cloud in _CLOUDS if len(cloud) < 4]
+_SHARED += 3 * list(itertools.product((*_HOSTS[:3], *_FULL_HOSTS[:3]), repeat=3))
+_RESERVED = [
+    Reserved(flavor, count, project, start, seconds, in_rack)
+    for flavor, count in (*3 * [("ondemand.4", 1)], ("ondemand.4", 3), *2 * [("ondemand.8", 1)])
+    + (("ondemand.4", 2), ("ondemand.2", 3), ("ondemand.8", 2))
+    for project in (None, None, ALICE, CAROL)
+    for start, seconds in ((120, 60), (120, 60), (120, 120), (180, 60))
+    for in_rack in (False, False, False, True)
+]
+_FLAVORS = (*3 * ["ondemand.4"], "ondemand.8", "ondemand.2", "spot.4", "spot.2")
+_ARRIVALS = list(itertools.product((0, 70, 121, 121, 130, 181), _FLAVORS, (ALICE, ALICE, CAROL)))
+_CHANGES = (*(("give", n) for n in (0, 1)), ("cancel_reservation", 0))
+_LATE_MOVES = list(itertools.product((1, 41, 45, 61, 65, 81, 125), MOVES + 4 * _CHANGES))
+
+
+def _at_a_university(rough, is_calm, hosts, tenants, owners, reservations, boots, moves):
+    calm = Scenario(hosts, notice=rough.notice, order=rough.order, time_limit=120)
+    if not reservations:  # Nothing is worth waiting for.
+        boots = [(at % 3, *rest) for at, *rest in boots]
+    return replace(
+        calm if is_calm else replace(rough, hosts=hosts, moves=(*rough.moves, *moves)),
+        tenants=tenants,
+        owners=owners,
+        reservations=tuple(reservations),
+        boots=tuple(boots),
+    )
+
+
+AT_A_UNIVERSITY = st.builds(
+    _at_a_university,
+    _WITH_ANY_FAULT,
+    st.booleans(),
+    *map(st.sampled_from, (_SHARED, _TENANTS, _OWNERS)),
+    st.lists(st.sampled_from(_RESERVED), max_size=2),
+    st.lists(st.sampled_from(_ARRIVALS), min_size=1, max_size=3),
+    st.lists(st.sampled_from(_LATE_MOVES), max_size=2),
+)
+scenarios = st.one_of(_WITH_ANY_FAULT, _WITH_LOSSES, _WITH_ANSWERS, AT_A_UNIVERSITY)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import random
 import uuid
@@ -13,11 +14,11 @@ from keystoneauth1.exceptions import ConnectFailure
 from novaclient.exceptions import ClientException
 
 from tests.protocol.checker import Checker
-from tests.protocol.loop import Loop, current
-from tests.protocol.scenario import scenarios
+from tests.protocol.loop import START, Loop, current
+from tests.protocol.scenario import INTERVAL, MARGIN, scenarios
 from tests.protocol.scheduler import SCHEDULERS, FakeScheduler
-from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher
-from tests.protocol.world import ADMIN, ALICE, BOB, NOVA, OLD, OWNER, US, World
+from tests.protocol.watcher import EAGER_RESUMPTION, SETTINGS, FakeWatcher, daily_at
+from tests.protocol.world import ADMIN, ALICE, BOB, CAROL, NOVA, OLD, OWNER, US, World
 from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
 from watcher_preemptible.records.model import SAME_ORDER_SECONDS
 from watcher_preemptible.workflow.pause import pause, unpause
@@ -48,11 +49,15 @@ class Simulation:
         hosts = {f"host-{n}": flavors for n, flavors in enumerate(scenario.hosts)}
         self.world = World(self.loop, hosts, scenario.timing)
         self.servers = []
+        for host, owners in zip(hosts, scenario.owners, strict=False):
+            if owners:
+                self.world.give_hosts(owners, host)
+        tenants = itertools.cycle(scenario.tenants)
         for host, flavors in hosts.items():
             self.world.filtered.update([host] * flavors.count("filtered"))
             for flavor in (each for each in flavors if each != "filtered"):
                 age = 0 if flavor.endswith("!") else OLD - len(self.servers)
-                project = ALICE if self.servers else BOB
+                project = next(tenants) if self.servers else BOB
                 self.servers.append(self.world.create(flavor.rstrip("!#"), host, project, age))
                 self.servers[-1].locked_by = "admin" if flavor.endswith("#") else None
         for guest, fate in zip(self.servers, scenario.move_fates, strict=False):
@@ -68,6 +73,7 @@ class Simulation:
         #: The same, if its cycles have anything to do.
         self.audit = self.pool if scenario.percentage else None
         self.rack = scenario.rack and self._create_rack_pool(scenario.rack)
+        self.reservations = list(itertools.starmap(self._reserve, enumerate(scenario.reservations)))
         self.stoppages = []
         self.calls = Counter()
         self._due = {(name, nth): what for name, nth, what in scenario.disturbances}
@@ -78,8 +84,11 @@ class Simulation:
         with _bugs_as(self.checker.violations), _ids_from(repr(scenario.order)):
             for at, move in scenario.moves:
                 spawn(functools.partial(self._move, *move), after=at)
-            for at, flavor in scenario.boots:
-                spawn(functools.partial(self._boot, flavor), after=at)
+            for at, *asked in scenario.boots:
+                spawn(functools.partial(self._boot, *asked), after=at)
+            for audit, each in zip(self.reservations, scenario.reservations, strict=True):
+                self.watcher.repeat(audit, until=START + each.end + 1)
+                spawn(functools.partial(self.checker.judge_start, each), after=each.start)
             for at in _CYCLES_AT if self.audit else ():
                 spawn(functools.partial(self.watcher.cycle, self.audit), "engine", after=at)
             self.loop.run()
@@ -114,6 +123,19 @@ class Simulation:
         parameters = {"cpu_free_percentage": 0, **terms.get(kind, {})}
         return self.watcher.create_audit(
             parameters, [{"compute": scope}], True, name="rack", auto_trigger=kind != "watches"
+        )
+
+    def _reserve(self, number, reserved):
+        return self.watcher.create_reservation(
+            str(number),
+            [{"compute": [{"host_aggregates": [{"name": "rack-1"}]}]}] * reserved.in_rack,
+            INTERVAL,
+            flavor=reserved.flavor,
+            count=reserved.count,
+            starts=daily_at(START + reserved.start),
+            seconds=reserved.seconds,
+            options={"margin_seconds": MARGIN},
+            **{"project": reserved.project} if reserved.project else {},
         )
 
     def _pause(self, seconds):
@@ -165,8 +187,8 @@ class Simulation:
                 self._move(verb, which)
         return None
 
-    def _boot(self, flavor):
-        self.boots.append(self.scheduler.boot(flavor))
+    def _boot(self, flavor, project=ALICE):
+        self.boots.append(self.scheduler.boot(flavor, project))
 
     def _move(self, verb, which):
         if verb == "restart":
@@ -189,6 +211,13 @@ class Simulation:
                 self.watcher.update_audit(
                     audit, state=which or "SUSPENDED", ended_at=self.loop.time
                 )
+        elif verb == "cancel_reservation":
+            for audit in (each for each in self.reservations[:1] if "ended_at" not in each):
+                self.watcher.update_audit(audit, state="CANCELLED", ended_at=self.loop.time)
+        elif verb == "give":
+            if not self.world.owners_of(host := f"host-{which}"):
+                self.world.give_hosts(CAROL, host)
+                self.checker.owners.given_at[host] = self.loop.time
         elif verb == "exclude":
             if self.checker.excluded_at is None:
                 self.watcher.update_audit(self.pool, scope=[{"compute": _NOT_BOB}])
@@ -264,7 +293,7 @@ def _ids_from(seed):
     return mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=chance.getrandbits(128)))
 
 
-def explore(count, seed=0, shrink=True, settings=SETTINGS, words="", examples=()):
+def explore(count, seed=0, shrink=True, settings=SETTINGS, words="", examples=(), among=scenarios):
     """Play that many scenarios. Fail on a violation with those words, or return what they did.
 
     The ``examples`` are played besides.
@@ -284,13 +313,14 @@ def explore(count, seed=0, shrink=True, settings=SETTINGS, words="", examples=()
             *[hypothesis.Phase.shrink] * shrink,
         ],
     )
-    @hypothesis.given(scenarios)
+    @hypothesis.given(among)
     def holds(scenario):
         simulation = Simulation(scenario, settings).play()
         tally["schedules"] += 1
         tally.update(v for g in simulation.servers for v, _at, by in g.orders if by == US)
         ends = (row.record.notice_ended_by for row in simulation.watcher.actions.values())
         tally.update(f"ended by {each}" for each in ends if each)
+        tally.update(simulation.checker.counts)
         found = [each for each in simulation.checker.violations if words in each]
         assert not found, found
 

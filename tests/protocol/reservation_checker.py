@@ -1,0 +1,147 @@
+"""The invariants of reservations, by brute force. It shares no logic with the product."""
+
+from typing import NamedTuple
+
+from tests.protocol.loop import START
+from tests.protocol.owner_checker import may_go
+from tests.protocol.scenario import INTERVAL, MARGIN
+from tests.protocol.world import FLAVORS, HOST_VCPUS
+
+
+class Need(NamedTuple):
+    """Room for one server."""
+
+    vcpus: int
+    hosts: set
+
+
+def fit(needs, free):
+    """Whether each can have room on one of its hosts, given the vCPUs that are free on each."""
+    if not needs:
+        return True
+    first, *rest = needs
+    return any(
+        fit(rest, {**free, host: free[host] - first.vcpus})
+        for host in first.hosts & free.keys()
+        if free[host] >= first.vcpus
+    )
+
+
+class ReservationChecker:
+    """Each of the ``states`` has a time, the claims that stay, and the boots that wait."""
+
+    def __init__(self, watcher, scenario, owners, states):
+        self._watcher, self._world, self._owners = watcher, watcher.world, owners
+        self._scenario, self._states = scenario, states
+        self._all = list(enumerate(scenario.reservations))
+        #: The manual's promise: no cycle plans for a start earlier than this before it.
+        self._lead = scenario.notice + scenario.shutdown + MARGIN + 2 * INTERVAL
+
+    def wrongs(self, inputs, states, going):
+        """Yield why its server should have stayed, in all of those states."""
+        number = int(inputs["reservation"])
+        own = self._scenario.reservations[number]
+        if not any(self._awaited(state)[number] for state in states):
+            yield "its reservation's servers have all come"
+        elif all(state[0] >= START + own.end for state in states):
+            yield "its reservation has ended"
+        elif not any(self._is_short(own, state, going) for state in states):
+            yield "its reservation has room without it"
+        elif not any(self._can_be_met(number, state) for state in states):
+            yield "it goes in vain"
+
+    def needs_kept_from(self, boot, state):
+        """Return the room that an on-demand boot may have had to leave alone."""
+        return [
+            need
+            for number, each in self._all
+            if each.project not in (None, boot.project)
+            if each.start - self._lead <= state[0] - START <= each.end + INTERVAL
+            for need in self._needs(number, state)
+        ]
+
+    def is_robbed_by(self, guest, host):
+        """Whether a claim takes room that is ready, and is to be kept from that server."""
+        state, is_spot = self._states[-1], guest.flavor.preemptible
+        now = self._world.loop.time - START
+        for _number, own in self._all if self._scenario.is_calm else ():
+            # The minimum age is longer than any schedule, so spot is kept out from the beginning.
+            needs = [
+                need
+                for number, each in self._lasting_at(max(now, own.start))
+                if is_spot or (each.project not in (None, guest.project) and now >= each.start)
+                for need in self._needs(number, state, counts_waiting=False)
+            ]
+            after = self._free(state)
+            after[host] -= guest.flavor.vcpus
+            if fit(needs, {each: self._world.free(each) for each in after}) > fit(needs, after):
+                return True
+        return False
+
+    def judge_start(self, own):
+        """Yield what is wrong with the room, at a reservation's start on a cloud at rest."""
+        scenario, world, state = self._scenario, self._world, self._states[-1]
+        on_demand = (at for at, flavor, *_ in scenario.boots if not FLAVORS[flavor].preemptible)
+        if not scenario.is_calm or min(on_demand, default=own.start) < own.start:
+            return
+        needs = [n for number, _ in self._lasting_at(own.start) for n in self._needs(number, state)]
+        candidates = {key for key, each in world.guests.items() if may_go(each, START)}
+        free = {host: world.free(host) for host in world.generations}
+        if fit(needs, self._free(state, candidates)) and not fit(needs, free):
+            yield "the room is not ready at the start"
+
+    def early_plans(self):
+        for row in self._watcher.actions.values():
+            if (number := row["input_parameters"].get("reservation")) is not None:
+                start = START + self._scenario.reservations[int(number)].start
+                if row["created_at_seconds"] < start - self._lead:
+                    yield f"reservation {number} has begun earlier than its terms require"
+
+    def _is_short(self, own, state, going):
+        """Whether it, those that last beside it, and the boots that wait cannot all have room."""
+        beside = (n for n, each in self._all if each.start < own.end and own.start < each.end)
+        needs = [need for number in beside for need in self._needs(number, state)]
+        hosts, now = self._world.generations, self._world.loop.time + 1
+        needs += [
+            Need(each.flavor.vcpus, self._owners.hosts_for(each.project, hosts, now))
+            for each in state[2].values()
+        ]
+        heard = {h: n for h, n in self._free(state, going).items() if h not in self._world.silent}
+        return not fit(needs, heard)
+
+    def _can_be_met(self, number, state):
+        """Whether it has room, once everybody has left whom some plan means to displace."""
+        rows = (row for row in self._watcher.actions.values() if row["state"] != "SKIPPED")
+        planned = {row["input_parameters"].get("resource_id") for row in rows}
+        return fit(self._needs(number, state), self._free(state, planned))
+
+    def _lasting_at(self, seconds):
+        return [(number, each) for number, each in self._all if each.start <= seconds < each.end]
+
+    def _needs(self, number, state, counts_waiting=True):
+        own = self._scenario.reservations[number]
+        hosts = self._owners.hosts_for(own.project, own.reach(self._world), state[0] + 1)
+        count = self._awaited(state, counts_waiting)[number]
+        return count * [Need(FLAVORS[own.flavor].vcpus, hosts)]
+
+    def _awaited(self, state, counts_waiting=True):
+        """Return how many servers each still awaits. One for any project is last to get one."""
+        left = [each.count for _number, each in self._all]
+        in_turn = sorted(self._all, key=lambda pair: (pair[1].project is None, pair[1].start))
+        there = {key for key, _host, _cpus in state[1]}.union(state[2] if counts_waiting else ())
+        everybody = self._world.remains | self._world.guests
+        for guest in (everybody[key] for key in sorted(there & everybody.keys())):
+            for number, each in in_turn:
+                is_its_own = guest.flavor.name == each.flavor
+                is_its_own = is_its_own and each.project in (None, guest.project)
+                if left[number] and is_its_own and each.start <= guest.created - START < each.end:
+                    left[number] -= 1
+                    break
+        return left
+
+    def _free(self, state, gone=()):
+        free = dict.fromkeys(self._world.generations, HOST_VCPUS)
+        for server_id, host, cpus in state[1]:
+            if server_id not in gone:
+                free[host] -= sum(cpus)
+        return free

@@ -121,7 +121,7 @@ class Contract:
     def test_the_servers_created_since_come_newest_first_and_need_no_host(self):
         nova, old, since = self.clients.nova, self.spot(), self.now() - 600
         flavor = nova.server(old).flavor
-        with self.without_a_scheduler():
+        with self.scheduling_held_up():
             first, _other = self.ask_for(21, "spot"), self.ask_for(1, "ondemand")
             asked_at = self.now()
             self.until(lambda: self.now() > asked_at + 1)

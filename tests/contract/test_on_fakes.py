@@ -31,7 +31,7 @@ class FakesTest(Contract, testtools.TestCase):
         self.world.timing = dataclasses.replace(self.world.timing, **{task: 50})
         yield
 
-    without_a_scheduler = contextlib.nullcontext
+    scheduling_held_up = contextlib.nullcontext
 
     def ask_for(self, count, kind):
         return [self.world.create(f"{kind}.4").id for _ in range(count)]

@@ -36,12 +36,12 @@ class SandboxTest(Contract, MishapTestCase):
         self.cloud.set_faults(**{_DELAYS[task]: 0})
 
     @contextlib.contextmanager
-    def without_a_scheduler(self):
-        self.sandbox.stall("nova-scheduler")
+    def scheduling_held_up(self):
+        self.sandbox.stall("placement")
         try:
             yield
         finally:
-            self.sandbox.resume("nova-scheduler")
+            self.sandbox.resume("placement")
         self.wait_for(lambda: all(s["status"] != "BUILD" for s in self.cloud.servers().values()))
 
     def ask_for(self, count, kind):

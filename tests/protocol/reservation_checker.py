@@ -89,6 +89,22 @@ class ReservationChecker:
         free = {host: world.free(host) for host in world.generations}
         if fit(needs, self._free(state, candidates)) and not fit(needs, free):
             yield "the room is not ready at the start"
+        if own.start == max(each.start for each in scenario.reservations):
+            yield from self._spare_victims(free)
+
+    def _spare_victims(self, free):
+        """Yield each victim that could be put back, with room for all at every start."""
+        starts = {each.start for each in self._scenario.reservations}
+        rooms = [
+            [need for n, _ in self._lasting_at(at) for need in self._needs(n, self._states[0])]
+            for at in starts
+        ]
+        for record in (row.record for row in self._watcher.actions.values()):
+            if record.action and record.done_at and record.inputs.reservation:
+                victim = (self._world.remains | self._world.guests)[record.server_id]
+                back = Need(victim.flavor.vcpus, {record.inputs.host})
+                if all(fit([back, *needs], free) for needs in rooms):
+                    yield f"needless victim: the reservations have room with {victim.id}"
 
     def early_plans(self):
         for row in self._watcher.actions.values():

@@ -254,6 +254,8 @@ def _at_a_university(rough, is_calm, hosts, tenants, owners, reservations, boots
     calm = Scenario(hosts, notice=rough.notice, order=rough.order, time_limit=120)
     if not reservations:  # Nothing is worth waiting for.
         boots = [(at % 3, *rest) for at, *rest in boots]
+    if rough.percentage:  # The other schedules have the boots that race with its cycles.
+        boots = [(max(at, 32), *rest) for at, *rest in boots]
     return replace(
         calm if is_calm else replace(rough, hosts=hosts, moves=(*rough.moves, *moves)),
         tenants=tenants,

@@ -54,15 +54,16 @@ class BootChecker:
 
     def _places(self, state, going, hosts, server_id):
         boot = state[2][server_id]
-        hosts = hosts & self._open_to(boot)
-        free = {host: [NODE_VCPUS, NODE_VCPUS] for host in self._world.generations}
+        usable = hosts & self._open_to(boot)
+        free = {host: [NODE_VCPUS, NODE_VCPUS] for host in hosts}
         for key, host, cpus in state[1]:
-            if key not in going:
+            if host in free and key not in going:
                 free[host] = [left - used for left, used in zip(free[host], cpus, strict=True)]
-        places = sum(_fits(boot, free[host]) for host in hosts)
+        places = sum(_fits(boot, free[host]) for host in usable)
         if kept := self._reservations.needs_kept_from(boot, state):
+            # A boot preempts for room of its own, and never shifts a reservation's to other hosts.
             sums = {host: sum(free[host]) for host in free.keys() - self._world.silent.keys()}
-            while places and not fit(kept + places * [Need(boot.flavor.vcpus, hosts)], sums):
+            while places and not fit(kept + places * [Need(boot.flavor.vcpus, usable)], sums):
                 places -= 1
         return places
 

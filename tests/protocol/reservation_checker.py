@@ -34,6 +34,7 @@ class ReservationChecker:
         self._watcher, self._world, self._owners = watcher, watcher.world, owners
         self._scenario, self._states = scenario, states
         self._all = list(enumerate(scenario.reservations))
+        self._claimed_at = 0
         #: The manual's promise: no cycle plans for a start earlier than this before it.
         self._lead = scenario.notice + scenario.shutdown + MARGIN + 2 * INTERVAL
 
@@ -64,6 +65,11 @@ class ReservationChecker:
         """Whether a claim takes room that is ready, and is to be kept from that server."""
         state, is_spot = self._states[-1], guest.flavor.preemptible
         now = self._world.loop.time - START
+        if not is_spot:
+            # One that was overtaken has planned before the other took its part of the room.
+            was_overtaken, self._claimed_at = self._claimed_at >= guest.created, START + now
+            if was_overtaken:
+                return False
         for _number, own in self._all if self._scenario.is_calm else ():
             # The minimum age is longer than any schedule, so spot is kept out from the beginning.
             needs = [
@@ -90,17 +96,17 @@ class ReservationChecker:
         if fit(needs, self._free(state, candidates)) and not fit(needs, free):
             yield "the room is not ready at the start"
         if own.start == max(each.start for each in scenario.reservations):
-            yield from self._spare_victims(free)
+            yield from self._spare_victims(own, free)
 
-    def _spare_victims(self, free):
-        """Yield each victim that could be put back, with room for all at every start."""
+    def _spare_victims(self, own, free):
+        """Yield each victim of the last start that could be put back, with room at every start."""
         starts = {each.start for each in self._scenario.reservations}
         rooms = [
             [need for n, _ in self._lasting_at(at) for need in self._needs(n, self._states[0])]
             for at in starts
         ]
         for record in (row.record for row in self._watcher.actions.values()):
-            if record.action and record.done_at and record.inputs.reservation:
+            if record.action and record.done_at and record.inputs.reserved_at == START + own.start:
                 victim = (self._world.remains | self._world.guests)[record.server_id]
                 back = Need(victim.flavor.vcpus, {record.inputs.host})
                 if all(fit([back, *needs], free) for needs in rooms):
@@ -127,8 +133,11 @@ class ReservationChecker:
 
     def _can_be_met(self, number, state):
         """Whether it has room, once everybody has left whom some plan means to displace."""
-        rows = (row for row in self._watcher.actions.values() if row["state"] != "SKIPPED")
-        planned = {row["input_parameters"].get("resource_id") for row in rows}
+        planned = {
+            row["input_parameters"].get("resource_id")
+            for row in self._watcher.actions.values()
+            if row["state"] != "SKIPPED" or row["updated_at_seconds"] >= int(state[0])
+        }
         return fit(self._needs(number, state), self._free(state, planned))
 
     def _lasting_at(self, seconds):

@@ -1,4 +1,4 @@
-"""Under any layout of pools, no path takes a server against what its owner or operator was told."""
+"""Under any layout of pools and owners, no path takes a server against what anybody was told."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,18 @@ import testtools
 from hypothesis import strategies as st
 
 from tests.protocol.site import ALICE, EVERYONE, NOT_BOB, Site
-from tests.protocol.world import BOB
+from tests.protocol.world import BOB, CAROL
 from tests.sampling import cases, is_quick
 from watcher_preemptible.common.times import to_seconds
-from watcher_preemptible.policy.policy import Policy
+from watcher_preemptible.model import cloud
 from watcher_preemptible.policy.pools import Pool, PoolState
 from watcher_preemptible.readers.policy import PolicyReader
 
 HOSTS = ("a", "b", "c")
-PATHS = ("boot", "cycle", "one-shot", "maximum age", "plan", "drain", "spares", "by hand")
-_UNATTENDED = ("boot", "cycle")
+_REQUESTS = ("boot", "reservation")
+_UNATTENDED = (*_REQUESTS, "cycle")
 _BY_A_PERSON = ("one-shot", "maximum age", "plan", "by hand")
+PATHS = (*_UNATTENDED, *_BY_A_PERSON, "drain", "spares")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,18 @@ _POOLS = st.builds(
 )
 _FLAVOR_CHANGES = [None, None, ("lifecycle:min_age", "900"), ("lifecycle:preempt_notice", "20")]
 _FLAVOR_CHANGES += [("lifecycle:min_age", "0"), ("lifecycle:preempt_policy", "delete")]
+# Aggregates, each with its hosts and its owners. All requests are Alice's.
+_OWNED = st.lists(
+    st.tuples(
+        st.sampled_from(["a", "b", "bc"]),
+        st.sampled_from([ALICE, BOB, CAROL, f"{ALICE},{CAROL}", "nobody"]),
+    ),
+    max_size=2,
+)
+
+
+def owners_of(owned, host):
+    return {project for hosts, owners in owned if host in hosts for project in owners.split(",")}
 
 
 def is_open(pools, host, path):
@@ -87,6 +100,11 @@ def take(site, path, audits):
     if path == "boot":
         for _host in HOSTS:
             site.boot("ondemand.4")
+    elif path == "reservation":
+        start = site.loop.time + 360
+        # Each has room for one, so that no closed host keeps the others' from being met.
+        lab = {"project": ALICE, "interval": 120, "options": {"margin_seconds": 10}}
+        site.live_until(start, *(site.reservation(host, start, host, **lab) for host in HOSTS))
     elif path == "cycle":
         for audit in (each for each in audits if each["auto_trigger"]):
             site.cycle(audit)
@@ -104,27 +122,38 @@ def take(site, path, audits):
     return site.taken()
 
 
-def broken_promises(pools, flavor_change, path, take, tally):
+def broken_promises(pools, owned, flavor_change, path, take, tally):
     site = Site(*HOSTS)
     for host in HOSTS:
         site.server(host, "spot.4", BOB, age=100_000)
         site.server(host, "spot.2", ALICE, age=7200)
         site.server(host, "spot.2", ALICE, age=300)
+    for given, owners in owned:
+        site.world.give_hosts(owners, *hosts)
     if flavor_change:
         site.set_property("spot.2", *flavor_change)
     audits = [pool.create_in(site, f"pool-{n}") for n, pool in enumerate(pools)]
     shown, hosts = site.shown(), {guest.id: guest.host for guest in site.servers}
     began = site.loop.now()
 
-    for server, (action, at) in take(site, path, audits).items():
+    taken = take(site, path, audits)
+    for server, (action, at) in taken.items():
         tally.add(path)
         host, terms = hosts[server], shown[server]["terms"]
         binding = [pool for pool in pools if host in pool.own_hosts or not pool.is_resolved]
         guest = next(each for each in site.servers if each.id == server)
         if not is_open(pools, host, path):
             yield f"{host} is closed to it"
-        if guest.project == BOB and any(pool.excludes == BOB for pool in binding):
+        excludes_bob, owners = any(pool.excludes == BOB for pool in binding), owners_of(owned, host)
+        if guest.project == BOB and excludes_bob:
             yield "it is excluded"
+        if path in _REQUESTS and owners and ALICE not in owners:
+            yield f"{host} is another project's"
+        # Bob's server makes a request's room alone, and is old enough for any pool.
+        bobs = next(each for each in site.servers if hosts[each.id] == host)
+        if path in _REQUESTS and ALICE in owners and BOB not in owners:
+            if not (excludes_bob or bobs.id in taken):
+                yield "an owner's server went before a guest's"
         if action == "delete" and terms["action"] != "delete":
             yield "it was to be shelved"
         # No flavor here has terms from its boot, so none of them undercuts a pool.
@@ -156,11 +185,12 @@ def explore(count, paths=PATHS, take=take):
     )
     @hypothesis.given(
         st.lists(_POOLS, min_size=1, max_size=3),
+        _OWNED,
         st.sampled_from(_FLAVOR_CHANGES),
         st.sampled_from(paths),
     )
-    def holds(pools, flavor_change, path):
-        broken = sorted(set(broken_promises(pools, flavor_change, path, take, tally)))
+    def holds(pools, owned, flavor_change, path):
+        broken = sorted(set(broken_promises(pools, owned, flavor_change, path, take, tally)))
         assert not broken, f"{path}: {broken}"
 
     holds()
@@ -169,7 +199,7 @@ def explore(count, paths=PATHS, take=take):
 
 class EveryPathTest(testtools.TestCase):
     def test_no_server_goes_against_what_was_shown(self):
-        taking = explore(cases(250))
+        taking = explore(cases(300))
         if not is_quick():  # In so few, a path may never have the chance.
             self.assertEqual(set(PATHS), taking)
 
@@ -178,13 +208,28 @@ class EveryPathTest(testtools.TestCase):
             error = self.assertRaises(AssertionError, explore, 500, [path], take_without_the_policy)
             self.assertTrue(str(error).startswith(f"{path}: "), error)
 
+    def test_it_fails_when_a_request_knows_of_no_owners(self):
+        for path in _REQUESTS:
+            error = self.assertRaises(AssertionError, explore, 500, [path], take_without_owners)
+            self.assertIn("is another project's", str(error))
+
+    def test_it_fails_when_owners_do_not_go_last(self):
+        self.useFixture(fixtures.MockPatchObject(cloud, "OWN_HOST_LEVELS", 0))
+        error = self.assertRaises(AssertionError, explore, 500, _REQUESTS)
+        self.assertIn("went before a guest's", str(error))
+
+
+def take_without_owners(site, path, audits):
+    site.world.aggregate_metadata.clear()
+    return take(site, path, audits)
+
 
 def take_without_the_policy(site, path, audits):
     """Let the path read a policy whose one pool acts everywhere, and protects nobody."""
     lax = Pool("lax", "lax", PoolState.ACTS, 0, EVERYONE, [])
 
-    def on(reader, places, _pools, flavors, _reservations=()):
-        return Policy([lax], places, flavors)
+    def on(reader, places, _pools, *others, real=PolicyReader.on):
+        return real(reader, places, [lax], *others)
 
     with fixtures.MockPatchObject(PolicyReader, "on", on):
         return take(site, path, audits)

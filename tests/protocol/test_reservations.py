@@ -148,6 +148,16 @@ class SeveralTest(ReservationTestCase):
             self.site.live_until(NINE, *both)
             self.assertEqual([8, 8, 0], self.free(), scopes)
 
+    def test_an_owners_one_leaves_the_shared_room_to_another_that_has_made_it(self):
+        self.set_terms(notice_seconds=90)
+        self.site.world.give_hosts(ALICE, "a")
+        self.fill("ab")
+        self.fill("c", "ondemand.8")
+        asked = {"flavor": "ondemand.8"}
+        both = [self.site.reservation(each, NINE, project=each, **asked) for each in (ALICE, BOB)]
+        self.site.live_until(NINE, *both)
+        self.assertEqual([8, 8, 0], self.free())
+
     def test_a_later_one_adds_to_one_that_still_lasts(self):
         servers = self.fill("abc")
         both = [self.site.reservation(str(at), at) for at in (NINE, NINE + 240)]

@@ -6,19 +6,25 @@ import fixtures
 import testtools
 
 from tests.functional.base import only_with_all
-from tests.protocol.scenario import Scenario
+from tests.protocol.scenario import AT_A_UNIVERSITY, Reserved, Scenario, scenarios
 from tests.protocol.simulation import Simulation, explore
 from tests.protocol.test_faults import BOOT, FULL, SHELVED
 from tests.protocol.watcher import SETTINGS, FakeStore
-from tests.protocol.world import Timing
+from tests.protocol.world import ALICE, BOB, CAROL, Timing
 from tests.sampling import cases, is_quick
 from watcher_preemptible.engine import candidates, decide
+from watcher_preemptible.engine.forecast import Forecast
 from watcher_preemptible.engine.moving.destinations import Destinations
+from watcher_preemptible.model import cloud
+from watcher_preemptible.model.occurrence import Occurrence
+from watcher_preemptible.policy.reservations import ResolvedReservation
+from watcher_preemptible.readers import live
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.records.inputs import EarlyEnd
 from watcher_preemptible.scheduler.preemption import dry_run
 from watcher_preemptible.scheduler.preemption.chooser import Chooser
+from watcher_preemptible.scheduler.preemption.reserved import ReservedRoom
 from watcher_preemptible.scheduler.preemption.waiter import Waiter
 from watcher_preemptible.workflow import cleanup, lookout, notice, owner_removal, readiness, verify
 
@@ -37,8 +43,8 @@ RARE = (
 
 class SimulationTest(testtools.TestCase):
     def test_the_invariants_hold_in_schedules_that_do_everything(self):
-        tally = explore(cases(400), examples=RARE)
-        self.assertEqual(cases(400) + len(RARE), tally["schedules"])
+        tally = explore(cases(540), examples=RARE)
+        self.assertEqual(cases(540) + len(RARE), tally["schedules"])
         if is_quick():
             return  # So few need not do everything.
         for order in (
@@ -49,18 +55,22 @@ class SimulationTest(testtools.TestCase):
             "stop",
             "start",
             "live_migrate",
+            "victims of reservations",
+            "victims on owned hosts",
             *(f"ended by {way}" for way in EarlyEnd.ALL),
         ):
             self.assertGreater(tally[order], 0, order)
 
 
-class WithoutAFixTest(testtools.TestCase):
+class WithoutAFixTestCase(testtools.TestCase):
     """Each test takes one safeguard out of the product, and gives a schedule that needs it."""
 
     def assertFinds(self, violation, *hosts, settings=SETTINGS, **fields):
         played = Simulation(Scenario(hosts, **fields), settings).play()
         self.assertIn(violation, "\n".join(played.checker.violations))
 
+
+class WithoutAFixTest(WithoutAFixTestCase):
     def test_it_finds_a_slow_shelve_that_does_not_count(self):
         def departure(instance, cloud, parameters, real=candidates._departure):
             reason = real(instance, cloud, parameters)
@@ -178,13 +188,73 @@ class WithoutAFixTest(testtools.TestCase):
         self.assertFinds("a stopped guest is left", FULL, **fields)
 
 
-@only_with_all
-class ExploringWithoutAFixTest(WithoutAFixTest):
+class UniversityWithoutAFixTest(WithoutAFixTestCase):
+    def replace(self, owner, name, *new, **fields):
+        self.useFixture(fixtures.MockPatchObject(owner, name, *new, **fields))
+
+    def test_it_finds_a_guests_request_that_preempts_on_an_owned_host(self):
+        self.replace(candidates, "hosts_of_others", return_value=frozenset())
+        fields = {"owners": (CAROL,), "reservations": (Reserved(project=ALICE),)}
+        self.assertFinds("its host is another project's", FULL, FULL, **fields)
+
+    def test_it_finds_an_owner_who_goes_before_a_guest(self):
+        self.replace(cloud, "OWN_HOST_LEVELS", 0)
+        self.assertFinds("a guest's server would have served", FULL, owners=(BOB,), percentage=50)
+
+    def test_it_finds_an_owners_boot_that_spares_its_own_hosts(self):
+        self.replace(dry_run.DryRun, "_on_its_own_hosts", return_value=None)
+        self.assertFinds("not on its own hosts", FULL, FULL, owners=(None, ALICE), boots=BOOT)
+
+    def test_it_finds_a_reservation_that_makes_only_a_part_of_its_room(self):
+        self.replace(LiveReader, "still_to_come", return_value=1)
+        self.assertFinds("it goes in vain", FULL, reservations=(Reserved(count=3),))
+
+    def test_it_finds_a_reservation_that_makes_too_much_room(self):
+        self.replace(LiveReader, "still_to_come", lambda _reader, asked: asked.request_count + 1)
+        self.assertFinds("has room without it", FULL, reservations=(Reserved(),))
+        self.assertFinds("the reservations have room with", FULL, reservations=(Reserved(),))
+
+    def test_it_finds_a_reservation_that_does_not_wait(self):
+        self.replace(Forecast, "plan_at", 0)
+        self.assertFinds("earlier than its terms require", FULL, reservations=(Reserved(),))
+
+    def test_it_finds_a_reservation_that_forgets_the_notice(self):
+        self.replace(ResolvedReservation, "lead_seconds", return_value=0)
+        self.assertFinds("not ready at the start", FULL, notice=20, reservations=(Reserved(),))
+
+    def test_it_finds_a_reservation_that_does_not_count_its_servers(self):
+        self.replace(live, "read_still_to_come", lambda _clients, occurrences, *_, **__: occurrences)
+        fields = {"reservations": (Reserved(),), "boots": ((121, "ondemand.4"),)}
+        self.assertFinds("servers have all come", FULL, **fields)
+
+    def test_it_finds_a_spot_boot_in_the_reserved_room(self):
+        self.replace(Occurrence, "keeps_out", return_value=False)
+        fields = {"reservations": (Reserved(),), "boots": ((70, "spot.4"),)}
+        self.assertFinds("takes a reservation's room", FULL, **fields)
+
+    def test_it_finds_a_dry_run_that_takes_the_reserved_room(self):
+        self.replace(ReservedRoom, "_place")
+        fields = {"reservations": (Reserved(project=CAROL),), "boots": ((121, "ondemand.8"),)}
+        self.assertFinds("takes a reservation's room", FULL, **fields)
+
+
+class Exploring:
     """The drawn schedules find each of those faults too, without the hint."""
+
+    among = scenarios
 
     def assertFinds(self, violation, *_hosts, settings=SETTINGS, **_fields):
         # It ends at the first violation, mostly within a few thousand schedules.
-        error = self.assertRaises(
-            AssertionError, explore, 20_000, shrink=False, words=violation, settings=settings
-        )
+        options = {"words": violation, "settings": settings, "among": self.among}
+        error = self.assertRaises(AssertionError, explore, 20_000, shrink=False, **options)
         self.assertIn(violation, str(error))
+
+
+@only_with_all
+class ExploringWithoutAFixTest(Exploring, WithoutAFixTest):
+    pass
+
+
+@only_with_all
+class ExploringAUniversityTest(Exploring, UniversityWithoutAFixTest):
+    among = AT_A_UNIVERSITY

@@ -202,6 +202,7 @@ class World:
         """Put hosts in a new aggregate, which those projects own."""
         name = f"owned-{len(self.aggregate_metadata)}"
         self.aggregates[name], self.aggregate_metadata[name] = list(hosts), {OWNERS_KEY: owners}
+        self.on_change()
 
     def owners_of(self, host):
         """Return the projects that own a host, or ``None`` if it is shared."""

@@ -129,7 +129,7 @@ def broken_promises(pools, owned, flavor_change, path, take, tally):
         site.server(host, "spot.2", ALICE, age=7200)
         site.server(host, "spot.2", ALICE, age=300)
     for given, owners in owned:
-        site.world.give_hosts(owners, *hosts)
+        site.world.give_hosts(owners, *given)
     if flavor_change:
         site.set_property("spot.2", *flavor_change)
     audits = [pool.create_in(site, f"pool-{n}") for n, pool in enumerate(pools)]

@@ -15,6 +15,9 @@ _RESIZE_SECONDS = 30
 _NOTICE, _WITHDRAWAL = "preemptible.notice", "preemptible.notice_withdrawn"
 # A notice that its applier could not withdraw counts for this long after its end.
 _STALE_SECONDS = 60
+# The manual's promise: no cycle plans for a reservation's start earlier than this before it.
+_LONGEST_NOTICE = max(flavor.notice for flavor in scenario.FLAVORS.values())
+_LEAD_SECONDS = _LONGEST_NOTICE + scenario.RESERVED_MARGIN + 2 * scenario.INTERVAL
 
 
 def seconds(text):
@@ -116,6 +119,33 @@ class Checker:
                     f"{deed.action} of server {server_id} ({deed.request_id}): "
                     f"the API had called it safe for {early:.0f} s more"
                 )
+
+    def judge_causes(self, inputs_of_actions):
+        """Hold each eviction for a request to the hosts' owners, and to its reservation's times.
+
+        Only Watcher's actions tell whom a server went for. Nova tells where and when.
+        """
+        ordered = [each for each in inputs_of_actions if "done_at" in each and "cause" in each]
+        for server_id, deed, _before in self._evictions:
+            own = (each for each in ordered if each["resource_id"] == server_id)
+            inputs = min(own, key=lambda each: abs(seconds(each["done_at"]) - deed.at), default={})
+            is_owned = scenario.owned_host(self.cloud.settings) in self._hosts_of(server_id, deed)
+            self.counts["evictions on the owned host"] += is_owned
+            self.counts["evictions for the reservation"] += "reserved_at" in inputs
+            self.violations += [
+                f"{deed.action} of server {server_id} ({deed.request_id}): {wrong}"
+                for wrong in self._wrong_cause(deed, inputs, is_owned)
+            ]
+
+    def _wrong_cause(self, deed, inputs, is_owned):
+        if is_owned and inputs.get("cause") == "request":
+            yield "it went for a guest's request, on a host that has an owner"
+        if "reserved_at" in inputs:
+            start = seconds(inputs["reserved_at"])
+            if deed.at + _SLACK_SECONDS < start - _LEAD_SECONDS:
+                yield f"it went {start - deed.at:.0f} s before its reservation's start"
+            if self._earliest(deed.at) - _SLACK_SECONDS > start + scenario.RESERVED_SECONDS:
+                yield "its reservation had ended"
 
     def deeds(self, server):
         """Return the instance actions, oldest first."""

@@ -8,6 +8,10 @@ HOST_OUT_OF_SCOPE = "gpu-1"
 CPUS_PER_HOST = 8
 INTERVAL = 5
 REQUEST_FLAVOR = "soak.ondemand-4"
+#: It has one host. All requests are the other tenant's, who is a guest there.
+OWNER, GUEST = EXCLUDED_TENANT, "alice"
+#: Each minute, the guest is promised room for that many servers of ``REQUEST_FLAVOR``.
+RESERVED_COUNT, RESERVED_SECONDS, RESERVED_MARGIN = 2, 45, 5
 
 # Short, so that an outage of seconds runs into every deadline.
 _TIMEOUTS = {"api_timeout": 8, "delete_timeout": 40, "shelve_timeout": 40, "move_timeout": 15}
@@ -62,6 +66,10 @@ def hosts_in_scope(settings):
     return ("compute-1", "compute-2", *second_cell)
 
 
+def owned_host(settings):
+    return hosts_in_scope(settings)[-1]
+
+
 def slowness(settings):
     """How much longer everybody waits between two moves.
 
@@ -96,6 +104,20 @@ def create_network(cloud):
     network = cloud.networks.add("network", "admin", name="soak", shared=True)["id"]
     cloud.networks.add_subnet(network, "10.0.0.0/16", "admin")
     return network
+
+
+def create_reservation(cloud, watcher):
+    return watcher.create_reservation(
+        "soak",
+        [{"host_aggregates": [{"name": "general"}]}],
+        INTERVAL,
+        flavor=REQUEST_FLAVOR,
+        count=RESERVED_COUNT,
+        starts="* * * * *",
+        seconds=RESERVED_SECONDS,
+        project=cloud.users[GUEST].project_id,
+        options={"margin_seconds": RESERVED_MARGIN},
+    )
 
 
 def create_audits(cloud, watcher):

@@ -105,6 +105,8 @@ class _Soak:
         began = self._judged_at = _now()
         self.cloud.set_faults(**scenario.HYPERVISOR_DELAYS)
         self.audits = scenario.create_audits(self.cloud, self.watcher)
+        self.cloud.give_hosts(scenario.OWNER, scenario.owned_host(self.cloud.settings))
+        self.reservation = scenario.create_reservation(self.cloud, self.watcher)
         self.operator.pools = self.audits[:2]
         violations, stop = self.checker.violations, threading.Event()
         with futures.ThreadPoolExecutor() as pool:
@@ -124,6 +126,7 @@ class _Soak:
         self.checker.judge_truces()
         self.checker.judge_cancelled_moves(self.tenants.hanging, self.faults.hindered)
         self.checker.judge_promises(self.asker.promises)
+        self.checker.judge_causes([each["input_parameters"] for each in self._actions()])
         for audit in map(self.watcher.audit, self.audits):
             if audit["state"] != "ONGOING" and not violations:
                 violations.append(f"audit {audit['uuid']} is {audit['state']}")
@@ -182,6 +185,8 @@ class _Soak:
         self._wait("headroom taken", self._take_headroom)
         self._wait("the pools to act again", self.operator.let_go)
         self._wait("headroom restored", self._has_headroom)
+        self._wait("the reserved room", self._has_reserved_room)
+        self._end_the_reservation()
         self._wait("no notice standing", self._has_no_notice)
         waiting = []
 
@@ -213,6 +218,13 @@ class _Soak:
             # Race: a cycle that is just starting sets a suspended pool going again.
             self._fill_the_hosts()
         return not left
+
+    def _end_the_reservation(self):
+        """The closing rounds leave the audits no choice, and the drains no room to spare."""
+        if (state := self.watcher.audit(self.reservation)["state"]) != "ONGOING":
+            raise _Unsettled(f"the reservation's audit is {state}")
+        # A cycle that is just starting would undo a change of its state.
+        self.watcher.update_audit(self.reservation, name="retired:soak")
 
     def _last_round(self):
         """Leave the audits no choice: so far, chance has decided which deeds were called for."""
@@ -276,7 +288,7 @@ class _Soak:
     def _describe_unsettled(self):
         try:
             servers = self.tenants.look()
-            audits = list(map(self._describe_audit, self.audits))
+            audits = list(map(self._describe_audit, [*self.audits, self.reservation]))
         except REFUSALS as error:
             return str(error)
         busy = [f"{s['id']} {condition_of(s)}" for s in servers if is_unsettled(s)]
@@ -312,6 +324,12 @@ class _Soak:
     def _has_headroom(self):
         targets = scenario.headroom(self.cloud.settings)
         return all(self.cloud.free(*hosts)[name] >= least for hosts, name, least in targets)
+
+    def _has_reserved_room(self):
+        settings, size = self.cloud.settings, scenario.FLAVORS[scenario.REQUEST_FLAVOR].vcpus
+        shared = set(scenario.hosts_in_scope(settings)) - {scenario.owned_host(settings)}
+        places = sum(self.cloud.free(host)["VCPU"] // size for host in shared)
+        return places >= scenario.RESERVED_COUNT
 
     def _has_no_notice(self):
         return not any(s[HOST] and NOTICE_KEY in s["metadata"] for s in self.tenants.look())

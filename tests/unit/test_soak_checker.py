@@ -35,6 +35,7 @@ def violations(
     hanging=(),
     withdrawn=None,
     ready=(),
+    inputs=(),
 ):
     """Judge a server that was created at second 0. A deed is ``instance_action``'s arguments."""
     cloud = mock.Mock(users={"bob": SimpleNamespace(project_id="bob")})
@@ -66,6 +67,7 @@ def violations(
     checker.judge_truces()
     checker.judge_cancelled_moves(hanging, lambda began, ended: False)
     checker.judge_promises({"s": [Promise(*map(seconds, map(at, promise)))]} if promise else {})
+    checker.judge_causes([{"resource_id": "s", **each} for each in inputs])
     return [violation.partition(": ")[2] for violation in checker.violations]
 
 
@@ -79,6 +81,29 @@ class CheckerTest(testtools.TestCase):
         self.assertEqual([], violations("shelve-1", *deeds, notice=(55, 63)))
         for none in {"notice": (50, 58), "withdrawn": 52}, {"notice": (70, 78)}:
             self.assertEqual(["its owner had shelved it"], violations("shelve-1", *deeds, **none))
+
+    def test_only_a_request_is_barred_from_the_owned_host(self):
+        delete = ("watcher", "delete", 60)
+        for_headroom, asked = ({"cause": c, "done_at": at(60)} for c in ("headroom", "request"))
+        long_ago = {**asked, "done_at": at(20)}
+        self.assertEqual([], violations("delete-1", delete, inputs=[asked]))
+        on_it = {"host": "compute-4"}
+        self.assertEqual([], violations("delete-1", delete, inputs=[long_ago, for_headroom], **on_it))
+        self.assertEqual(
+            ["it went for a guest's request, on a host that has an owner"],
+            violations("delete-1", delete, inputs=[asked], **on_it),
+        )
+
+    def test_a_reservations_victim_goes_between_its_lead_and_its_end(self):
+        for second, expected in (
+            (93, ["it went 27 s before its reservation's start"]),
+            (97, []),
+            (165, []),
+            (169, ["its reservation had ended"]),
+        ):
+            inputs = [{"cause": "request", "done_at": at(second), "reserved_at": at(120)}]
+            found = violations("delete-1", ("watcher", "delete", second), inputs=inputs)
+            self.assertEqual(expected, found)
 
     def test_verdicts(self):
         delete, shelve = ("watcher", "delete", 60), ("watcher", "shelve", 60)

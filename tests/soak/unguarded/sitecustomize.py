@@ -31,6 +31,7 @@ GUARDS = {
     "policy": ("model.terms", _replacing("Terms", "action_for", "delete")),
     "notice": ("model.terms", _replacing("Terms", "notice_for", 0)),
     "exclusion": ("policy.scope", _replacing("Scope", "protection", None)),
+    "owners": ("model.host_owners", _replacing(None, "owners_by_host", {})),
     "pause": ("plugin.database", _replacing("DatabaseStore", "pause", None)),
     "pools": ("plugin.database", _replacing("DatabaseStore", "pools", [])),
     "verify": ("workflow.evict", _no_second_look),

@@ -134,7 +134,9 @@ class Contract:
     def test_an_aggregate_shows_its_owners(self):
         self.assertEqual({}, owners_by_host(self.clients.nova.aggregates()))
         self.give_host(owners := f"{self.a_project()},nobody")
-        (owned,) = (a for a in self.clients.nova.aggregates() if "lifecycle:owners" in a["metadata"])
+        (owned,) = (
+            a for a in self.clients.nova.aggregates() if "lifecycle:owners" in a["metadata"]
+        )
         self.assertEqual([self.HOST], owned["hosts"])
         self.assertEqual({"lifecycle:owners": owners}, owned["metadata"])
 

@@ -103,7 +103,9 @@ class BootChecker:
             self._violations.append(f"not the fewest victims: {len(sets[0])} would do")
         elif len(victims) == len(plan.displaced):
             for other in sets:
-                is_alike = _sizes(other) == _sizes(victims) and not any(map(self._is_an_owners, victims))
+                is_alike = _sizes(other) == _sizes(victims) and not any(
+                    map(self._is_an_owners, victims)
+                )
                 if is_alike and _is_older(other, victims):
                     self._violations.append(
                         f"out of order: {[each.id for each in other]} are older"

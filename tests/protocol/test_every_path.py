@@ -130,6 +130,7 @@ def broken_promises(pools, owned, flavor_change, path, take, tally):
         site.server(host, "spot.2", ALICE, age=300)
     for given, owners in owned:
         site.world.give_hosts(owners, *given)
+        site.set_property("spot.4", "lifecycle:preempt_priority", "1")  # No shield for a guest.
     if flavor_change:
         site.set_property("spot.2", *flavor_change)
     audits = [pool.create_in(site, f"pool-{n}") for n, pool in enumerate(pools)]

@@ -158,6 +158,14 @@ class SeveralTest(ReservationTestCase):
         self.site.live_until(NINE, *both)
         self.assertEqual([8, 8, 0], self.free())
 
+    def test_the_applier_shares_the_cloud_among_them_as_their_cycles_do(self):
+        self.fill("ab")
+        self.site.server("c", "ondemand.4"), self.site.server("c", "spot.2")
+        small = self.site.reservation("small", NINE, flavor="ondemand.2", count=3)
+        self.site.live_until(NINE, small, self.site.reservation("large", NINE, project=ALICE))
+        self.assert_boots_at_once("ondemand.4")
+        self.assert_boots_at_once("ondemand.2", 3)
+
     def test_a_later_one_adds_to_one_that_still_lasts(self):
         servers = self.fill("abc")
         both = [self.site.reservation(str(at), at) for at in (NINE, NINE + 240)]

@@ -223,7 +223,9 @@ class UniversityWithoutAFixTest(WithoutAFixTestCase):
         self.assertFinds("not ready at the start", FULL, notice=20, reservations=(Reserved(),))
 
     def test_it_finds_a_reservation_that_does_not_count_its_servers(self):
-        self.replace(live, "read_still_to_come", lambda _clients, occurrences, *_, **__: occurrences)
+        self.replace(
+            live, "read_still_to_come", lambda _clients, occurrences, *_, **__: occurrences
+        )
         fields = {"reservations": (Reserved(),), "boots": ((121, "ondemand.4"),)}
         self.assertFinds("servers have all come", FULL, **fields)
 

@@ -88,7 +88,9 @@ class CheckerTest(testtools.TestCase):
         long_ago = {**asked, "done_at": at(20)}
         self.assertEqual([], violations("delete-1", delete, inputs=[asked]))
         on_it = {"host": "compute-4"}
-        self.assertEqual([], violations("delete-1", delete, inputs=[long_ago, for_headroom], **on_it))
+        self.assertEqual(
+            [], violations("delete-1", delete, inputs=[long_ago, for_headroom], **on_it)
+        )
         self.assertEqual(
             ["it went for a guest's request, on a host that has an owner"],
             violations("delete-1", delete, inputs=[asked], **on_it),

@@ -1,5 +1,6 @@
 """The invariants of reservations, by brute force. It shares no logic with the product."""
 
+import math
 from typing import NamedTuple
 
 from tests.protocol.loop import START
@@ -88,14 +89,16 @@ class ReservationChecker:
         """Yield what is wrong with the room, at a reservation's start on a cloud at rest."""
         scenario, world, state = self._scenario, self._world, self._states[-1]
         on_demand = (at for at, flavor, *_ in scenario.boots if not FLAVORS[flavor].preemptible)
-        if not scenario.is_calm or min(on_demand, default=own.start) < own.start:
+        since_boot = min((own.start - at for at in on_demand if at < own.start), default=math.inf)
+        # A boot takes a notice to get its room, and a cycle another to make up for that.
+        if not scenario.is_calm or since_boot < 2 * (scenario.notice + INTERVAL):
             return
         needs = [n for number, _ in self._lasting_at(own.start) for n in self._needs(number, state)]
         candidates = {key for key, each in world.guests.items() if may_go(each, START)}
         free = {host: world.free(host) for host in world.generations}
         if fit(needs, self._free(state, candidates)) and not fit(needs, free):
             yield "the room is not ready at the start"
-        if own.start == max(each.start for each in scenario.reservations):
+        if since_boot == math.inf and own.start == max(each.start for each in scenario.reservations):
             yield from self._spare_victims(own, free)
 
     def _spare_victims(self, own, free):

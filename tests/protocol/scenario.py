@@ -236,16 +236,20 @@ _TENANTS = list(itertools.product((ALICE, CAROL), repeat=3))
 _OWNERS = [*itertools.product((None, ALICE, CAROL), repeat=2), (f"{ALICE},{BOB}",), (ALICE,), ()]
 _SHARED = [cloud for cloud in _CLOUDS if len(cloud) < 4]
 _SHARED += 3 * list(itertools.product((*_HOSTS[:3], *_FULL_HOSTS[:3]), repeat=3))
+_ROOMS = (
+    *3 * [("ondemand.4", 1)],
+    *2 * [("ondemand.8", 1)],
+    *(("ondemand.2", 3), ("ondemand.4", 2), ("ondemand.4", 3), ("ondemand.8", 2)),
+)
 _RESERVED = [
     Reserved(flavor, count, project, start, seconds, in_rack)
-    for flavor, count in (*3 * [("ondemand.4", 1)], ("ondemand.4", 3), *2 * [("ondemand.8", 1)])
-    + (("ondemand.4", 2), ("ondemand.2", 3), ("ondemand.8", 2))
+    for flavor, count in _ROOMS
     for project in (None, None, ALICE, CAROL)
     for start, seconds in ((120, 60), (120, 60), (120, 120), (180, 60))
     for in_rack in (False, False, False, True)
 ]
 _FLAVORS = (*3 * ["ondemand.4"], "ondemand.8", "ondemand.2", "spot.4", "spot.2")
-_ARRIVALS = list(itertools.product((0, 70, 121, 121, 130, 181), _FLAVORS, (ALICE, ALICE, CAROL)))
+_ARRIVALS = list(itertools.product((0, 45, 61, 70, 121, 121, 130, 181), _FLAVORS, (ALICE, ALICE, CAROL)))
 _CHANGES = (*(("give", n) for n in (0, 1)), ("cancel_reservation", 0))
 _LATE_MOVES = list(itertools.product((1, 41, 45, 61, 65, 81, 125), MOVES + 4 * _CHANGES))
 

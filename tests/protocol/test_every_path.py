@@ -152,9 +152,9 @@ def broken_promises(pools, owned, flavor_change, path, take, tally):
             yield f"{host} is another project's"
         # Bob's server makes a request's room alone, and is old enough for any pool.
         bobs = next(each for each in site.servers if hosts[each.id] == host)
-        if path in _REQUESTS and ALICE in owners and BOB not in owners:
-            if not (excludes_bob or bobs.id in taken):
-                yield "an owner's server went before a guest's"
+        is_a_guest = ALICE in owners and BOB not in owners
+        if path in _REQUESTS and is_a_guest and not (excludes_bob or bobs.id in taken):
+            yield "an owner's server went before a guest's"
         if action == "delete" and terms["action"] != "delete":
             yield "it was to be shelved"
         # No flavor here has terms from its boot, so none of them undercuts a pool.

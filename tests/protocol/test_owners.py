@@ -47,6 +47,14 @@ class GuestTest(OwnersTestCase):
         self.assertIsNone(self.site.boot(project=BOB))
         self.assert_taken(*shared)
 
+    def test_and_so_it_does_for_a_reservation(self):
+        self.site.set_property("spot.8", GROUP, "together")
+        _lodger, *shared = members = [self.site.server(host, project=CAROL) for host in "abc"]
+        self.site.world.groups.append(Group("soft-anti-affinity", members))
+        start = self.site.loop.time + 240
+        self.site.live_until(start, self.site.reservation("lab", start, project=BOB))
+        self.assert_taken(*shared)
+
     def test_a_victim_is_spared_if_its_host_gets_an_owner_during_the_notice(self):
         self.site.set_property("spot.8", NOTICE, "20")
         first, second = self.site.server("b", age=OLDER), self.site.server("c")
@@ -145,6 +153,5 @@ class PoolTest(OwnersTestCase):
     def test_a_standing_request_is_met_on_shared_hosts(self):
         shared = self.site.server("b")
         self.fill("c")
-        self.site.cycle(self.site.pool("large", request_flavor="ondemand.8"))
         self.site.cycle(self.site.pool("large", "a", "b", request_flavor="ondemand.8"))
         self.assert_taken(shared)

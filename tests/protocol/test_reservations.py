@@ -160,7 +160,8 @@ class SeveralTest(ReservationTestCase):
 
     def test_the_applier_shares_the_cloud_among_them_as_their_cycles_do(self):
         self.fill("ab")
-        self.site.server("c", "ondemand.4"), self.site.server("c", "spot.2")
+        for flavor in "ondemand.4", "spot.2":
+            self.site.server("c", flavor)
         small = self.site.reservation("small", NINE, flavor="ondemand.2", count=3)
         self.site.live_until(NINE, small, self.site.reservation("large", NINE, project=ALICE))
         self.assert_boots_at_once("ondemand.4")
@@ -205,6 +206,13 @@ class SparingTest(ReservationTestCase):
         self.site.live_until(NINE + 60, course)
         self.assert_taken()
 
+    def test_a_limit_that_allows_only_a_part_takes_nobody(self):
+        self.set_terms(max_preemptions_per_hour=1)
+        self.fill("abc")
+        self.site.live_until(NINE, course := self.site.reservation("course", NINE, count=2))
+        self.assert_taken()
+        self.assertIn("Cannot be met", course["status_message"])
+
     def test_in_watch_mode_it_only_recommends_and_keeps_nothing(self):
         self.fill("ab")
         self.site.live_until(NINE, self.site.reservation("course", NINE, count=3, acts=False))
@@ -239,6 +247,17 @@ class SparingTest(ReservationTestCase):
 
     def test_a_cancelled_audit_spares(self):
         self.assert_spared_by(lambda a: self.site.watcher.update_audit(a, state="CANCELLED"))
+
+    def test_a_suspended_audit_spares(self):
+        self.assert_spared_by(lambda a: self.site.watcher.update_audit(a, state="SUSPENDED"))
+
+    def test_a_retired_audit_spares_and_warns_nobody_again(self):
+        self.assert_spared_by(lambda a: self.site.watcher.update_audit(a, name="retired:course"))
+        self.assertEqual(1, len(self.site.notified("notice")))
+
+    def test_a_lock_that_leaves_too_few_spares_the_others_too(self):
+        world = self.site.world
+        self.assert_spared_by(lambda _audit: world.lock(self.site.servers[0], "admin"), count=6)
 
     def test_a_count_that_can_no_longer_be_met_spares(self):
         self.assert_spared_by(lambda audit: self.change(audit, count=7))
@@ -304,6 +323,22 @@ class KeptRoomTest(ReservationTestCase):
         self.assert_boots_at_once("ondemand.4", project=BOB)
         self.site.live_until(NINE, course)
         self.assert_taken(*servers[:2])
+
+    def test_another_projects_boot_leaves_it_the_victims_that_it_has_warned(self):
+        self.set_terms(notice_seconds=120)
+        first, second, *_others = self.fill("abc")
+        course = self.site.reservation("course", NINE, project=ALICE)
+        self.site.loop.spawn(lambda: self.site.scheduler.boot("ondemand.4", BOB), after=400)
+        self.site.live_until(NINE, course)
+        self.assert_taken(first, second)
+        self.assert_boots_at_once("ondemand.4")
+
+    def test_of_another_projects_several_servers_none_lands_in_the_room(self):
+        first, *_others = self.fill("bc")
+        self.site.live_until(NINE, self.site.reservation("course", NINE, project=ALICE))
+        self.assertIsNone(self.site.boot("ondemand.4", BOB, count=2))
+        self.assert_taken(first)
+        self.assert_boots_at_once("ondemand.4")
 
     def test_a_resumption_leaves_the_room_alone_until_the_end(self):
         shelved = self.site.server("a", "shelve.4")

@@ -333,6 +333,19 @@ class KeptRoomTest(ReservationTestCase):
         self.assert_taken(first, second)
         self.assert_boots_at_once("ondemand.4")
 
+    def test_a_boot_that_waits_and_a_cycle_do_not_take_turns_at_sparing(self):
+        self.set_terms(notice_seconds=60)
+        for host in "abc":
+            self.site.server(host, "spot.4", age=9000 - len(self.site.servers))
+            self.fill(host, "spot.2")
+        course = self.site.reservation("course", NINE)
+        self.site.live_until(NINE - LEAD - 60 - 8, course)
+        boot = self.site.scheduler.boot("ondemand.4")
+        self.site.live_until(NINE - LEAD - 60)
+        self.site.live_until(NINE, course)
+        self.assertEqual(("ACTIVE", 2), (boot.status, len(self.site.taken())))
+        self.assert_boots_at_once("ondemand.4")
+
     def test_of_another_projects_several_servers_none_lands_in_the_room(self):
         first, *_others = self.fill("bc")
         self.site.live_until(NINE, self.site.reservation("course", NINE, project=ALICE))

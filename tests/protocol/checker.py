@@ -1,5 +1,6 @@
 """The invariants, judged by what Nova was told and held. It shares no logic with the product."""
 
+import itertools
 import math
 from collections import Counter
 
@@ -13,6 +14,8 @@ from tests.protocol.world import BOB, HOST_VCPUS, MIN_AGE, READY_KEY, US
 
 # The manual's promise: a plan's actions share one verification for this long.
 _SHARED_SECONDS = 10
+# And a silent host is waited for this long.
+_GRACE_SECONDS = 300
 
 
 class Checker:
@@ -265,7 +268,8 @@ class Checker:
         if "reservation" in inputs:
             yield from self._reservations.wrongs(inputs, states, going)
         elif inputs["cause"] == "headroom":
-            if not any(self._is_short(state, going) for state in states):
+            ways = itertools.product(states, ((), self._given_up()))
+            if not any(self._is_short(state, going, hosts) for state, hosts in ways):
                 yield "enough is free"
         elif not self._boot_lacks_room(inputs, states, going, without):
             yield "its boot has room"
@@ -276,8 +280,13 @@ class Checker:
             self._read_at.get(inputs["plan_id"], 0), self._world.loop.time - _SHARED_SECONDS
         )
         looked_at = read_at - self.delays - self.excuses.lost_by_schedulers()
-        closed = {*self._slow_hosts(inputs), *without}
+        closed = {*self._slow_hosts(inputs), *self._given_up(), *without}
         return self._boots.lacks_room(inputs, states, looked_at, going, closed)
+
+    def _given_up(self):
+        """Return the hosts that have been silent for too long to be counted on."""
+        lately = self._world.loop.time - _GRACE_SECONDS
+        return {host for host, heard in self._world.silent.items() if heard and heard <= lately}
 
     def _free(self, state, going):
         free = dict.fromkeys(self._world.generations, HOST_VCPUS)

@@ -98,7 +98,9 @@ class ReservationChecker:
         free = {host: world.free(host) for host in world.generations}
         if fit(needs, self._free(state, candidates)) and not fit(needs, free):
             yield "the room is not ready at the start"
-        if since_boot == math.inf and own.start == max(each.start for each in scenario.reservations):
+        if since_boot == math.inf and own.start == max(
+            each.start for each in scenario.reservations
+        ):
             yield from self._spare_victims(own, free)
 
     def _spare_victims(self, own, free):

@@ -249,7 +249,9 @@ _RESERVED = [
     for in_rack in (False, False, False, True)
 ]
 _FLAVORS = (*3 * ["ondemand.4"], "ondemand.8", "ondemand.2", "spot.4", "spot.2")
-_ARRIVALS = list(itertools.product((0, 45, 61, 70, 121, 121, 130, 181), _FLAVORS, (ALICE, ALICE, CAROL)))
+_ARRIVALS = list(
+    itertools.product((0, 45, 61, 70, 121, 121, 130, 181), _FLAVORS, (ALICE, ALICE, CAROL))
+)
 _CHANGES = (*(("give", n) for n in (0, 1)), ("cancel_reservation", 0))
 _LATE_MOVES = list(itertools.product((1, 41, 45, 61, 65, 81, 125), MOVES + 4 * _CHANGES))
 

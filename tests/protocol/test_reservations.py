@@ -392,3 +392,10 @@ class KeptRoomTest(ReservationTestCase):
         self.assertIsNone(self.site.boot("ondemand.8"))
         self.assertEqual(0, self.moves_ordered())
         self.assert_taken(*movers)
+
+    def test_a_boot_and_its_move_do_not_both_count_on_the_same_spare_room(self):
+        for host, flavor in ("a", "move.4"), ("b", "ondemand.4"), ("c", "ondemand.8"):
+            self.site.server(host, flavor)
+        self.site.live_until(NINE, self.site.reservation("course", NINE, project=ALICE))
+        self.assertIsNone(self.site.boot("ondemand.8", BOB))
+        self.assertEqual([0, 4, 0], self.free())

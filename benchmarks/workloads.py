@@ -37,7 +37,7 @@ def folded_trace(folder: Path) -> dict[str, Workload]:
 
 def given(folder: Path) -> Workload:
     cloud = load_snapshot(str(folder / GIVEN_CLOUD))
-    return cloud, read_workload(str(folder / GIVEN_WORKLOAD), cloud)
+    return cloud, read_workload(str(folder / GIVEN_WORKLOAD), cloud).jobs
 
 
 def generated(seed: int) -> Workload:

@@ -60,6 +60,26 @@ class CommandsTest(testtools.TestCase):
         for name in "Lost Work", "Finished Work", "Waited Hours":
             self.assertGreater(ours[name], 0, name)
 
+    def test_simulate_shows_how_a_reservation_fares_at_the_workloads_dates(self):
+        asked = {"flavor": "four", "count": 1, "starts": "0 9 * * tue", "seconds": "2h"}
+        common = {"interval": 60, "mode": "act"}
+        pool = {**common, "name": "z", "parameters": {"cpu_free_percentage": 0}}
+        course = {**common, "name": "course", "strategy": "workload_reservation"}
+        audits = [pool, {**course, "parameters": {**asked, "timezone": "Europe/Berlin"}}]
+        (self.folder / "audits.yaml").write_text(json.dumps({"audits": audits}))
+        spots, students = "2026-03-02 12:00,2d,four,yes\n", "2026-03-03 08:00,1h,four,no\n"
+        (self.folder / "week.csv").write_text(
+            f"arrival,duration,flavor,spot\n{2 * (spots + students)}"
+        )
+        rows = self.rows(
+            "simulate week.csv --audit-file audits.yaml --headroom-filter --vary count=1,2"
+        )
+        names = "Setting", "Reservations", "Not Ready", "Preempted", "On-Demand Refused"
+        self.assertEqual(
+            [("no preemption", 1, 1, 0, 2), ("count=1", 1, 0, 1, 1), ("count=2", 1, 0, 2, 0)],
+            [tuple(row[name] for name in names) for row in rows],
+        )
+
     def test_capacity_for_a_flavor(self):
         self.assertEqual(
             [{"Zone": "z", "Fit Now": 0, "Fit After Preemption": 2}],

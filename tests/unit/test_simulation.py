@@ -212,5 +212,8 @@ class MovingReplayTest(testtools.TestCase):
             def check(datacenter=run._datacenter):
                 used = [each.inventories["VCPU"].used for each in datacenter.cloud(0).hosts]
                 self.assertLessEqual(max(used), 8)
+                # What admission is shown, by the running totals and by a sum over the hosts.
+                for usage in datacenter.usage, datacenter.usage.after(()):
+                    self.assertEqual((32, 32 - sum(used)), usage.totals("VCPU"))
 
             self.assertGreater(run.run(check).moved, 0)

@@ -99,7 +99,7 @@ class WorkloadCase(testtools.TestCase):
         with open(path, "wb") as file:
             file.write(text if isinstance(text, bytes) else text.encode())
         self.warnings = []
-        return read_workload(path, cloud, date_format, self.warnings.append)
+        return read_workload(path, cloud, date_format, self.warnings.append).jobs
 
     def read(self, *arguments, **options):
         return [

@@ -33,7 +33,10 @@ class Simulate(Lister):
             "and either flavor or vcpus, ram and disk; or the output of Slurm's sacct --parsable2",
         )
         add_source_arguments(add)
-        add("--audit-file <file>", "Run the audits of this file, as for 'audit apply'")
+        add(
+            "--audit-file <file>",
+            "Run the pools and reservations of this file, as for 'audit apply'",
+        )
         add.parameters()
         add(
             "--vary <name=value,...>",
@@ -92,10 +95,13 @@ class Simulate(Lister):
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
         from tqdm import tqdm
 
+        from watcher_preemptible.ops.report.labels import project_names
         from watcher_preemptible.ops.simulation.added_spot import SpotDemand, with_added_spot
         from watcher_preemptible.ops.simulation.chart import Chart
+        from watcher_preemptible.ops.simulation.dates import first_date
         from watcher_preemptible.ops.simulation.doubts import doubts
         from watcher_preemptible.ops.simulation.pools import SimulatedPools
+        from watcher_preemptible.ops.simulation.projects import WorkloadProjects
         from watcher_preemptible.ops.simulation.replay import Replay
         from watcher_preemptible.ops.simulation.workload import read_workload
 
@@ -108,8 +114,17 @@ class Simulate(Lister):
         settings = _settings(parsed_args, source.inherited, pools)
         cloud = pools.cloud if pools else source.cloud()
         demands = [SpotDemand.parse(text, cloud) for text in parsed_args.add_spot or ()]
-        jobs = read_workload(parsed_args.workload, cloud, parsed_args.date_format, self._warn)
-        jobs = with_added_spot(jobs, demands, parsed_args.spot_duration, self._warn)
+        workload = read_workload(parsed_args.workload, cloud, parsed_args.date_format, self._warn)
+        jobs = with_added_spot(workload.jobs, demands, parsed_args.spot_duration, self._warn)
+        # A snapshot has no names of projects.
+        names = None if parsed_args.snapshot else partial(project_names, self.clients)
+        projects = WorkloadProjects(jobs, names)
+        cloud = projects.with_owners_named(cloud)
+        if reservations := next(iter(settings.values())).reservations:
+            begins = first_date(workload, reservations, self._warn)
+            for label, setting in settings.items():
+                matched = [*map(projects.with_project_matched, setting.reservations)]
+                settings[label] = replace(setting, reservations=matched, begins=begins)
         for doubt in doubts(cloud, jobs, list(settings.values())):
             self._warn(doubt)
 
@@ -147,8 +162,9 @@ def _settings(
     one_audit = partial(Setting.parse, interval=parsed_args.interval, resume=parsed_args.resume)
     parse = pools.setting if pools else one_audit
     placements = _labelled("placement", parsed_args.placement or [SPREAD])
+    watching = pools.watching(given) if pools else ()
     settings = {
-        " ".join(["no preemption", *label]): Setting(placement=placement)
+        " ".join(["no preemption", *label]): Setting(placement=placement, reservations=watching)
         for label, placement in placements
     }
     for combination in itertools.product(*map(_variations, parsed_args.vary or ())):

@@ -8,6 +8,7 @@ from watcher_preemptible.common.text import plain
 from watcher_preemptible.ops.simulation.result import ReplayResult
 
 _PANELS = ("On-Demand Refused", "Preempted", "Lost Hours", "Lost Work", "Finished Work")
+_IF_ANY = ("Moved", "Not Ready")
 
 
 class Chart:
@@ -29,11 +30,12 @@ class Chart:
 
     def draw(self, results: Mapping[str, ReplayResult]) -> None:
         figure, rows = self._figure, range(len(results))
-        titles = [*_PANELS, "Moved"] if any(each.moved for each in results.values()) else _PANELS
+        columns = [result.columns() for result in results.values()]
+        titles = [*_PANELS, *(t for t in _IF_ANY if any(each.get(t) for each in columns))]
         figure.set_size_inches(3 * (len(titles) + 1), 1.5 + 0.55 * len(results))
         *panels, use = figure.subplots(1, len(titles) + 1, sharey=True)
         for axes, title in zip(panels, titles, strict=True):
-            values = [result.columns()[title] for result in results.values()]
+            values = [each[title] for each in columns]
             axes.bar_label(axes.barh(rows, values, color="slategray"), fmt="%.0f", padding=2)
             axes.set(title=title, xticks=[], xlim=(0, 1.4 * max(1, *values)))
         classes = list(next(iter(results.values())).utilisation)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
@@ -13,7 +13,33 @@ from watcher_preemptible.engine.targets.usage import Amount, Usage
 from watcher_preemptible.model.cloud import Cloud, Host, Instance, Mobility, Provider
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.host_owners import is_owner
 from watcher_preemptible.model.request import Demand, Request
+
+
+class _RunningUsage(Usage):
+    """Spares admission a copy of all hosts, and a sum over them, at each spot boot.
+
+    It knows no instances, and its datacenter keeps ``used`` up to date. Whoever else would change
+    it must take a plain copy with ``after``, since ``within`` may return no copy.
+    """
+
+    def __init__(self, empty: Cloud) -> None:
+        super().__init__(empty)
+        self.used: dict[str, Amount] = defaultdict(int)
+        self._capacity = cache(lambda name: Usage(empty).totals(name)[0])
+        self._is_all = cache(lambda hosts: all(name in hosts for name in self.hosts))
+
+    def totals(self, resource_class: str) -> tuple[Amount, Amount]:
+        capacity = self._capacity(resource_class)
+        return capacity, capacity and capacity - self.used[resource_class]
+
+    def within(self, hosts: Container[str]) -> Usage:
+        is_all = isinstance(hosts, frozenset) and self._is_all(hosts)
+        return self if is_all else super().within(hosts)
+
+    def after(self, instances: Iterable[Instance]) -> Usage:
+        return super().within(self.hosts).after(instances)
 
 
 class Datacenter:
@@ -23,23 +49,25 @@ class Datacenter:
         self._pack = pack
         hosts = [_with_use(host, {}) for host in cloud.hosts]
         providers = [_with_use(provider, {}) for provider in cloud.providers]
-        self._empty = Cloud(0, hosts, providers=providers, flavors=cloud.flavors)
-        self._usage = Usage(self._empty)
+        self._empty = Cloud(
+            0, hosts, providers=providers, flavors=cloud.flavors, owners=cloud.owners
+        )
+        self.usage = _RunningUsage(self._empty)
         self._providers = {each.name: each for each in (*hosts, *providers)}
         self._use: dict[str, dict[str, int]] = {name: defaultdict(int) for name in self._providers}
         self._stale: set[str] = set()
-        self._best_first = sorted(map(self._weight, self._usage.hosts))
+        self._best_first = sorted(map(self._weight, self.usage.hosts))
         self._cpu_time: dict[str, Amount] = defaultdict(int)
         self._mobility: dict[str, Mobility] = {}
         self.demand_of = cache(Demand.of_flavor)
         self._instances: dict[str, Instance] = {}
         classes = {name for each in self._providers.values() for name in each.inventories}
-        self.capacity = {name: self._usage.totals(name)[0] for name in (*classes, CPU_TIME)}
-        self.used: dict[str, Amount] = defaultdict(int)
+        self.capacity = {name: self.usage.totals(name)[0] for name in (*classes, CPU_TIME)}
+        self.used = self.usage.used
 
     def find_host(self, flavor: Flavor, avoid: Collection[str] = ()) -> str | None:
         """Return the host with room that has the most free RAM or, when packing, the least."""
-        usage, demand = self._usage, self.demand_of(flavor)
+        usage, demand = self.usage, self.demand_of(flavor)
         for _weight, name in self._best_first:
             host = usage.hosts[name]
             # A quick look rules most hosts out. RequestFit has the last word.
@@ -54,12 +82,15 @@ class Datacenter:
 
     def room_for(self, flavor: Flavor, most: int) -> int:
         """Return how many more servers of a flavor fit. Counting stops at ``most`` on each host."""
-        return RequestFit(self._usage, Request(self.demand_of(flavor), count=most)).fits
+        return RequestFit(self.usage, Request(self.demand_of(flavor), count=most)).fits
 
     def start(self, instance: Instance, host: str) -> Instance:
         self._unlist(host)
-        allocation = self._room(instance.flavor, host).place(host, self._usage)
-        self._instances[instance.id] = placed = replace(instance, host=host, allocation=allocation)
+        allocation = self._room(instance.flavor, host).place(host, self.usage)
+        # A cloud would set that too, but on a new copy at every look.
+        is_own = is_owner(instance.project_id, host, self._empty.owners)
+        placed = replace(instance, host=host, allocation=allocation, on_own_host=is_own)
+        self._instances[instance.id] = placed
         self._record(placed, host, 1)
         return placed
 
@@ -67,8 +98,8 @@ class Datacenter:
         instance = self._instances.pop(id_)
         self._mobility.pop(id_, None)
         self._unlist(host := str(instance.host))
-        self._usage.release([instance])
-        self._usage.departed = ()  # Nothing here reads it, and each stop would copy all of it.
+        self.usage.release([instance])
+        self.usage.departed = ()  # Nothing here reads it, and each stop would copy all of it.
         self._record(instance, host, -1)
         return instance
 
@@ -76,24 +107,20 @@ class Datacenter:
         self.start(self.stop(id_), destination)
         self._mobility[id_] = Mobility(moved_at=now)
 
-    def keeps(
-        self,
-        percentages: Mapping[str, Fraction],
-        hosts: Collection[str] | None = None,
-        adding: Flavor | None = None,
-    ) -> bool:
-        """Say whether the shares are free: all, or those that one more server would draw on."""
-        asked: Mapping[str, Amount] = dict.fromkeys(percentages, 0)
-        if adding:
-            asked = {**self.demand_of(adding).resources, CPU_TIME: adding.cpu_time}
-        for name in percentages.keys() & asked.keys():
+    def keeps(self, percentages: Mapping[str, Fraction], hosts: Collection[str] | None) -> bool:
+        """Say whether those shares are free, which spares a cycle its look at the servers."""
+        for name, share in percentages.items():
             capacity, used = self._totals(name, hosts)
-            if capacity and (capacity - used - asked[name]) * 100 < percentages[name] * capacity:
+            if capacity and (capacity - used) * 100 < share * capacity:
                 return False
         return True
 
+    def without_spot(self, usage: Usage) -> Usage:
+        """Return a copy of a usage of these hosts, in which every spot server has gone."""
+        return usage.after(each for each in self._instances.values() if each.flavor.preemptible)
+
     def outside(self, hosts: Collection[str] | None) -> set[str]:
-        return set() if hosts is None else self._usage.hosts.keys() - hosts
+        return set() if hosts is None else self.usage.hosts.keys() - hosts
 
     def cloud(self, now: float, leaving: Mapping[str, float] | None = None) -> Cloud:
         """Return what a reader would see. ``leaving`` has the times when notices end."""
@@ -114,7 +141,7 @@ class Datacenter:
 
     def _totals(self, name: str, scope: Collection[str] | None) -> tuple[Amount, Amount]:
         """Return the capacity of a class on those hosts, and how much of it is used."""
-        usage = self._usage
+        usage = self.usage
         if scope is None:
             return self.capacity.get(name, 0), self.used[name]
         hosts = usage.hosts.keys() & scope
@@ -127,11 +154,11 @@ class Datacenter:
         return capacity, sum(self._use[holder].get(name, 0) for holder in holders)
 
     def _room(self, flavor: Flavor, host: str) -> RequestFit:
-        return RequestFit(self._usage, Request(self.demand_of(flavor), hosts=frozenset([host])))
+        return RequestFit(self.usage, Request(self.demand_of(flavor), hosts=frozenset([host])))
 
     def _weight(self, name: str) -> tuple[int, str]:
-        host = self._usage.hosts[name]
-        free = self._usage.free_on(host, "MEMORY_MB") if "MEMORY_MB" in host.inventories else 0
+        host = self.usage.hosts[name]
+        free = self.usage.free_on(host, "MEMORY_MB") if "MEMORY_MB" in host.inventories else 0
         return free if self._pack else -free, name
 
     def _unlist(self, host: str) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from watcher_preemptible.common.text import counted
+from watcher_preemptible.common.text import bare_id, counted
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import GROUP
 from watcher_preemptible.model.flavor_demand import unresolvable
+from watcher_preemptible.ops.simulation import views
 from watcher_preemptible.ops.simulation.datacenter import Datacenter
 from watcher_preemptible.ops.simulation.devices import has_uncounted_gpus
 from watcher_preemptible.ops.simulation.setting import Setting
@@ -48,3 +49,40 @@ def doubts(cloud: Cloud, jobs: Sequence[Job], settings: Sequence[Setting]) -> It
     excluded = {name for audit in audits for name in audit.excluded_projects}
     for name in sorted(excluded - {job.project for job in jobs}):
         yield f"No server has the excluded project {name}. Name it as the column project does."
+
+    projects = {bare_id(job.project) for job in jobs if job.project}
+    if count := sum(projects.isdisjoint(owners) for owners in cloud.owners.values()):
+        yield (
+            f"No server is of a project that owns {counted(count, 'host')}, where only spot will "
+            "run. Give the owners' ids in the column project."
+        )
+    # Most settings have the same reservations, and each doubt is worth saying once.
+    yield from dict.fromkeys(
+        doubt for setting in settings for doubt in _of_reservations(cloud, jobs, setting)
+    )
+
+
+def _of_reservations(cloud: Cloud, jobs: Sequence[Job], setting: Setting) -> Iterator[str]:
+    if not setting.reservations:
+        return
+    policy = views.policy_of(setting, cloud, jobs)
+    on_demand = {(job.flavor.name, job.project) for job in jobs if not job.flavor.preemptible}
+    for each in map(policy.resolved, policy.reservations):
+        name, flavor, project = each.reservation.name, each.flavor.name, each.parameters.project
+        booting = {bare_id(whose or "") for what, whose in on_demand if what == flavor}
+        if not booting:
+            yield (
+                f"No on-demand server has the flavor {flavor}, so the room of reservation {name} "
+                "stays empty. Name it in the column flavor."
+            )
+        elif project and bare_id(project) not in booting:
+            yield (
+                f"No on-demand server of {flavor} has the project {project}, so the room of "
+                f"reservation {name} stays empty. Name it as the column project does."
+            )
+        if not each.occurrences(setting.begins):
+            start = each.parameters.periods(setting.begins)[0][0]
+            when = each.parameters.schedule.local(start)
+            yield f"Reservation {name} first starts at {when}, when the workload has ended."
+        if each.reservation.acts and not setting.keeps_headroom:
+            yield "Without --at-boot or --headroom-filter, any boot can take a reservation's room."

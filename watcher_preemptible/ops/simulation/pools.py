@@ -15,12 +15,22 @@ from watcher_preemptible.ops.simulation.setting import (
     boot_parameters,
     cycle_parameters,
     for_preemption,
+    for_reservation,
     for_resumption,
 )
 from watcher_preemptible.ops.simulation.views import places_of, project_id
 from watcher_preemptible.policy.pools import Pool, PoolState
+from watcher_preemptible.policy.reservations import (
+    Reservation,
+    ReservationParameters,
+    reserved_flavor,
+)
 from watcher_preemptible.policy.scope import Scope
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
+from watcher_preemptible.records.audits import (
+    PREEMPTION_STRATEGY,
+    RESERVATION_STRATEGY,
+    RESUMPTION_STRATEGY,
+)
 
 _HOST_RULES = {
     "aggregates": "host_aggregates",
@@ -45,29 +55,56 @@ class SimulatedPools:
         headroom_filter: bool = False,
     ) -> Setting:
         """``values`` win over the parameters of every audit that has them."""
-        pools = [each for each in self._entries if each.strategy == PREEMPTION_STRATEGY]
-        if len(pools) == len(self._entries) and (stray := values.keys() - for_preemption(values)):
-            raise InvalidParameters(f"{min(stray)}: needs a workload_resumption audit in the file")
+        for strategy, stray in (
+            (RESUMPTION_STRATEGY, values.keys() - for_preemption(values)),
+            (RESERVATION_STRATEGY, for_reservation(values)),
+        ):
+            if stray and not self._of(strategy):
+                raise InvalidParameters(f"{min(stray)}: needs a {strategy} audit in the file")
+        reservations = [self._reservation(each, values) for each in self._of(RESERVATION_STRATEGY)]
+        values = {name: values[name] for name in values if name not in for_reservation(values)}
         audits = [self._audit(each, values) for each in self._entries]
         return Setting(
             [audit for audit, entry in zip(audits, self._entries, strict=True) if entry.acts],
             None if boot_time_limit is None else boot_parameters(values),
             boot_time_limit or 0,
             headroom_filter,
-            pools=[self._pool(each, values) for each in pools],
+            pools=[self._pool(each, values) for each in self._of(PREEMPTION_STRATEGY)],
+            reservations=reservations,
         )
+
+    def watching(self, values: Mapping[str, Any]) -> list[Reservation]:
+        """Return the reservations in watch mode, to count how they fare if nothing is done."""
+        found = (self._reservation(each, values) for each in self._of(RESERVATION_STRATEGY))
+        return [replace(each, state=PoolState.WATCHES) for each in found]
+
+    def _of(self, strategy: str) -> list[Entry]:
+        return [each for each in self._entries if each.strategy == strategy]
 
     def _pool(self, entry: Entry, values: Mapping[str, Any]) -> Pool:
         parameters = {**entry.parameters, **for_preemption(values)}
         scope = self._scopes[entry.name]
-        state = PoolState.ACTS if entry.acts else PoolState.WATCHES
-        return Pool(entry.name, entry.name, state, entry.index, parameters, scope)
+        return Pool(entry.name, entry.name, _state(entry), entry.index, parameters, scope)
+
+    def _reservation(self, entry: Entry, values: Mapping[str, Any]) -> Reservation:
+        name, given = entry.name, for_reservation(values)
+        parameters, scope = {**entry.parameters, **given}, self._scopes[name]
+        flavor = ReservationParameters.parse(parameters).flavor
+        try:
+            reserved_flavor(self.cloud.flavors, flavor)
+        except InvalidParameters as error:
+            raise error if "flavor" in given else entry.mistake(str(error), "parameters") from None
+        return Reservation(
+            name, name, _state(entry), entry.index, parameters, scope, entry.interval
+        )
 
     def _audit(self, entry: Entry, values: Mapping[str, Any]) -> SimulatedAudit:
         hosts = frozenset(Scope.parse(self._scopes[entry.name]).hosts(*self._places))
         audit = SimulatedAudit(entry.interval, None, None, hosts, _excluded_projects(entry))
         if entry.strategy == PREEMPTION_STRATEGY:
             return replace(audit, preemption=cycle_parameters(self._pool(entry, values).parameters))
+        if entry.strategy == RESERVATION_STRATEGY:
+            return replace(audit, reservation_id=entry.name)
         parameters = {**entry.parameters, **for_resumption(values)}
         return replace(audit, resumption=ResumptionParameters.parse(parameters))
 
@@ -92,6 +129,10 @@ class SimulatedPools:
                 problem = f"the simulated hosts have no {kind[:-1]} named {min(unknown)}"
                 raise entry.mistake(problem, "scope", *keys, kind)
         return [{_HOST_RULES[kind]: [{"name": name} for name in listed[kind]]} for kind in kinds]
+
+
+def _state(entry: Entry) -> PoolState:
+    return PoolState.ACTS if entry.acts else PoolState.WATCHES
 
 
 def _excluded_projects(entry: Entry) -> frozenset[str]:

@@ -1,23 +1,27 @@
 """Replays jobs under one setting. The engine makes every decision; its actions take no time."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import takewhile
 
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision, Victim
+from watcher_preemptible.engine.forecast import Forecast
 from watcher_preemptible.engine.moving.movers import MOVE_WAIT_SECONDS
 from watcher_preemptible.engine.resumption import ResumptionParameters, decide_resumption
-from watcher_preemptible.engine.targets.admission import Admission, headroom_of
+from watcher_preemptible.engine.targets.kept_room import NOBODY, is_ample
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import Flavor
-from watcher_preemptible.model.request import Request
+from watcher_preemptible.model.occurrence import Occurrence, overlapping
+from watcher_preemptible.model.request import AmountsByHost, Request
 from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.ops.simulation import views
+from watcher_preemptible.ops.simulation.closed_hosts import ClosedHosts
 from watcher_preemptible.ops.simulation.datacenter import Datacenter
+from watcher_preemptible.ops.simulation.reservations import Reservations
 from watcher_preemptible.ops.simulation.result import ReplayResult
 from watcher_preemptible.ops.simulation.servers import HOUR, Run, Servers
 from watcher_preemptible.ops.simulation.setting import ALL, NONE, PACK, Setting, SimulatedAudit
@@ -25,8 +29,8 @@ from watcher_preemptible.ops.simulation.timeline import ARRIVING, AUDITING, ENDI
 from watcher_preemptible.ops.simulation.workload import Job, period_of
 from watcher_preemptible.policy.in_force import terms_under
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.records.schedulers import longest_wait
+from watcher_preemptible.scheduler.preemption.choice import hosts_of
 
 
 @dataclass(eq=False)
@@ -37,6 +41,10 @@ class _Boot:
     parameters: Parameters
     request: Request
     deadline: float = 0
+    nominated: Mapping[str, int] = field(default_factory=dict)
+    """For how many of its servers its last dry run has found or made room, on each host."""
+    reserved: AmountsByHost = field(default_factory=dict)
+    """What that left to reservations, on each host."""
 
 
 @dataclass(eq=False)
@@ -47,6 +55,7 @@ class _Plan:
     due: float
     parameters: Parameters
     owner: _Boot | SimulatedAudit
+    occurrence: Occurrence | None = None
 
 
 class Replay:
@@ -58,11 +67,18 @@ class Replay:
         ]
         self._setting = setting
         flavors = {name: views.without_devices(each) for name, each in cloud.flavors.items()}
-        self._datacenter = Datacenter(replace(cloud, flavors=flavors), setting.placement == PACK)
-        self._policy = Policy(setting.pools, views.places_of(cloud))
+        cloud = replace(cloud, flavors=flavors)
+        self._datacenter = Datacenter(cloud, setting.placement == PACK)
+        self._policy = views.policy_of(setting, cloud, self._jobs)
         self._timeline = Timeline()
         self._result = ReplayResult()
         self._servers = Servers(self._datacenter, self._timeline, self._result)
+        self._reservations = Reservations(
+            self._policy, setting.begins, self._datacenter, self._timeline, self._on_change
+        )
+        self._closed = ClosedHosts(
+            self._policy, self._datacenter, self._timeline, self._reservations
+        )
         self._waiting: list[_Boot] = []
         self._plans: list[_Plan] = []
         self._preempted_at: list[float] = []
@@ -85,6 +101,7 @@ class Replay:
                 shares[name] += 100 * used * (min(end, period) - start) / period
         result.utilisation = shares
         result.lost_hours += sum(each.hours(each.remaining) for each in self._servers.shelved)
+        result.reservations = self._reservations.result if self._setting.reservations else None
         return result
 
     def _arrive(self, name: str, job: Job) -> None:
@@ -96,7 +113,9 @@ class Replay:
 
     def _try_to_boot(self, run: Run) -> None:
         setting, job = self._setting, run.job
-        if self._start([run]):
+        self._reservations.create(run)
+        if self._start([run], self._closed_to_boot):
+            self._reservations.count_start(run, at_once=self._timeline.now == job.arrival)
             return
         if job.flavor.preemptible or not setting.at_boot:
             self._refuse(run)
@@ -105,14 +124,19 @@ class Replay:
             setting.at_boot,
             request_flavor="",
             request_count=job.count,
+            request_project=job.project or "",
             request_expires_at=self._timeline.now + longest_wait(setting.boot_time_limit),
         )
-        boot = _Boot(run, parameters, Request(self._datacenter.demand_of(job.flavor), job.count))
+        request = Request(self._datacenter.demand_of(job.flavor), job.count)
+        if of_others := self._closed.by_owners(job):
+            request = replace(request, hosts=frozenset(self._datacenter.outside(of_others)))
+        boot = _Boot(run, parameters, request)
         self._waiting.append(boot)
         self._ask_for_room(boot)
 
     def _refuse(self, run: Run) -> None:
         """Let it try again, while it has the patience."""
+        self._reservations.delete(run)
         again = self._timeline.now + self._setting.retry_interval
         # The sum of many intervals may be a hair above their product.
         if again <= run.job.arrival + self._setting.retry_for + 0.001:
@@ -121,31 +145,25 @@ class Replay:
             self._result.spot_refused += run.job.count
         else:
             self._result.on_demand_refused += run.job.count
+            self._reservations.count_refusal(run)
 
-    def _closed_to_boot(self, flavor: Flavor) -> set[str]:
-        if not flavor.preemptible:
-            return set()
-        return self._promised() | (
-            self._kept_from(flavor) if self._setting.keeps_headroom else set()
-        )
-
-    def _kept_from(self, flavor: Flavor) -> set[str]:
-        """Return the hosts of the pools whose percentages a spot server would eat into."""
-        closed: set[str] = set()
-        for audit in self._setting.audits:
-            shares = audit.preemption.percentages if audit.preemption else {}
-            if not self._datacenter.keeps(shares, audit.hosts, flavor):
-                closed.update(self._policy.places.nodes if audit.hosts is None else audit.hosts)
-        return closed
+    def _closed_to_boot(self, job: Job, boot: _Boot | None = None) -> set[str]:
+        """``boot`` is given if it has waited for room."""
+        closed = self._closed.as_kept(job) if self._setting.keeps_headroom else set()
+        if boot and (closed or boot.reserved):
+            # Its dry run has left the reserved room alone, and later ones count on where it lands.
+            ready = self._closed.ready_among(boot.nominated, job, boot.reserved)
+            return self._datacenter.outside(ready)
+        if job.flavor.preemptible:
+            return closed | self._promised()
+        return closed | self._closed.by_owners(job)
 
     def _promised(self) -> set[str]:
         """Return the hosts where room is being made, which spot servers may not take."""
         return {host for boot in self._waiting for host in boot.request.planned_hosts}
 
-    def _start(
-        self, runs: Sequence[Run], closed_to: Callable[[Flavor], set[str]] | None = None
-    ) -> bool:
-        if not (started := self._servers.start(runs, closed_to or self._closed_to_boot)):
+    def _start(self, runs: Sequence[Run], closed_to: Callable[[Job], set[str]]) -> bool:
+        if not (started := self._servers.start(runs, closed_to)):
             return False
         for run in runs:
             self._timeline.at(self._timeline.now + run.remaining, ENDING, self._end, run)
@@ -164,15 +182,23 @@ class Replay:
     def _end(self, run: Run) -> None:
         if run.ends == self._timeline.now:
             self._servers.finish(run)
-            self._wake()
-            self._boot_waiting()
+            self._reservations.delete(run)
+            self._on_change()
+
+    def _on_change(self) -> None:
+        self._wake()
+        self._boot_waiting()
 
     def _boot_waiting(self) -> None:
-        self._waiting = [boot for boot in self._waiting if not self._start([boot.run])]
+        for boot in list(self._waiting):
+            if self._start([boot.run], partial(self._closed_to_boot, boot=boot)):
+                self._waiting.remove(boot)
+                self._reservations.count_start(boot.run, at_once=False)
 
     def _ask_for_room(self, boot: _Boot) -> None:
-        decision = self._decide(boot.parameters, boot)
-        if decision.satisfied and decision.request:
+        self._wake_reservations()
+        decision = self._dry_run(boot)
+        if decision and decision.satisfied and decision.request:
             boot.request = replace(boot.request, planned_hosts=frozenset(decision.request.hosts))
             self._carry_out(decision, boot.parameters, boot)
             # The time limit begins when the notices that it may count on have run out.
@@ -191,22 +217,34 @@ class Replay:
         if boot in self._waiting:
             self._waiting.remove(boot)
             self._refuse(boot.run)
+            self._wake_reservations()
 
     def _wake_in(self, seconds: float) -> None:
         self._timeline.at(self._timeline.now + seconds, ENDING, self._wake)
 
     def _wake(self) -> None:
         """Have the next cycles run. A cycle is left out if nothing has changed since the last."""
-        now = self._timeline.now
         for audit in self._setting.audits:
-            if audit not in self._cycles_due:
-                self._cycles_due.add(audit)
-                due = -(-now // audit.interval) * audit.interval
-                self._timeline.at(due, AUDITING, self._cycle, audit)
+            if not audit.reservation_id:
+                self._schedule_cycle(audit)
+        self._wake_reservations()
+
+    def _wake_reservations(self) -> None:
+        """Those that are far from a start have no cycles. The others also heed who waits."""
+        for audit in self._setting.audits:
+            if audit.reservation_id and self._reservations.near(audit.reservation_id):
+                self._schedule_cycle(audit)
+
+    def _schedule_cycle(self, audit: SimulatedAudit) -> None:
+        if audit not in self._cycles_due:
+            self._cycles_due.add(audit)
+            due = -(-self._timeline.now // audit.interval) * audit.interval
+            self._timeline.at(due, AUDITING, self._cycle, audit)
 
     def _cycle(self, audit: SimulatedAudit) -> None:
         changed = bool(audit.preemption and self._preempt_for(audit, audit.preemption))
         changed |= bool(audit.resumption and self._resume_for(audit, audit.resumption))
+        changed |= bool(audit.reservation_id and self._reserve_for(audit, audit.reservation_id))
         if changed:
             self._timeline.at(self._timeline.now + audit.interval, AUDITING, self._cycle, audit)
         else:
@@ -216,11 +254,26 @@ class Replay:
         always = parameters.max_instance_age or parameters.drain_hosts or parameters.has_request
         if not always and self._datacenter.keeps(parameters.percentages, audit.hosts):
             return False
-        decision = self._decide(parameters, audit)
+        decision = self._decide_cycle(audit, parameters)
         self._carry_out(decision, parameters, audit)
+        self._wake_when_uncapped(decision)
+        return bool(decision.victims or decision.moves)
+
+    def _reserve_for(self, audit: SimulatedAudit, reservation_id: str) -> bool:
+        for occurrence in self._reservations.near(reservation_id):
+            if not (forecast := self._forecast(audit, occurrence)):
+                continue
+            if decision := forecast.due_now():
+                self._carry_out(decision, forecast.parameters, audit, occurrence)
+                return True
+            self._wake_when_uncapped(forecast.decision)
+            if forecast.decision.displaced_ids:
+                self._timeline.at(forecast.plan_at, ENDING, self._wake)
+        return False
+
+    def _wake_when_uncapped(self, decision: Decision) -> None:
         if Reason.OVER_THE_CAP in decision.passed_over and (recent := self._last_hour()):
             self._timeline.at(recent[0] + HOUR, ENDING, self._wake)
-        return bool(decision.victims or decision.moves)
 
     def _resume_for(self, audit: SimulatedAudit, parameters: ResumptionParameters) -> bool:
         servers, datacenter = self._servers, self._datacenter
@@ -234,13 +287,12 @@ class Replay:
             for each in servers.as_shelved(run)
             if views.covers(audit, each)
         ]
-        resumed = decide_resumption(
-            in_scope, shelved, parameters, cloud, Admission(headroom_of(self._policy))
-        ).resumed
+        admission = self._closed.admission()
+        resumed = decide_resumption(in_scope, shelved, parameters, cloud, admission).resumed
         chosen = {each.id for each, _where in resumed}
         closed = self._promised() | datacenter.outside(audit.hosts)
         started = [
-            self._start(runs, lambda flavor: closed | self._kept_from(flavor))
+            self._start(runs, lambda job: closed | self._closed.as_kept(job))
             for runs in servers.shelved_sets()
             if all(each.id in chosen for run in runs for each in run.instances)
         ]
@@ -249,9 +301,7 @@ class Replay:
     def _last_hour(self) -> list[float]:
         return self._preempted_at[bisect_right(self._preempted_at, self._timeline.now - HOUR) :]
 
-    def _decide(
-        self, parameters: Parameters, owner: _Boot | SimulatedAudit, plan: _Plan | None = None
-    ) -> Decision:
+    def _whole_cloud(self, owner: _Boot | SimulatedAudit, plan: _Plan | None) -> Cloud:
         """A boot sees the boots that came before it, and a plan the plans that started earlier."""
         boots = takewhile(lambda each: each is not owner, self._waiting)
         plans = takewhile(lambda each: each is not plan, self._plans)
@@ -260,16 +310,66 @@ class Replay:
         victim_hosts = self._victim_hosts[len(self._victim_hosts) - len(self._last_hour()) :]
         victim_hosts += [each.host for each in cloud.instances if each.leaves_at is not None]
         cloud = views.under(self._policy, cloud, victim_hosts)
-        cloud = replace(cloud, waiting=[each.request for each in boots])
-        if isinstance(owner, _Boot):
-            cloud = replace(cloud, flavors={"": views.without_devices(owner.run.job.flavor)})
-        else:
-            cloud = views.in_scope(cloud, owner)
-        parameters = replace(parameters, may_move=self._setting.moves != NONE)
-        return decide(cloud, parameters, only=plan.ids if plan else None, routes={})
+        return replace(cloud, waiting=[each.request for each in boots])
+
+    def _dry_run(self, boot: _Boot, plan: _Plan | None = None) -> Decision | None:
+        """Return nothing if the reservations leave it no host."""
+        flavors, parameters = {"": views.without_devices(boot.run.job.flavor)}, boot.parameters
+        cloud = replace(self._whole_cloud(boot, plan), flavors=flavors)
+        if self._setting.reservations:
+            # At the end of a notice, the victims of later boots do not count as leaving.
+            others = self._waiting[: len(cloud.waiting)] if plan else self._waiting
+            rivals = [(each.run.job, each.nominated) for each in others if each is not boot]
+            reserved = self._closed.reserved_from(boot.run.job, cloud, rivals)
+            cloud, boot.reserved = reserved.taken_from(cloud), reserved.taken
+            if reserved.closed_hosts:
+                if not (hosts := self._datacenter.outside(reserved.closed_hosts)):
+                    return None
+                parameters = replace(parameters, request_hosts=tuple(sorted(hosts)))
+        decision = self._decide(cloud, parameters, plan)
+        if decision.satisfied:
+            boot.nominated = hosts_of(decision, cloud)
+        return decision
+
+    def _decide_cycle(
+        self, audit: SimulatedAudit, parameters: Parameters, plan: _Plan | None = None
+    ) -> Decision:
+        cloud = views.in_scope(self._whole_cloud(audit, plan), audit)
+        if parameters.seeks_moves and (awaiting := self._reservations.awaiting(on_their_way=True)):
+            cloud = views.kept_from_moves(cloud, awaiting, self._datacenter.usage)
+        return self._decide(cloud, parameters, plan)
+
+    def _forecast(
+        self, audit: SimulatedAudit, occurrence: Occurrence, plan: _Plan | None = None
+    ) -> Forecast | None:
+        """Return how an occurrence stands, unless it is plain that nobody has to go for it."""
+        reservations, usage = self._reservations, self._datacenter.usage
+        awaiting = reservations.beside(occurrence)
+        if not (own := next((each for each in awaiting if each.id == occurrence.id), None)):
+            return None
+        requests = [each.request for each in overlapping(own.id, awaiting) or [own]]
+        if not self._waiting and is_ample(requests, usage, NOBODY):
+            return None
+        victims = plan.ids if plan else ()
+        cloud = views.of_reservation(self._whole_cloud(audit, plan), audit, own, awaiting, victims)
+        parameters = self._with_moves(reservations.parameters(own))
+        return Forecast(reservations.resolved[own.id.reservation_id], own, cloud, parameters)
+
+    def _decide(self, cloud: Cloud, parameters: Parameters, plan: _Plan | None) -> Decision:
+        if plan:  # Its notice has been served, so that no longer counts against the time limit.
+            parameters = replace(parameters, request_expires_at=None)
+        only = plan.ids if plan else None
+        return decide(cloud, self._with_moves(parameters), only=only, routes={})
+
+    def _with_moves(self, parameters: Parameters) -> Parameters:
+        return replace(parameters, may_move=self._setting.moves != NONE)
 
     def _carry_out(
-        self, decision: Decision, parameters: Parameters, owner: _Boot | SimulatedAudit
+        self,
+        decision: Decision,
+        parameters: Parameters,
+        owner: _Boot | SimulatedAudit,
+        occurrence: Occurrence | None = None,
     ) -> None:
         """Moves come first. Then all victims share one wait, the longest notice among them."""
         for move in decision.moves:
@@ -281,7 +381,8 @@ class Replay:
         notices = (self._terms_on(each.host, parameters).notice_for(each.flavor) for each in going)
         if notice := max(notices, default=0):
             due = self._timeline.now + notice
-            self._plans.append(plan := _Plan({each.id for each in going}, due, parameters, owner))
+            plan = _Plan({each.id for each in going}, due, parameters, owner, occurrence)
+            self._plans.append(plan)
             self._timeline.at(due, ENDING, self._end_notice, plan)
         else:
             self._preempt_all(decision.victims)
@@ -291,16 +392,23 @@ class Replay:
         return terms_under(self._policy.on(host), parameters, parameters.initiator)
 
     def _end_notice(self, plan: _Plan) -> None:
-        """Decide again among the victims, and spare those that are no longer needed."""
         owner = plan.owner
-        if isinstance(owner, SimulatedAudit) or owner in self._waiting:
-            # The notice has been served, so it no longer counts against the time limit.
-            served = replace(plan.parameters, request_expires_at=None)
-            self._preempt_all(self._decide(served, owner, plan).victims)
+        if decision := self._verify(plan):
+            self._preempt_all(decision.victims)
         self._plans.remove(plan)
         self._wake()
         if isinstance(owner, _Boot) and owner in self._waiting:
             self._ask_for_room(owner)
+
+    def _verify(self, plan: _Plan) -> Decision | None:
+        """Decide again among its victims, to spare those that are no longer needed."""
+        owner = plan.owner
+        if isinstance(owner, _Boot):
+            return self._dry_run(owner, plan) if owner in self._waiting else None
+        if not plan.occurrence:
+            return self._decide_cycle(owner, plan.parameters, plan)
+        forecast = self._forecast(owner, plan.occurrence, plan)
+        return self._decide(forecast.cloud, forecast.parameters, plan) if forecast else None
 
     def _preempt_all(self, victims: Sequence[Victim]) -> None:
         self._servers.preempt(victims)

@@ -4,6 +4,24 @@ from dataclasses import dataclass, field
 
 
 @dataclass
+class ReservationsResult:
+    occurrences: int = 0
+    not_ready: int = 0
+    """The occurrences whose room was not all free at their start."""
+    waited: int = 0
+    """The servers that were promised room, found none, and started later."""
+    refused: int = 0
+
+    def columns(self) -> dict[str, float]:
+        return {
+            "Reservations": self.occurrences,
+            "Not Ready": self.not_ready,
+            "Reserved Waited": self.waited,
+            "Reserved Refused": self.refused,
+        }
+
+
+@dataclass
 class ReplayResult:
     on_demand_refused: int = 0
     spot_refused: int = 0
@@ -24,6 +42,7 @@ class ReplayResult:
     """The vCPU hours of the spot servers that ran to their end."""
     waited_hours: float = 0.0
     """The time from arrival to start, of the servers that started."""
+    reservations: ReservationsResult | None = None
 
     def columns(self) -> dict[str, float]:
         spot_started = self.spot_arrived - self.spot_refused
@@ -43,6 +62,7 @@ class ReplayResult:
             "Lost Work": round(self.lost_work, 1),
             "Finished Work": round(self.finished_work, 1),
             "Waited Hours": round(self.waited_hours, 1),
+            **(self.reservations.columns() if self.reservations else {}),
         }
 
 

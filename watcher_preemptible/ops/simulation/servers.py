@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from watcher_preemptible.engine.decision import Victim
 from watcher_preemptible.engine.resumption import Shelved
 from watcher_preemptible.model.cloud import Instance
-from watcher_preemptible.model.flavor import SHELVE, Flavor
+from watcher_preemptible.model.flavor import SHELVE
 from watcher_preemptible.ops.simulation.datacenter import Datacenter
 from watcher_preemptible.ops.simulation.result import ReplayResult
 from watcher_preemptible.ops.simulation.timeline import Timeline
@@ -55,14 +55,14 @@ class Servers:
         return Run(job, instances, job.duration)
 
     def start(
-        self, runs: Sequence[Run], closed_to: Callable[[Flavor], Collection[str]]
+        self, runs: Sequence[Run], closed_to: Callable[[Job], Collection[str]]
     ) -> list[Instance]:
         """Boot or resume all of their servers, or none. Return those that now have a host."""
         now, datacenter = self._timeline.now, self._datacenter
         placed: list[Instance] = []
         for run in runs:
             for each in run.instances:
-                if not (host := datacenter.find_host(each.flavor, closed_to(each.flavor))):
+                if not (host := datacenter.find_host(each.flavor, closed_to(run.job))):
                     for undone in placed:
                         datacenter.stop(undone.id)
                     return []

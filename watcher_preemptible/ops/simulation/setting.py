@@ -10,6 +10,7 @@ from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy import schema
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.pools import Pool, PoolState
+from watcher_preemptible.policy.reservations import Reservation
 
 SPREAD, PACK = "spread", "pack"
 # Which spot servers may be moved.
@@ -30,6 +31,8 @@ class SimulatedAudit:
     hosts: frozenset[str] | None = None
     """Its scope, unless that is the whole cloud."""
     excluded_projects: frozenset[str] = frozenset()
+    reservation_id: str | None = None
+    """Given if its cycles make room for that reservation instead."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,14 @@ class Setting:
     retry_for: int = 0
     """For how many seconds from its arrival a refused server tries again."""
     retry_interval: int = 300
+    reservations: Sequence[Reservation] = ()
+    """Those that only watch have no audit here. They are counted, and change nothing."""
+    begins: float = 0
+    """The date of time 0, by which the reservations start."""
 
     @property
     def keeps_headroom(self) -> bool:
-        """Whether spot boots are kept out of it: by our scheduler, or by a stock one's filter."""
+        """Whether boots stay out of kept room: by our scheduler, or by a stock one's filter."""
         return self.headroom_filter or self.at_boot is not None
 
     @classmethod
@@ -89,6 +96,10 @@ def for_preemption(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def for_resumption(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: values[name] for name in values.keys() & schema.RESUMPTION["properties"].keys()}
+
+
+def for_reservation(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[name] for name in values.keys() & schema.RESERVATION["properties"].keys()}
 
 
 def cycle_parameters(values: Mapping[str, Any]) -> Parameters:

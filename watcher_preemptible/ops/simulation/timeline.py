@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# At one moment, servers end before others arrive, and an audit sees both.
-ENDING, ARRIVING, AUDITING = range(3)
+# At one moment, servers end before a reservation starts and others arrive. An audit sees it all.
+ENDING, STARTING, ARRIVING, AUDITING = range(4)
 
 
 class Timeline:

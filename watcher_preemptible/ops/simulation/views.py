@@ -1,17 +1,22 @@
 """What a boot or an audit gets to see of the simulated cloud."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 
+from watcher_preemptible.engine.moving.reserved import reserved_from_moves
+from watcher_preemptible.engine.reserving import beside_others, beside_others_for_plan
 from watcher_preemptible.engine.resumption import Shelved
-from watcher_preemptible.engine.targets.admission import headroom_of
+from watcher_preemptible.engine.targets.admission import Admission, headroom_of
+from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import GROUP, MIGRATE, TOGETHER, Flavor
 from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE
+from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId, overlapping
 from watcher_preemptible.ops.simulation.devices import holds_device
-from watcher_preemptible.ops.simulation.setting import SimulatedAudit
+from watcher_preemptible.ops.simulation.setting import Setting, SimulatedAudit
+from watcher_preemptible.ops.simulation.workload import Job, period_of
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Places
 
@@ -27,6 +32,21 @@ def places_of(cloud: Cloud) -> Places:
     ]
     zones = {host.name: host.zone or "" for host in cloud.hosts}
     return Places(zones, aggregates, {name: name for name in zones})
+
+
+def policy_of(setting: Setting, cloud: Cloud, jobs: Sequence[Job]) -> Policy:
+    """Return a policy whose reservations end with the workload."""
+    end = setting.begins + period_of(jobs)
+    # Their terms say how early a reservation may have to begin, as the listed flavors' do.
+    spot = {job.flavor for job in jobs if job.flavor.preemptible}
+    unlisted = {f"{number} of the workload": each for number, each in enumerate(spot)}
+    return Policy(
+        setting.pools,
+        places_of(cloud),
+        {**cloud.flavors, **unlisted},
+        owners=cloud.owners,
+        reservations=[replace(each, end=end) for each in setting.reservations],
+    )
 
 
 @cache
@@ -69,6 +89,49 @@ def in_scope(cloud: Cloud, audit: SimulatedAudit) -> Cloud:
         instances=instances,
         headroom=[each for each in cloud.headroom if each.hosts.issubset(hosts)],
     )
+
+
+def _with_own_exclusions(cloud: Cloud, audit: SimulatedAudit) -> Cloud:
+    """Protect the projects that a reservation excludes. A pool's are a part of the policy."""
+    excluded, why = audit.excluded_projects, "the scope excludes its project"
+    if not excluded:
+        return cloud
+    instances = [
+        replace(i, protected=why) if i.project_id in excluded else i for i in cloud.instances
+    ]
+    return replace(cloud, instances=instances)
+
+
+def of_reservation(
+    whole: Cloud,
+    audit: SimulatedAudit,
+    own: Occurrence,
+    awaiting: Sequence[Occurrence],
+    victims: Collection[str] = (),
+) -> Cloud:
+    """Return the cloud of a reservation's cycle, or of its running plan with those ``victims``."""
+    cloud, sharing = (
+        _with_own_exclusions(in_scope(whole, audit), audit),
+        overlapping(own.id, awaiting),
+    )
+    whole = replace(whole, waiting=())
+    if sharing and victims:
+        cloud = beside_others_for_plan(cloud, own, sharing, whole, victims)
+    elif sharing:
+        cloud = beside_others(cloud, own, sharing, whole)
+    counted = [own.id, *(each.id for each in sharing if each.start <= own.start)]
+    return kept_from_moves(cloud, awaiting, Usage(whole), counted)
+
+
+def kept_from_moves(
+    cloud: Cloud,
+    awaiting: Sequence[Occurrence],
+    everywhere: Usage,
+    besides: Sequence[OccurrenceId] = (),
+) -> Cloud:
+    """Add the reserved room that no move may take."""
+    admission = Admission((), awaiting, cloud.taken_at)
+    return replace(cloud, reserved=reserved_from_moves(cloud, admission, everywhere, besides))
 
 
 def covers(audit: SimulatedAudit, shelved: Shelved) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from watcher_preemptible.common import files
 from watcher_preemptible.common.errors import InvalidFile
@@ -38,6 +39,14 @@ class Job:
     """Its servers. They start all at once or not at all, and none runs without the others."""
 
 
+class Workload(NamedTuple):
+    jobs: list[Job]
+    """In order of arrival, which counts from the first."""
+    first_arrival: float
+    """As the file has it."""
+    has_dates: bool
+
+
 def period_of(jobs: Sequence[Job]) -> float:
     """Return the time at which the last of them ends, if none is held up."""
     return max(job.arrival + job.duration for job in jobs)
@@ -48,26 +57,28 @@ def read_workload(
     cloud: Cloud,
     date_format: str | None = None,
     warn: Warn = lambda _message: None,
-) -> list[Job]:
-    """Return the jobs in order of arrival, which counts from the first. Raises InvalidFile."""
+) -> Workload:
+    """Raises :class:`InvalidFile`."""
     with files.naming(path):
         sheet = Sheet(files.read_bytes(path, MAX_BYTES))
         check_columns(sheet)
         for warning in ignored_columns(sheet.columns):
             warn(warning)
-        jobs = sorted(_jobs(sheet, cloud, date_format, warn), key=lambda job: job.arrival)
+        times = _Times(sheet.english, date_format)
+        jobs = sorted(_jobs(sheet, cloud, times, warn), key=lambda job: job.arrival)
         if not jobs:
             raise InvalidFile("has no rows of servers below the header")
         if all(int(job.arrival) in _DAY_NUMBERS for job in jobs):
             raise InvalidFile(
                 "the arrivals look like day numbers; format them as dates, or count seconds from 0"
             )
-        return _ended([replace(job, arrival=job.arrival - jobs[0].arrival) for job in jobs], warn)
+        first = jobs[0].arrival
+        jobs = _ended([replace(job, arrival=job.arrival - first) for job in jobs], warn)
+        return Workload(jobs, first, bool(times.dated))
 
 
-def _jobs(sheet: Sheet, cloud: Cloud, date_format: str | None, warn: Warn) -> list[Job]:
+def _jobs(sheet: Sheet, cloud: Cloud, times: "_Times", warn: Warn) -> list[Job]:
     flavors = RowFlavors(cloud.flavors, devices.gpu_class(cloud), sheet)
-    times = _Times(sheet.english, date_format)
     # In Slurm's files, Group is the user's Unix group.
     has_groups = slurm.COLUMNS.isdisjoint(sheet.columns)
     jobs = []
@@ -105,7 +116,7 @@ class _Times:
 
     def __init__(self, english: bool, date_format: str | None) -> None:
         self._english, self._date_format = english, date_format
-        self._dated: bool | None = True if date_format else None
+        self.dated: bool | None = True if date_format else None
 
     def of(self, row: SheetRow) -> tuple[float, float]:
         """Return the arrival and the duration, which is infinite if the server still runs."""
@@ -119,9 +130,9 @@ class _Times:
         return arrival, end - arrival
 
     def _moment(self, text: str) -> float:
-        if self._dated is None:
-            self._dated = cells.is_date(text)
-        if self._dated:
+        if self.dated is None:
+            self.dated = cells.is_date(text)
+        if self.dated:
             return cells.date(text, self._date_format)
         return cells.seconds(text, self._english)
 

@@ -128,6 +128,12 @@ class ReservationTest(ReservationCase):
         jobs = [spot(0, 20)] * 3 + [paying(0, 8.9)]
         self.assertEqual(1, self.replay(jobs, everywhere(notice_seconds=600), course()).preempted)
 
+    def test_a_plan_counts_on_a_later_one_for_room_that_was_taken_during_its_notice(self):
+        jobs = [*[spot(0, 20)] * 3, paying(9 - 750 / HOUR, 5)]
+        outcome = self.replay(jobs, everywhere(notice_seconds=600), course(count=3))
+        self.assertEqual([180, 180, 120], self.seconds_before_nine())
+        self.assertEqual((1, 0, 0, 0), fared(outcome))
+
     def test_spot_is_kept_out_from_when_it_would_be_too_young_until_the_end(self):
         for arrival, refused in (7.9, 0), (8, 2), (10.9, 2), (11, 0):
             outcome = self.replay([spot(arrival, 9)] * 4, everywhere(), course())

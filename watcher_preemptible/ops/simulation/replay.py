@@ -302,9 +302,14 @@ class Replay:
         return self._preempted_at[bisect_right(self._preempted_at, self._timeline.now - HOUR) :]
 
     def _whole_cloud(self, owner: _Boot | SimulatedAudit, plan: _Plan | None) -> Cloud:
-        """A boot sees the boots that came before it, and a plan the plans that started earlier."""
+        """A boot sees the boots that came before it, and a plan the plans that started earlier.
+
+        A reservation's plan sees all others, since a later one may make the rest of its room.
+        """
         boots = takewhile(lambda each: each is not owner, self._waiting)
-        plans = takewhile(lambda each: each is not plan, self._plans)
+        plans = list(takewhile(lambda each: each is not plan, self._plans))
+        if plan and plan.occurrence:
+            plans = [each for each in self._plans if each is not plan]
         leaving = {id_: each.due for each in plans for id_ in each.ids}
         cloud = self._datacenter.cloud(self._timeline.now, leaving)
         victim_hosts = self._victim_hosts[len(self._victim_hosts) - len(self._last_hour()) :]

@@ -7,14 +7,14 @@ from watcher_preemptible.cli.base import Command
 
 
 class AuditApply(Command):
-    """Make Watcher's continuous preemption and resumption audits match a YAML file."""
+    """Make Watcher's pools, reservations and resumption audits match a YAML file."""
 
     def add_arguments(self, add: Arguments) -> None:
         add("<file>", "All the audits to keep; others applied earlier retire")
         add("--dry-run", "Show what would change, and change nothing")
         add(
             "--yes",
-            "Do not ask, even if a pool would take most of its servers, or hosts lose protection",
+            "Do not ask, even if an audit would take most of its servers, or hosts lose protection",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
@@ -23,9 +23,11 @@ class AuditApply(Command):
         from watcher_preemptible.ops.audit_file.entries import load_entries
         from watcher_preemptible.ops.audit_file.owned import Owned
         from watcher_preemptible.ops.audit_file.preview import Preview
+        from watcher_preemptible.ops.audit_file.reservations import confirmed
         from watcher_preemptible.ops.audit_file.scopes import Scopes
 
         entries = load_entries(parsed_args.file)
+        entries = confirmed(entries, self.clients)
         scopes, watcher = Scopes(self.clients), self.clients.watcher
         scoped = [(entry, scopes.of(entry)) for entry in entries]
         changes = changes_for(scoped, Owned.read(watcher, [entry.name for entry in entries]))

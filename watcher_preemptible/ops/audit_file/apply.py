@@ -21,6 +21,13 @@ _NEWEST_PLANS = 2
 
 def apply(watcher: WatcherApi, changes: Sequence[Change], overlapping: Collection[str]) -> None:
     """Make the changes. ``overlapping`` names the pools that change, and share hosts."""
+    # A reservation preempts on the pools' terms, so it starts only once they are all in place.
+    reserving = [change for change in changes if change.entry and change.entry.is_reservation]
+    for batch in [change for change in changes if change not in reserving], reserving:
+        _apply(watcher, batch, overlapping)
+
+
+def _apply(watcher: WatcherApi, changes: Sequence[Change], overlapping: Collection[str]) -> None:
     templates, audits = {}, {}
     retiring = {change.name: list(change.retired) for change in changes}
 

@@ -30,11 +30,16 @@ class Change:
     template_fits: bool
 
     @property
-    def changes_a_pool(self) -> bool:
-        """Whether its entry is a pool, and is not yet as the file has it."""
-        if not (self.entry and self.entry.strategy == PREEMPTION_STRATEGY):
+    def changes_its_audit(self) -> bool:
+        """Whether it has an entry, which is not yet as the file has it."""
+        if not self.entry:
             return False
         return not self.kept or self.kept["parameters"] != self.entry.parameters
+
+    @property
+    def changes_a_pool(self) -> bool:
+        is_pool = self.entry is not None and self.entry.strategy == PREEMPTION_STRATEGY
+        return is_pool and self.changes_its_audit
 
 
 def changes_for(entries: Sequence[tuple[Entry, list[Json]]], owned: Owned) -> list[Change]:

@@ -85,6 +85,10 @@ class Entry:
     file: FileName
     index: int
 
+    @property
+    def is_reservation(self) -> bool:
+        return self.strategy == RESERVATION_STRATEGY
+
     def mistake(self, problem: str, *keys: str) -> InvalidFile:
         return mistake(self.file, ("audits", self.index, *keys), problem)
 
@@ -137,7 +141,7 @@ def _entry(file: FileName, index: int, fields: Mapping[str, Any]) -> Entry:
 
 def _resumption_of(pool: Entry) -> Entry:
     """Return the audit that resumes a pool's servers, with its scope, mode and percentages."""
-    if pool.strategy == RESERVATION_STRATEGY:
+    if pool.is_reservation:
         raise pool.mistake("belongs on a pool; put it on the pool of these hosts", "resume")
     if pool.strategy == RESUMPTION_STRATEGY:
         raise pool.mistake("belongs on a pool; this audit resumes servers already", "resume")

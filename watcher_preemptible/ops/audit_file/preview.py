@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from watcher_preemptible.clients import Clients
+from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.clock import REAL_CLOCK, Clock
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted
@@ -12,11 +13,21 @@ from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.selection.cap import without_caps
 from watcher_preemptible.model.terms import PROTECTION, Governance, Initiator
 from watcher_preemptible.ops.audit_file.changes import Change
+from watcher_preemptible.ops.audit_file.entries import Entry
 from watcher_preemptible.ops.policy_report import named
-from watcher_preemptible.policy.pools import Pool, PoolState, ResolvedPool
+from watcher_preemptible.policy.pools import PoolState, ResolvedPool
+from watcher_preemptible.policy.reservations import Reservation
+from watcher_preemptible.readers.forecast import read_next_forecast
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
+from watcher_preemptible.records.audits import (
+    PREEMPTION_STRATEGY,
+    RESERVATION_STRATEGY,
+    AuditRecord,
+    pools_among,
+    reservations_among,
+)
+from watcher_preemptible.records.proposed import ProposedRecords
 from watcher_preemptible.records.schedulers import running_schedulers
 
 _FEW_VICTIMS = 3
@@ -28,28 +39,24 @@ class Finding(NamedTuple):
     needs_consent: bool
 
 
-class _ProposedRecords(ApiRecords):
-    """Watcher's records, with the pools as they would be."""
-
-    def __init__(self, clients: Clients, pools: Sequence[Pool]) -> None:
-        super().__init__(clients)
-        self._pools = list(pools)
-
-    def pools(self, now: float) -> list[Pool]:
-        return self._pools
-
-
 class Preview:
     def __init__(
         self, clients: Clients, changes: Sequence[Change], clock: Clock = REAL_CLOCK
     ) -> None:
         now = clock.now()
         self._clients, self._changes, self._now = clients, changes, now
-        current = ApiRecords(clients).pools(now)
-        records = _ProposedRecords(clients, _after(changes, current, now))
+        stored = ApiRecords(clients)
+        current = stored.continuous()
+        pools = _after(changes, PREEMPTION_STRATEGY, current, now)
+        reserving = _after(
+            changes, RESERVATION_STRATEGY, stored.continuous(RESERVATION_STRATEGY), now
+        )
+        records = ProposedRecords(
+            clients, pools_among(pools, now), reservations_among(reserving, now)
+        )
         self._reader = LiveReader(clients, records, clock=clock)
         self._after = self._reader.policy()
-        self._before = self._after.with_pools(current)
+        self._before = self._after.with_pools(pools_among(current, now))
 
     def check_notices(self) -> None:
         """Refuse a notice for which no boot could ever wait."""
@@ -59,11 +66,15 @@ class Preview:
                     raise entry.mistake(why, "parameters", "notice_seconds")
 
     def findings(self) -> list[Finding]:
-        """Say whom each acting pool would take now, and which hosts would lose protection."""
-        changes = any(change.changes_a_pool or change.retired for change in self._changes)
-        found = [*map(self._victims_of, self._after.acting_pools), *self._lost_protection()]
+        """Say whom the pools and reservations would take, and which hosts would lose protection."""
+        pools_change = any(change.changes_a_pool or change.retired for change in self._changes)
+        changing = {change.name for change in self._changes if change.changes_its_audit}
+        of_pools = [*map(self._victims_of, self._after.acting_pools), *self._lost_protection()]
+        found = [(each, pools_change) for each in of_pools]
+        for each in self._after.reservations:
+            found.append((self._next_start_of(each), pools_change or each.name in changing))
         # What goes on anyway needs nobody's consent, so a file can be applied over and over.
-        return found if changes else [each._replace(needs_consent=False) for each in found]
+        return [each if is_new else each._replace(needs_consent=False) for each, is_new in found]
 
     def overlapping(self) -> set[str]:
         """Return the pools that change, and share a host with another one that does."""
@@ -85,7 +96,29 @@ class Preview:
             return Finding(f"Cannot tell whom pool {pool.name} would take: {error}", True)
         spot = sum(each.flavor.preemptible for each in cloud.instances)
         words = f"Pool {pool.name} would take {victims} of its {counted(spot, 'spot server')} now."
-        return Finding(words, 2 * victims > spot and victims > _FEW_VICTIMS)
+        return Finding(words, _is_most(victims, spot))
+
+    def _next_start_of(self, reservation: Reservation) -> Finding:
+        its = f"Reservation {reservation.name}"
+        if reservation.state is PoolState.SUSPENDED:
+            return Finding(f"{its} is suspended, and keeps no room.", False)
+        try:
+            resolved = self._after.resolved(reservation)
+        except PreemptibleError as error:  # One that was made by hand.
+            return Finding(f"{its} keeps no room: {error}", False)
+        try:
+            forecast = read_next_forecast(self._reader, resolved, self._now)
+        except PreemptibleError as error:
+            words = f"Cannot tell whom reservation {reservation.name} would take: {error}"
+            return Finding(words, reservation.acts)
+        if not forecast:
+            return Finding(f"{its} ends before its next start.", False)
+        if not reservation.acts:
+            return Finding(f"{its} only watches. {forecast.summary()}", False)
+        due = forecast.due_now()
+        spot = sum(each.flavor.preemptible for each in forecast.cloud.instances)
+        takes_most = due is not None and _is_most(len(due.victims), spot)
+        return Finding(f"{its}: {forecast.summary()}", takes_most)
 
     def _lost_protection(self) -> Iterator[Finding]:
         hosts_by_loss: dict[tuple[str, str], list[str]] = {}
@@ -126,19 +159,35 @@ def _excluded_by(pools: Sequence[ResolvedPool], kind: str, other: ResolvedPool) 
     return all(entry in theirs for entry in other.scope.excluded.get(kind, ()))
 
 
-def _after(changes: Sequence[Change], current: Sequence[Pool], now: float) -> list[Pool]:
-    """Return the pools once the changes are made. Those that are not the file's stay."""
+def _is_most(victims: int, spot: int) -> bool:
+    return 2 * victims > spot and victims > _FEW_VICTIMS
+
+
+def _after(
+    changes: Sequence[Change], strategy: str, current: Sequence[AuditRecord], now: float
+) -> list[AuditRecord]:
+    """Return a strategy's audits once the changes are made. Those that are not the file's stay."""
     retired = {audit["uuid"] for change in changes for audit in change.retired}
-    pools = {pool.id: pool for pool in current if pool.id not in retired}
+    audits = {each.id: each for each in current if each.id not in retired}
     for change in changes:
-        if not (entry := change.entry) or entry.strategy != PREEMPTION_STRATEGY:
+        if not (entry := change.entry) or entry.strategy != strategy:
             continue
         if not change.kept:
-            state = PoolState.ACTS if entry.acts else PoolState.WATCHES
-            created = now + entry.index
-            pools[entry.name] = Pool(
-                entry.name, entry.name, state, created, entry.parameters, change.scope
-            )
-        elif kept := pools.get(change.kept["uuid"]):
-            pools[kept.id] = replace(kept, name=entry.name, parameters=entry.parameters)
-    return list(pools.values())
+            audits[entry.name] = _new_audit(entry, change.scope, now)
+        elif kept := audits.get(change.kept["uuid"]):
+            audits[kept.id] = replace(kept, name=entry.name, parameters=entry.parameters)
+    return list(audits.values())
+
+
+def _new_audit(entry: Entry, scope: list[Json], now: float) -> AuditRecord:
+    return AuditRecord(
+        id=entry.name,
+        state="PENDING",
+        parameters=entry.parameters,
+        scope=scope,
+        created=now + entry.index,
+        continuous=True,
+        name=entry.name,
+        auto_trigger=entry.acts,
+        interval=entry.interval,
+    )

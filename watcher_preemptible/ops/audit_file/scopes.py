@@ -4,8 +4,9 @@ import uuid
 from functools import cached_property
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import Json, reading
+from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.ops.audit_file.entries import Entry
+from watcher_preemptible.ops.projects import Projects
 
 # Watcher's name for each kind, and the key that names one of the kind.
 _RULES = {
@@ -21,7 +22,7 @@ class Scopes:
     """A misspelt exclusion would protect nothing, so every name must exist."""
 
     def __init__(self, clients: Clients) -> None:
-        self._clients = clients
+        self._clients, self._projects = clients, Projects(clients)
 
     def of(self, entry: Entry) -> list[Json]:
         rules = [self._rule(entry, names, kind) for kind, names in entry.included.items()]
@@ -40,7 +41,7 @@ class Scopes:
 
     def _resolved(self, kind: str, name: str) -> str:
         if kind == "projects":
-            return self._project_id(name)
+            return self._projects.id_of(name)
         if kind == "servers":
             return self._server_id(name)
         if name not in self._in_nova[kind]:
@@ -59,20 +60,6 @@ class Scopes:
                 "correct the id, or remove it if the server is gone"
             )
         return server_id
-
-    def _project_id(self, name: str) -> str:
-        ids = [each["id"] for each in self._projects if name in (each["id"], each["name"])]
-        if len(ids) > 1:
-            raise LookupError(f"{len(ids)} projects are named {name}; give the id")
-        if not ids:
-            raise LookupError(f"no project has the name or id {name}")
-        return str(ids[0])
-
-    @cached_property
-    def _projects(self) -> list[Json]:
-        with reading("Keystone"):
-            identity = self._clients.adapter("identity", version="3")
-            return list(identity.get("/projects", raise_exc=True).json()["projects"])
 
     @cached_property
     def _in_nova(self) -> dict[str, set[str]]:

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import re
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,9 +12,10 @@ from urllib.parse import quote
 from watcher_preemptible.cli.arguments import Arguments
 from watcher_preemptible.cli.base import Command
 from watcher_preemptible.common.errors import InvalidParameters
-from watcher_preemptible.common.text import plain
+from watcher_preemptible.common.text import bare_id, plain
 
 if TYPE_CHECKING:
+    from watcher_preemptible.engine.forecast import Forecast
     from watcher_preemptible.model.cloud import Cloud
     from watcher_preemptible.policy.parameters import Parameters
     from watcher_preemptible.records.audits import AuditRecord
@@ -35,7 +38,13 @@ class CloudSource:
 
     @property
     def inherited(self) -> Mapping[str, Any]:
+        if self.is_reservation:
+            raise InvalidParameters("--audit: a reservation needs its pools; give --audit-file")
         return self._audit.parameters if self._audit else {}
+
+    @property
+    def is_reservation(self) -> bool:
+        return self._audit is not None and self._audit.is_reservation
 
     @property
     def is_whole_cloud(self) -> bool:
@@ -47,6 +56,10 @@ class CloudSource:
 
         if not (audit := self._audit):
             return Parameters.parse(given)
+        if audit.is_reservation:
+            return replace(
+                Parameters.parse_terms(given), initiator=audit.as_reservation().initiator
+            )
         return replace(audit, parameters={**self.inherited, **given}).preemption()
 
     def cloud(self, parameters: "Parameters | None" = None) -> "Cloud":
@@ -60,9 +73,51 @@ class CloudSource:
         from watcher_preemptible.policy.scope import Scope
 
         if not parameters and self._audit:
-            parameters = Parameters(initiator=self._audit.initiator)
+            audit = self._audit
+            asking = audit.as_reservation() if audit.is_reservation else audit
+            parameters = Parameters(initiator=asking.initiator)
         scope = Scope.parse(self._audit.scope if self._audit else None)
         return self._command.reader.read(scope, parameters)
+
+    def forecast(self, given: Mapping[str, Any]) -> "Forecast":
+        """Return how the reservation stands at its next start, with ``given`` on top."""
+        from watcher_preemptible.readers.forecast import read_next_forecast
+        from watcher_preemptible.readers.live import LiveReader
+        from watcher_preemptible.records.proposed import ProposedRecords
+
+        assert self._audit
+        audit, command = self._audit, self._command
+        if why := audit.called_off or ("failed" if audit.state == "FAILED" else None):
+            command.note(f"It keeps no room ({why}). This is what it would do if it ran.")
+        elif not audit.auto_trigger:
+            command.note("It only watches, so it keeps no room. This is what it would recommend.")
+        running = replace(audit, state="ONGOING", parameters={**audit.parameters, **given})
+        own, live = running.as_reservation(), command.reader
+        others = [each for each in live.reservations() if each.id != own.id]
+        records = ProposedRecords(command.clients, live.pools(), [*others, own])
+        reader, now = LiveReader(command.clients, records), max(time.time(), audit.start or 0)
+        if not (forecast := read_next_forecast(reader, reader.policy().resolved(own), now)):
+            raise InvalidParameters(
+                f"the audit of {plain(own.name, 80)} ends before its next start"
+            )
+        return forecast
+
+    def project_id(self, name_or_id: str) -> str:
+        """Return the id of a project. A snapshot knows no names."""
+        from watcher_preemptible.ops.projects import Projects
+
+        if self._snapshot is None:
+            try:
+                return Projects(self._command.clients).id_of(name_or_id)
+            except LookupError as error:
+                raise InvalidParameters(f"--project: {plain(error, 200)}") from None
+        cloud = self.cloud()
+        known = {bare_id(each.project_id) for each in cloud.instances}.union(*cloud.owners.values())
+        if not (bare_id(name_or_id) in known or re.fullmatch("[0-9a-f]{32}", bare_id(name_or_id))):
+            raise InvalidParameters(
+                f"--project: {plain(name_or_id, 80)} is no id, and a snapshot has no names"
+            )
+        return name_or_id
 
     def _read_audit(self, name_or_id: str) -> "AuditRecord":
         from watcher_preemptible.clients.calls import NOT_FOUND, reading

@@ -10,10 +10,14 @@ from typing import TYPE_CHECKING, Any
 from watcher_preemptible.cli.arguments import Arguments, parse_parameters
 from watcher_preemptible.cli.base import Lister, Table
 from watcher_preemptible.cli.cloud_source import CloudSource, add_source_arguments
+from watcher_preemptible.common.errors import InvalidParameters
+from watcher_preemptible.common.times import to_text
 
 if TYPE_CHECKING:
     from watcher_preemptible.engine.decision import Decision
+    from watcher_preemptible.engine.forecast import Forecast
     from watcher_preemptible.model.cloud import Instance
+    from watcher_preemptible.policy.parameters import Parameters
 
 _COLUMNS = ("ID", "Name", "Host", "Flavor", "Action", "Reason")
 
@@ -24,6 +28,10 @@ class Plan(Lister):
     def add_arguments(self, add: Arguments) -> None:
         add_source_arguments(add)
         add.parameters()
+        add(
+            "--project <project>",
+            "Make the request as this project (name or id), on the hosts that it may use",
+        )
         add("--long", "Also list each spot server that is passed over, with the reason")
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
@@ -31,11 +39,20 @@ class Plan(Lister):
 
         given = parse_parameters(parsed_args.parameters)
         source = CloudSource(self, parsed_args)
-        parameters = source.parameters(given)
-        cloud = source.cloud(parameters)
-        start = time.perf_counter()
-        self._decision = decision = decide(cloud, parameters)
-        self._seconds = time.perf_counter() - start
+        project = None if parsed_args.project is None else source.project_id(parsed_args.project)
+        self._forecast = None
+        if source.is_reservation:
+            self._forecast = forecast = source.forecast(
+                given | ({"project": project} if project else {})
+            )
+            start = time.perf_counter()
+            decision = forecast.decision
+        else:
+            parameters = _as_project(source.parameters(given), project)
+            cloud = source.cloud(parameters)
+            start = time.perf_counter()
+            decision = decide(cloud, parameters)
+        self._decision, self._seconds = decision, time.perf_counter() - start
         rows = [(m.instance, f"migrate to {m.destination}", m.reason) for m in decision.moves]
         rows += [(victim.instance, victim.action, victim.reason) for victim in decision.victims]
         if parsed_args.long:
@@ -48,6 +65,7 @@ class Plan(Lister):
     ) -> int:
         if parsed_args.formatter in ("json", "yaml"):
             document = {**_document(self._decision), "decision_seconds": self._seconds}
+            document["reservation"] = self._forecast and _reservation(self._forecast)
             formatter: Any = self.formatter
             formatter.emit_one(
                 list(document), list(document.values()), self.app.stdout, parsed_args
@@ -60,6 +78,8 @@ class Plan(Lister):
         return 0
 
     def _explain(self, decision: "Decision") -> None:
+        if self._forecast:
+            self.say(self._forecast.summary())
         self.say(replace(decision, passed_over={}, warnings=()).summary())
         tally = Counter(why.about(i) for why, some in decision.passed_over.items() for i in some)
         if tally:
@@ -68,6 +88,26 @@ class Plan(Lister):
             self.say(f"{count:6}  {reason}")
         for warning in decision.warnings:
             self.say(f"Warning: {warning}")
+
+
+def _as_project(parameters: "Parameters", project_id: str | None) -> "Parameters":
+    if project_id is None:
+        return parameters
+    if not parameters.has_request:
+        raise InvalidParameters("--project: needs request_flavor or request_resources")
+    return replace(parameters, request_project=project_id)
+
+
+def _reservation(forecast: "Forecast") -> dict[str, Any]:
+    occurrence, begins = forecast.occurrence, max(forecast.plan_at, forecast.cloud.taken_at)
+    return {
+        "name": occurrence.id.name,
+        "start": to_text(int(occurrence.start)),
+        "end": to_text(int(occurrence.end)),
+        "plan_at": to_text(int(begins)) if forecast.decision.displaced_ids else None,
+        "missing": forecast.missing,
+        "summary": forecast.summary(),
+    }
 
 
 def _document(decision: "Decision") -> dict[str, Any]:

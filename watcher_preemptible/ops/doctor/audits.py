@@ -10,7 +10,13 @@ from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.selection.cap import without_caps
 from watcher_preemptible.ops.doctor.installation import Fault, Installation
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, RETIRED_PREFIX, AuditRecord
+from watcher_preemptible.ops.doctor.reservations import why_faulty
+from watcher_preemptible.records.audits import (
+    PREEMPTION_STRATEGY,
+    RESERVATION_STRATEGY,
+    RETIRED_PREFIX,
+    AuditRecord,
+)
 from watcher_preemptible.records.status import is_fault
 
 _OVERDUE_SECONDS = 900
@@ -36,6 +42,9 @@ def not_working(installation: Installation) -> Iterator[Fault]:
                 f"Restart watcher-decision-engine on {audit['hostname'] or 'any host'}.",
             )
         elif is_fault(audit["status_message"]):
+            is_reservation = audit["strategy_name"] == RESERVATION_STRATEGY
+            if is_reservation and why_faulty(installation, audit["uuid"]):
+                continue  # The check of the reservations names it.
             yield Fault(
                 f"audit {name} says: {audit['status_message']}",
                 "Remove that cause. The audit then carries on by itself.",

@@ -61,6 +61,24 @@ groups:
         annotations:
           summary: "{{ $labels.audit }} could free {{ $labels.resource_class }}, but has not."
 
+      - alert: ReservationCannotBeMet
+        # From a day before its start. Earlier, on-demand servers may well go by themselves.
+        expr: >-
+          watcher_preemptible_reservation_missing_servers > 0 and ignoring (flavor)
+          watcher_preemptible_reservation_start_timestamp_seconds - time() < 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.audit }} lacks room for {{ $value }} of {{ $labels.flavor }}."
+          description: It takes nobody until all its room can be made. The doctor says more.
+
+      - alert: ReservationFaulty
+        expr: watcher_preemptible_reservation_fault == 1 unless watcher_preemptible_audit_fault == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.audit }} keeps no room. The doctor says why."
+
       - alert: PreemptionsFailing
         expr: watcher_preemptible_failures_last_hour > 0
         labels: {severity: warning}

@@ -1,6 +1,7 @@
 """The cloud's headroom, what preemption could reclaim, and each audit's shortfall."""
 
 import logging
+import time
 from collections.abc import Iterator
 
 from cachetools import cached
@@ -14,6 +15,7 @@ from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import DELETE
 from watcher_preemptible.ops.exporter.audits import continuous_audits, is_running
 from watcher_preemptible.ops.exporter.families import gauge
+from watcher_preemptible.ops.exporter.reservations import reservation_metrics
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import EVERYTHING, LiveReader
@@ -38,8 +40,8 @@ def capacity_metrics(reader: LiveReader, min_instance_age: int | None) -> list[M
     # Audits with one scope share one read.
     known = {repr((EVERYTHING, DELETE)): cloud}
     read = cached(known, key=lambda *asked: repr(asked))(reader.report)
-    decisions = {}
-    for audit in continuous_audits(reader.clients):
+    decisions, audits = {}, continuous_audits(reader.clients)
+    for audit in audits:
         if is_running(audit) and audit["strategy_name"] == PREEMPTION_STRATEGY:
             try:
                 parameters = AuditRecord.parse(audit).preemption()
@@ -47,7 +49,7 @@ def capacity_metrics(reader: LiveReader, min_instance_age: int | None) -> list[M
                 decisions[audit["name"]] = decide(seen, parameters)
             except PreemptibleError as error:  # The audit meets it too, and shows as a fault.
                 LOG.warning("No figures for the audit %r: %s", audit["name"], error)
-    return [*metrics, *_by_audit(decisions)]
+    return [*metrics, *_by_audit(decisions), *reservation_metrics(reader, audits, time.time())]
 
 
 def _by_zone(cloud: Cloud, parameters: Parameters) -> Iterator[Metric]:

@@ -72,7 +72,9 @@ class History(Lister):
         add("--flavor <flavor>", "Only servers of this flavor (name)")
         add("--server <server>", "Only this server (name or id), which may be gone")
         kind = add.one_of()
-        kind("--watching", "Sum up whom the pools that only watch would have taken")
+        kind(
+            "--watching", "Sum up whom the pools and reservations that only watch would have taken"
+        )
         kind("--moves", "List the servers that were moved instead, and the moves that failed")
         kind("--resumptions", "List the shelved servers that were brought back")
         kind("--events", "List notices, withdrawals, moves, preemptions and resumptions together")
@@ -129,12 +131,14 @@ class History(Lister):
 
     def _watched(self, since: float, until: float) -> list["WatchedVictim"]:
         from watcher_preemptible.records.api import ApiRecords
+        from watcher_preemptible.records.audits import RESERVATION_STRATEGY
         from watcher_preemptible.records.watched import would_have_taken
 
         records = ApiRecords(self.clients)
         records.check()
-        if not (audits := [each for each in records.continuous() if not each.auto_trigger]):
-            raise InvalidParameters("--watching: no pool only watches, and none did")
+        continuous = records.continuous() + records.continuous(RESERVATION_STRATEGY)
+        if not (audits := [each for each in continuous if not each.auto_trigger]):
+            raise InvalidParameters("--watching: no pool only watches or did, nor any reservation")
         actions = records.actions_since(max(since, min(a.created for a in audits)), "created_at")
         found = would_have_taken(audits, (each for each in actions if each.created < until))
         self.note(f"{counted(len({w.latest.server_id for w in found}), 'server')} would have gone.")
@@ -224,7 +228,7 @@ def _row(each: "PreemptionRow") -> dict[str, Any]:
         "Outcome": each.outcome,
         "Action": each.action,
         "Cause": each.cause,
-        "Request": " ".join(each.request_servers) or each.request_flavor,
+        "Request": _request(each),
         "Ran Seconds": each.ran_seconds,
         "Notice Seconds": each.notice_seconds,
         _EARLY_END: each.notice_ended_by,
@@ -235,10 +239,17 @@ def _row(each: "PreemptionRow") -> dict[str, Any]:
     }
 
 
+def _request(each: "PreemptionRow") -> str | None:
+    if each.reservation:
+        return f"reservation {each.reservation}"
+    return " ".join(each.request_servers) or each.request_flavor
+
+
 def _watched_row(each: "WatchedVictim") -> tuple[Any, ...]:
     row = each.latest
+    by = f"reservation {each.pool}" if row.reservation else each.pool
     return (
-        *(to_text(int(each.first)), to_text(int(each.last)), each.plans, each.pool),
+        *(to_text(int(each.first)), to_text(int(each.last)), each.plans, by),
         *(row.server_id, row.name, row.project_id, row.flavor, row.host, row.action, row.reason),
     )
 

@@ -36,6 +36,6 @@ class ShowPolicy(Lister):
             flavor = flavor_named(report.policy.flavors, parsed_args.flavor)
         return columns, [
             (named(hosts), *line)
-            for hosts in ([[host]] if host else report.policy.groups())
+            for hosts in ([[host]] if host else report.groups())
             for line in report.on_host(hosts[0], flavor)
         ]

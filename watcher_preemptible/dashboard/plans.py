@@ -1,6 +1,6 @@
 """The plans that wait, run or have failed, and the one that an approval is meant for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 from watcher_preemptible.clients import Clients
@@ -12,7 +12,11 @@ from watcher_preemptible.engine.verify import verify_each
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.api import ApiRecords
-from watcher_preemptible.records.audits import PREEMPTION_STRATEGY, REQUEST_STRATEGY
+from watcher_preemptible.records.audits import (
+    PREEMPTION_STRATEGY,
+    REQUEST_STRATEGY,
+    RESERVATION_STRATEGY,
+)
 from watcher_preemptible.records.model import ActionRecord, routes_of
 from watcher_preemptible.records.plans import changed_at, open_plans
 
@@ -20,6 +24,8 @@ from watcher_preemptible.records.plans import changed_at, open_plans
 _LONGEST_WAIT = 7 * 24 * 3600
 # A cycle cancels the last plan a moment before it has saved the next.
 _SAVING_SECONDS = 3
+# A scheduler or a drain starts its own plan.
+_APPROVABLE = PREEMPTION_STRATEGY, RESERVATION_STRATEGY
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,14 @@ class PlanView:
     def spared_now(self, reader: LiveReader) -> dict[str, str]:
         """Return the victims that would be spared if it started now, each with the reason."""
         record, ids = self.audit.record, {each.server_id for each in self.unfinished}
-        parameters = record.preemption()
+        start = next((each.inputs.reserved_at for each in self.actions if each.displaces), None)
+        parameters = record.as_reservation().preemption(start) if start else record.preemption()
+        if (own := parameters.occurrence) and own.start != start:
+            return dict.fromkeys(ids, "its reservation no longer starts at that time")
         cloud = reader.read(Scope.parse(record.scope), parameters, victims=ids)
+        if not (count := reader.still_to_come(parameters)):
+            return dict.fromkeys(ids, "its reservation awaits no more servers")
+        parameters = replace(parameters, request_count=count)
         routes = routes_of(self.unfinished)
         gone = dict.fromkeys(ids.difference(each.id for each in cloud.instances), "it is gone")
         return verify_each(cloud, parameters, ids - routes.keys(), routes) | gone
@@ -70,13 +82,12 @@ class OpenPlans:
                 if row["audit_uuid"] and changed_at(row) > now - _LONGEST_WAIT
             ]
 
-        both = PREEMPTION_STRATEGY, REQUEST_STRATEGY
-        # A scheduler or a drain starts its own plan, and a called-off audit's would spare all.
-        waiting = ours("RECOMMENDED", PREEMPTION_STRATEGY)
+        # A called-off audit's plan would spare all.
+        waiting = ours("RECOMMENDED", *_APPROVABLE)
         return cls(
             [each for each in waiting if not each.audit.record.called_off],
-            ours("PENDING ONGOING", *both),
-            ours("FAILED", *both),
+            ours("PENDING ONGOING", *_APPROVABLE, REQUEST_STRATEGY),
+            ours("FAILED", *_APPROVABLE, REQUEST_STRATEGY),
             [row for row in rows if row["state"] == "ONGOING"],
         )
 
@@ -85,7 +96,7 @@ def awaiting_approval(clients: Clients, plan_id: object) -> PlanView:
     """Return that plan, or the one by which a later cycle has replaced it with the same victims."""
     with reading("Watcher"):
         row = clients.watcher.call("GET", f"/action_plans/{plan_id}")
-    if row["strategy_name"] != PREEMPTION_STRATEGY:
+    if row["strategy_name"] not in _APPROVABLE:
         raise PreemptibleError("it is not a plan of preemptions")
     if not row["audit_uuid"]:
         raise PreemptibleError("its audit was archived")

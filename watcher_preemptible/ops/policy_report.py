@@ -1,6 +1,7 @@
 """Each term that binds a preemption, and where it comes from."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from watcher_preemptible.common.times import to_text
 from watcher_preemptible.engine.candidates import filter_candidates
 from watcher_preemptible.model import flavor as specs
 from watcher_preemptible.model.flavor import Flavor
+from watcher_preemptible.model.host_owners import OWNERS_KEY, is_owner
 from watcher_preemptible.model.terms import TERM_NAMES, Governance, Initiator, Terms
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.pools import PoolState, ResolvedPool
@@ -45,7 +47,17 @@ class PolicyReport:
         self._scheduler = next(iter(running_schedulers(reader.clients.watcher, time.time())), None)
         self.policy = reader.policy()
 
+    def groups(self) -> list[list[str]]:
+        """Return all hosts, in groups that have one policy and the same owners."""
+        groups = defaultdict(list)
+        for number, hosts in enumerate(self.policy.groups()):
+            for host in hosts:
+                groups[number, self.policy.owners.get(host)].append(host)
+        return list(groups.values())
+
     def on_host(self, host: str, flavor: Flavor | None = None) -> Iterator[Line]:
+        if (owners := self.policy.owners.get(host)) is not None:
+            yield Line("owners", ", ".join(sorted(owners)) or "nobody", f"aggregate: {OWNERS_KEY}")
         if flavor:
             yield Line("preemptible", flavor.preemptible, f"flavor: {specs.FLAG}")
             if not flavor.preemptible:
@@ -71,6 +83,9 @@ class PolicyReport:
             min_age = self.policy.on(server.host).terms.min_age_for(instance.flavor)
             since = instance.born
             yield Line("old enough from", to_text(int(since + min_age)), "this server")
+        if server.host in self.policy.owners:
+            is_guest = not is_owner(server.project_id, server.host, self.policy.owners)
+            yield Line("guest", is_guest, "this server")
         yield from self.on_host(server.host, instance.flavor)
 
     def _preempts(self, host: str) -> Line:
@@ -90,6 +105,8 @@ class PolicyReport:
             value, source = "no: disabled", "nova.conf: enabled"
         elif names := ", ".join(scheduler.removed_options):
             value, source = "no: removed options are still written", f"nova.conf: {names}"
+        elif host in self.policy.owners:
+            value = "yes, for the host's owners"
         return Line("boots preempt", value, source)
 
     def _term(self, host: str, name: str, flavor: Flavor | None) -> Line:

@@ -49,6 +49,8 @@ class PreemptionRow:
     """The notice that a victim was given."""
     notice_ended_by: str | None = None
     """The ``EarlyEnd`` by which its tenant has cut that short."""
+    reservation: str | None = None
+    """The name of the reservation that it went for."""
 
     @classmethod
     def of(cls, record: ActionRecord) -> "PreemptionRow":
@@ -77,6 +79,7 @@ class PreemptionRow:
             destination=inputs.destination,
             notice_seconds=record.notice_given if record.action else None,
             notice_ended_by=record.notice_ended_by,
+            reservation=inputs.reservation,
         )
 
 

@@ -1,4 +1,4 @@
-"""Whom the pools that only watch would have taken."""
+"""Whom the pools and reservations that only watch would have taken."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from watcher_preemptible.records.model import ActionRecord
 @dataclass(frozen=True)
 class WatchedVictim:
     pool: str
+    """Or the reservation."""
     latest: PreemptionRow
     first: float
     last: float

@@ -157,23 +157,29 @@ class RefusalTest(PreviewTestCase):
         )
 
 
-class BreakingOffTest(PreviewTestCase):
-    """Watcher's API fails at each call in turn, and the cloud's pools then run their cycles."""
+class BreakingOffTestCase(PreviewTestCase):
+    """It stands in for Watcher's API, which fails once ``calls_left`` are used up."""
 
     def call(self, method, path, body=None):
         self.calls_left -= 1
         if self.calls_left < 0:
             raise ConnectFailure("no answer")
         if path == "/audit_templates":
-            return {**body, "uuid": body["scope"]}
+            return {**body, "uuid": body}
         if path == "/audits":
-            fields = {key: body[key] for key in ("name", "auto_trigger")}
-            scope = body["audit_template_uuid"]
-            return self.site.watcher.create_audit(body["parameters"], scope, True, **fields)
+            template = body["audit_template_uuid"]
+            fields = {key: body[key] for key in ("name", "auto_trigger", "interval")}
+            fields["strategy_name"] = template["strategy"]
+            create = self.site.watcher.create_audit
+            return create(body["parameters"], template["scope"], True, **fields)
         return self.site.watcher.call(method, path, body)
 
     def each(self, *_arguments, **_query):
         return []
+
+
+class BreakingOffTest(BreakingOffTestCase):
+    """Watcher's API fails at each call in turn, and the cloud's pools then run their cycles."""
 
     def test_no_pool_acts_before_the_others_terms_are_in_place(self):
         entries = (

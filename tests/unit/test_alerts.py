@@ -30,6 +30,12 @@ SERIES = {
     'shelved_servers{cause="request"}': ("5+0x60", "60+0x60"),
     'shelved_oldest_seconds{cause="lifetime"}': ("99999+0x60", "99999+0x60"),
     'shelved_oldest_seconds{cause="request"}': ("600+0x60", "99999+0x60"),
+    'reservation_missing_servers{audit="c",flavor="f"}': ("0+0x60", "4+0x60"),
+    'reservation_start_timestamp_seconds{audit="c"}': ("7200+0x60", "7200+0x60"),
+    'reservation_fault{audit="c"}': ("0+0x60", "1+0x60"),
+    # It lacks room too, but has a week to go.
+    'reservation_missing_servers{audit="later",flavor="f"}': ("4+0x60", "4+0x60"),
+    'reservation_start_timestamp_seconds{audit="later"}': ("604800+0x60", "604800+0x60"),
     "failures_last_hour": ("0+0x60", "1+0x60"),
     "refresh_last_success_timestamp_seconds": ("0+60x60", "0+0x60"),
     "refresh_interval_seconds": ("60+0x60", "60+0x60"),

@@ -80,6 +80,7 @@ class Plan(Lister):
     def _explain(self, decision: "Decision") -> None:
         if self._forecast:
             self.say(self._forecast.summary())
+            decision = replace(decision, shortfalls=())  # The forecast has said them.
         self.say(replace(decision, passed_over={}, warnings=()).summary())
         tally = Counter(why.about(i) for why, some in decision.passed_over.items() for i in some)
         if tally:

@@ -49,7 +49,12 @@ def _faults_of(installation: Installation, reservation: Reservation) -> Iterator
             "Create it again with --force, or from the audit file.",
         )
     resolved = installation.policy.resolved(reservation)
-    if forecast := read_shortfall(installation.reader, resolved, time.time()):
+    try:
+        forecast = read_shortfall(installation.reader, resolved, time.time())
+    except PreemptibleError as error:
+        yield Fault(f"{its} cannot be checked: {error}", "Remove that cause, and run this again.")
+        return
+    if forecast:
         yield Fault(
             f"{its}: {forecast.shortfall()}",
             "Lower its count, widen its scope or free some room. Until then it takes nobody.",

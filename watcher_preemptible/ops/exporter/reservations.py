@@ -1,6 +1,7 @@
 """When each reservation starts, and whether its room can be made."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 
 from prometheus_client.core import Metric
@@ -14,6 +15,8 @@ from watcher_preemptible.policy.reservations import ResolvedReservation
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import RESERVATION_STRATEGY, AuditRecord
 
+LOG = logging.getLogger(__name__)
+
 
 def reservation_metrics(reader: LiveReader, audits: Sequence[Json], now: float) -> list[Metric]:
     """Return the figures of those continuous audits that are reservations in act mode."""
@@ -26,7 +29,11 @@ def reservation_metrics(reader: LiveReader, audits: Sequence[Json], now: float) 
     sound = _sound(reader.policy(), reservations) if reservations else {}
     starts, missing = [], []
     for name, reservation in sound.items():
-        short = read_shortfall(reader, reservation, now)
+        try:
+            short = read_shortfall(reader, reservation, now)
+        except PreemptibleError as error:  # The audit meets it too, and shows as a fault.
+            LOG.warning("No figures for the audit %r: %s", name, error)
+            continue
         missing.append((name, reservation.flavor.name, short.missing if short else 0))
         to_come = (each for each in reservation.occurrences(now) if each.start > now)
         if occurrence := short.occurrence if short else next(to_come, None):

@@ -137,12 +137,17 @@ class ReservationChecker:
         return not fit(needs, heard)
 
     def _can_be_met(self, number, state):
-        """Whether it has room, once everybody has left whom some plan means to displace."""
+        """Whether it has room, once everybody has left whom some plan means to displace.
+
+        If a boot has taken a part of that room since, a later plan may add to it.
+        """
         planned = {
             row["input_parameters"].get("resource_id")
             for row in self._watcher.actions.values()
             if row["state"] != "SKIPPED" or row["updated_at_seconds"] >= int(state[0])
         }
+        if any(not FLAVORS[flavor].preemptible for _at, flavor, *_ in self._scenario.boots):
+            planned |= {key for key, each in self._world.guests.items() if may_go(each, START)}
         return fit(self._needs(number, state), self._free(state, planned))
 
     def _lasting_at(self, seconds):

@@ -6,9 +6,10 @@ The cycles run apart from each other. So each works out the same shares, from th
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from watcher_preemptible.common.text import plain
-from watcher_preemptible.engine.candidates import Reason, filter_candidates
+from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.targets.kept_room import (
@@ -33,6 +34,12 @@ _ANY_NUMBER = 10**9
 _Shares = Mapping[OccurrenceId, Counter[str]]
 """For how many of each one's servers each host has room now."""
 _Taken = list[tuple[str, Mapping[str, int]]]
+
+
+class _LeftOver(NamedTuple):
+    missing: tuple[int, int]
+    """For how many of its own servers, and how many of the others' vCPUs, a plan leaves no room."""
+    shares: _Shares
 
 
 def beside_others(
@@ -84,22 +91,29 @@ def beside_others_for_plan(
 ) -> Cloud:
     """Do the same for a running plan with those victims: the others get all that it leaves over.
 
-    So it spares a victim only if there is room for all of them without it.
+    So it spares a victim only if all of them have as much room without it.
     """
-
-    def once_gone(view: Cloud) -> Usage:
-        return Usage(view).after(i for i in view.instances if i.is_going or i.id in victims)
-
-    own_room, left = once_gone(cloud), once_gone(everywhere)
-    made_on = {str(each.host) for each in cloud.instances if each.id in victims}
-    placed = RequestFit(own_room, own.request).place_all(own_room, made_on)
-    for host, amounts in _amounts({own.id: placed}, [own]):
-        if host in left.hosts:
-            left.occupy_host(host, amounts)
+    ours = [each for each in everywhere.instances if each.id in victims]
+    # Race: the plan's own read has the say on who is leaving. It leaves out a later plan's victims.
+    known = {each.id: each for each in (*everywhere.instances, *cloud.instances)}
+    leaving = {key for key, each in known.items() if each.is_going and key not in victims}
+    free = Usage(everywhere).after(each for each in everywhere.instances if each.id in leaving)
+    emptied, at_best = free.without_spot(), free.after(ours)
     others = [each for each in overlapping if each.id != own.id and each.start <= own.start]
-    emptied = once_gone(everywhere).without_spot()
     others = [each for each in others if RequestFit(emptied, each.request).met]
-    return with_room_taken(cloud, _amounts(_shares(others, left, ()), others))
+    # Only to be quick: where anybody has to go, most hosts have no room for any of them.
+    with_room = (RequestFit(at_best, each.request).by_host() for each in (own, *others))
+    free = free.within(set[str]().union(*with_room))
+
+    best = _left_over(own, others, free, ours)
+    requests = [each.request for each in overlapping]
+    if best.missing[0] and overlapping.index(own) in hopeless_among(requests, emptied):
+        return beside_others(cloud, own, overlapping, everywhere)
+    for victim in sorted(ours, key=lambda each: each.flavor.vcpus):
+        fewer = without(ours, [victim])
+        if (trial := _left_over(own, others, free, fewer)).missing <= best.missing:
+            best, ours = trial, fewer
+    return with_room_taken(cloud, _amounts(best.shares, others))
 
 
 def aged(cloud: Cloud, seconds: float) -> Cloud:
@@ -148,6 +162,37 @@ def _shares(sharing: Sequence[Occurrence], free: Usage, candidates: Sequence[Ins
         return (is_stuck, [short_at[start] for start in sorted(short_at)]), shares
 
     return min(map(tried, dict.fromkeys(map(tuple, orders))), key=lambda each: each[0])[1]
+
+
+def _left_over(
+    own: Occurrence, others: Sequence[Occurrence], free: Usage, victims: Sequence[Instance]
+) -> _LeftOver:
+    """Return the others' shares once the victims have gone. Try with its own first, and last."""
+    made_on = {str(each.host) for each in victims}
+
+    def tried(first: _Shares) -> _LeftOver:
+        left = free.after(victims)
+        for host, amounts in _amounts(first, others):
+            left.occupy_host(host, amounts)
+        placed = RequestFit(left, own.request).place_all(left, made_on)
+        rest = _shares(_still_short(others, first), left, ())
+        shares = {o.id: first.get(o.id, Counter()) + rest.get(o.id, Counter()) for o in others}
+        vcpus = sum(each.request.count * each.flavor.vcpus for each in _still_short(others, shares))
+        return _LeftOver((own.request.count - placed.total(), vcpus), shares)
+
+    own_first = tried({})
+    if not any(own_first.missing):
+        return own_first
+    return min(own_first, tried(_shares(others, free, ())), key=lambda each: each.missing)
+
+
+def _still_short(occurrences: Sequence[Occurrence], shares: _Shares) -> list[Occurrence]:
+    """Return those that lack room beyond their shares, each for only that many servers."""
+    return [
+        replace(each, request=replace(each.request, count=count))
+        for each in occurrences
+        if (count := each.request.count - shares.get(each.id, Counter()).total())
+    ]
 
 
 def _choice_of(request: Request, emptied: Usage) -> tuple[float, tuple[int, int, float]]:

@@ -1,21 +1,24 @@
 """Whether a plan may still run, on a cloud that has been read afresh."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, without
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import DRAIN, REQUEST, Decision, Move
-from watcher_preemptible.engine.gangs import Gang, gangs_of
+from watcher_preemptible.engine.gangs import Gang, any_grouped, gangs_of
 from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.engine.moving.movers import movers_among
 from watcher_preemptible.engine.moving.plan import after_moves
 from watcher_preemptible.engine.moving.rescue import pack
 from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.cap import VictimLimits
+from watcher_preemptible.engine.selection.reserve import reserve
+from watcher_preemptible.engine.selection.select import Method
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import Cloud
+from watcher_preemptible.model.cloud import Cloud, Instance
 from watcher_preemptible.policy.parameters import Parameters
 
 NOT_NEEDED = str(Reason.NOT_NEEDED.value)
@@ -32,13 +35,52 @@ def verify_each(
 
     A percentage or a drain gains from any one of them, so the others may still go.
     """
-    decision = decide(cloud, parameters, only=victims, routes=routes)
+    # Whoever spared these would warn others in the next cycle, and the boot would turn to those.
+    if awaited := _awaited_by_boots(cloud, parameters, victims):
+        leaving = {each.id: replace(each, leaves_at=cloud.taken_at) for each in awaited}
+        cloud = replace(cloud, instances=[leaving.get(i.id, i) for i in cloud.instances])
+        victims = set(victims) - leaving.keys()
+    decision = decide_among(cloud, parameters, victims, routes)
     reasons = {i.id: why.about(i) for why, some in decision.passed_over.items() for i in some}
     spared = {*victims, *routes} - decision.displaced_ids
     drained = {each.id for each in cloud.instances if each.host in parameters.drain_hosts}
     reasons = dict.fromkeys(drained.intersection(routes), _NO_ROOM) | reasons
     found = {server_id: reasons.get(server_id, NOT_NEEDED) for server_id in spared}
     return found | _in_the_wrong_role(cloud, parameters, decision)
+
+
+def decide_among(
+    cloud: Cloud, parameters: Parameters, victims: Collection[str], routes: Mapping[str, str]
+) -> Decision:
+    """Decide again, with only a plan's victims and moves to choose from.
+
+    If they now make only a part of a reservation's room, and the rest can be made, that part is
+    made. To warn them all again would make all of it late.
+    """
+
+    def for_count(count: int) -> Decision:
+        return decide(cloud, replace(parameters, request_count=count), only=victims, routes=routes)
+
+    decision = for_count(parameters.request_count)
+    if decision.satisfied or not (parameters.occurrence and decide(cloud, parameters).satisfied):
+        return decision
+    counts = range(1, parameters.request_count)
+    served = bisect_left(counts, True, key=lambda count: not for_count(count).satisfied)
+    return for_count(served) if served else decision
+
+
+def _awaited_by_boots(
+    cloud: Cloud, parameters: Parameters, victims: Collection[str]
+) -> list[Instance]:
+    """Return the victims of a standing request or a reservation that waiting boots count on."""
+    if not (cloud.waiting and parameters.has_request) or parameters.request_servers:
+        return []
+    candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
+    going = [each for each in candidates if each.id in victims]
+    usage = Usage(cloud).after(dropped.get(Reason.LEAVING, ()))
+    method = Method(parameters.victim_selection, Budget(), any_grouped(going))
+    awaited, _usage = reserve(cloud.waiting, going, usage, method)
+    return awaited if VictimLimits(cloud, parameters).allow(going) else []
 
 
 def _in_the_wrong_role(cloud: Cloud, parameters: Parameters, planned: Decision) -> dict[str, str]:

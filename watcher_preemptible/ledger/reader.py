@@ -45,7 +45,7 @@ class LedgerReader(LiveReader):
         parameters: Parameters,
         requests: Sequence[Request],
         named: Collection[str],
-        rivalled: bool,
+        needs_all: bool,
         just_read: Collection[Server],
     ) -> Observation:
         seen, names = self._present.observation, {each.name for each in whole.providers}

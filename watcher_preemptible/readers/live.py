@@ -124,8 +124,10 @@ class LiveReader:
         topology = self._read_topology(scope)
         policy = self._policies.on(topology.places, self.pools(), flavors, self.reservations())
         named = victims and {*victims, *(claim.server_id for claim in claims)}
-        requests, rivalled = _requests(parameters, ahead, flavors), bool(waiting_ids)
-        seen = self._observe(topology, policy, parameters, requests, named, rivalled, just_read)
+        requests = _requests(parameters, ahead, flavors)
+        # Rivals need victims of their own, and a reservation's plan may have become too small.
+        needs_all = bool(waiting_ids or parameters.occurrence)
+        seen = self._observe(topology, policy, parameters, requests, named, needs_all, just_read)
 
         # 3. A request that was served during the read counts as use, and so no longer as waiting.
         up = {name for name, host in seen.topology.hosts.items() if host.up}
@@ -252,7 +254,7 @@ class LiveReader:
         """Return those of these servers that still wait for room."""
         return still_waiting(self.clients, server_ids)
 
-    def still_to_come(self, parameters: Parameters) -> int:
+    def still_to_come(self, parameters: Parameters, on_their_way: bool = True) -> int:
         """Return for how many servers a reservation's parameters still need room.
 
         Call it after reading the cloud, so that none of them counts as use and as still to come.
@@ -261,7 +263,7 @@ class LiveReader:
         if not own or now < own.start:
             return parameters.request_count
         occurrences = self.policy().occurrences(now, even_of=own.reservation_id)
-        left = read_still_to_come(self.clients, occurrences, now, on_their_way=True)
+        left = read_still_to_come(self.clients, occurrences, now, on_their_way)
         return sum(each.request.count for each in left if each.id == own)
 
     def admission(self, policy: Policy) -> Admission:
@@ -291,7 +293,7 @@ class LiveReader:
         parameters: Parameters,
         requests: Sequence[Request],
         named: Collection[str],
-        rivalled: bool,
+        needs_all: bool,
         just_read: Collection[Server],
     ) -> Observation:
         """Read the servers and allocations that can matter to the parameters and the requests.
@@ -308,7 +310,7 @@ class LiveReader:
                 hosts |= relevance.serving(topology, summary, requests, policy.owners)
             topology = topology.of(hosts) if hosts else topology
         now, exact = self._clock.now(), relevance.needs_whole_inventories(parameters)
-        if named and not (weighs_all or rivalled):  # Rivals need victims of their own.
+        if named and not (weighs_all or needs_all):
             # One that began to leave before then is stuck, and counts as use like any other.
             since = now - max(self.settings.delete_timeout, self.settings.shelve_timeout)
             seen = of_victims(clients, memory, topology, named, since, exact, just_read)

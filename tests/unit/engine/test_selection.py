@@ -42,6 +42,17 @@ class SelectionTest(testtools.TestCase):
         self.assertEqual({True, False}, outcomes)
 
 
+class OvercommittedTest(testtools.TestCase):
+    def test_a_host_whose_first_victims_free_nothing_is_no_matter_to_the_search(self):
+        over = host("over", *(vm(f"o{n}", spot(2)) for n in range(8)), VCPU=4)
+        others = [
+            host(name, vm(f"{name}1", spot(2)), vm(f"{name}2", spot(2)), VCPU=4) for name in "ab"
+        ]
+        asked = {"request_resources": {"VCPU": 4}, "request_count": 2}
+        decision = decided(snapshot(over, *others), victim_selection="fewest", **asked)
+        self.assertEqual(["a1", "a2", "b1", "b2"], sorted(victims(decision)))
+
+
 class SoftDeletedTest(testtools.TestCase):
     def chosen(self, vcpus, *servers):
         document = snapshot(host("h", *servers, VCPU=sum(s["flavor"]["vcpus"] for s in servers)))

@@ -65,4 +65,5 @@ class GainBounds:
             running = np.cumsum(column)
             freed = running - (running - column)[first]
             np.minimum(fits, np.floor((free[self.host] + freed) / amount), out=fits)
-        return np.asarray(fits - self.fits[self.host], dtype=int)
+        # On a host that is overcommitted, the first victims gain nothing.
+        return np.asarray(np.maximum(fits, 0) - self.fits[self.host], dtype=int)

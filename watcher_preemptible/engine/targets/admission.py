@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from watcher_preemptible.common.errors import InvalidParameters
-from watcher_preemptible.engine.targets.kept_room import Kept, Newcomers, is_ample, keep
+from watcher_preemptible.engine.targets.kept_room import NOBODY, Kept, Newcomers, is_ample, keep
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import PoolHeadroom
 from watcher_preemptible.model.flavor import Flavor
@@ -72,6 +72,11 @@ class Admission:
         """Return whether the reservations would have their room, wherever the newcomers land."""
         sets = self._bearing_on(self._keeping_out(flavor, project_id))
         return all(is_ample([each.request for each in some], usage, newcomers) for some in sets)
+
+    def is_ready(self, usage: Usage, counts: Callable[[Occurrence], bool]) -> bool:
+        """Return whether all the room is free that some of the reservations need."""
+        sets = self._rooms(usage, counts, NOBODY)
+        return all(kept.is_whole for together in sets for _occurrence, kept in together)
 
     def needed_whole(
         self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers

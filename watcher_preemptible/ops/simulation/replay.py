@@ -13,6 +13,7 @@ from watcher_preemptible.engine.forecast import Forecast
 from watcher_preemptible.engine.moving.movers import MOVE_WAIT_SECONDS
 from watcher_preemptible.engine.resumption import ResumptionParameters, decide_resumption
 from watcher_preemptible.engine.targets.kept_room import NOBODY, is_ample
+from watcher_preemptible.engine.verify import decide_among
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.occurrence import Occurrence, overlapping
@@ -363,8 +364,8 @@ class Replay:
     def _decide(self, cloud: Cloud, parameters: Parameters, plan: _Plan | None) -> Decision:
         if plan:  # Its notice has been served, so that no longer counts against the time limit.
             parameters = replace(parameters, request_expires_at=None)
-        only = plan.ids if plan else None
-        return decide(cloud, self._with_moves(parameters), only=only, routes={})
+            return decide_among(cloud, self._with_moves(parameters), plan.ids, routes={})
+        return decide(cloud, self._with_moves(parameters))
 
     def _with_moves(self, parameters: Parameters) -> Parameters:
         return replace(parameters, may_move=self._setting.moves != NONE)

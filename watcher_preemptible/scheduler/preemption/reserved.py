@@ -1,5 +1,6 @@
 """The room that a request, and the servers that it moves, must leave to reservations."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -53,7 +54,8 @@ class ReservedRoom:
     ) -> None:
         estimate, project_id = self._estimate, asked.request_project
         leaving = (each for each in estimate.instances if each.is_going)
-        usage = Usage(estimate, count_silent=True).after(leaving)
+        as_it_is = Usage(estimate, count_silent=True)
+        usage = as_it_is.after(leaving)
 
         def keeps_it_out(occurrence: Occurrence) -> bool:
             return occurrence.keeps_out(_ON_DEMAND, project_id, admission.now)
@@ -61,10 +63,20 @@ class ReservedRoom:
         if any(map(keeps_it_out, admission.occurrences)):
             offered = with_room() if asked.request_count > 1 else None
             newcomers = Newcomers(asked.request_resources, asked.request_count, offered=offered)
+            # Room that is ready is not traded for room that is only to come.
+            if admission.is_ready(as_it_is, keeps_it_out):
+                usage = as_it_is
             self._from_request = admission.reserved(
                 usage, keeps_it_out, newcomers, even_in_vain=False
             )
             self.closed_hosts = admission.needed_whole(usage, _ON_DEMAND, project_id, newcomers)
+            if asked.request_count == 1:
+                # It may land on room that would fit elsewhere, so no move may count on that place.
+                displaced = (
+                    _with_room_for(each, asked) if keeps_it_out(each) else each
+                    for each in admission.occurrences
+                )
+                admission = replace(admission, occurrences=list(displaced))
         self._from_moves = {
             host: Counter(amounts) - Counter(self._from_request.get(host, {}))
             for host, amounts in reserved_from_moves(estimate, admission, usage).items()
@@ -84,6 +96,16 @@ class ReservedRoom:
             self.taken[host.name] = dict(Counter(self._from_request[host.name]) - +Counter(landed))
         cloud = with_room_taken(cloud, [(host.name, self.taken[host.name]) for host in hosts])
         return replace(cloud, reserved=self._from_moves)
+
+
+def _with_room_for(occurrence: Occurrence, asked: Parameters) -> Occurrence:
+    """Return one with as many more servers as the request's one could keep from their host."""
+    request, taken = occurrence.request, asked.request_resources
+    most = max(
+        math.ceil(taken.get(name, 0) / n) for name, n in request.demand.resources.items() if n
+    )
+    count = request.count + min(request.count, most)
+    return replace(occurrence, request=replace(request, count=count))
 
 
 def _summed(occurrence: Occurrence) -> Occurrence:

@@ -77,6 +77,7 @@ class ReservationChecker:
                 need
                 for number, each in self._lasting_at(max(now, own.start))
                 if is_spot or (each.project not in (None, guest.project) and now >= each.start)
+                if not self._comes_for_an_older_one(guest, number, state)
                 for need in self._needs(number, state, counts_waiting=False)
             ]
             after = self._free(state)
@@ -84,6 +85,15 @@ class ReservationChecker:
             if fit(needs, {each: self._world.free(each) for each in after}) > fit(needs, after):
                 return True
         return False
+
+    def _comes_for_an_older_one(self, guest, number, state):
+        """Where there is not room for both, the older reservation has the first choice."""
+        awaited, now = self._awaited(state, counts_waiting=False), state[0] - START
+        return any(
+            awaited[older] and (each.flavor, each.project) == (guest.flavor.name, guest.project)
+            for older, each in self._lasting_at(now)
+            if older < number
+        )
 
     def judge_start(self, own):
         """Yield what is wrong with the room, at a reservation's start on a cloud at rest."""

@@ -103,6 +103,29 @@ class TimingTest(ReservationTestCase):
         self.site.live_until(NINE + 180, course)
         self.assert_taken(first)
 
+    def test_a_plan_that_a_boot_has_made_too_small_makes_its_part_in_time(self):
+        self.set_terms(notice_seconds=240)
+        self.site.server("a", "ondemand.4")
+        servers = self.fill("bc")
+        course = self.site.reservation("course", NINE, count=3)
+        self.site.live_until(NINE - LEAD - 10, course)
+        self.assert_boots_at_once("ondemand.4", project=BOB)
+        self.site.live_until(NINE, course)
+        self.assert_taken(*servers[:2])
+        self.site.live_until(NINE + 240, course)
+        self.assert_taken(*servers[:3])
+
+    def test_its_servers_that_come_before_a_late_room_wait_for_no_second_notice(self):
+        self.set_terms(notice_seconds=120)
+        first, *_others = self.fill("abc")
+        self.site.live_until(NINE - 60)
+        course = self.site.reservation("course", NINE)
+        self.site.live_until(NINE + 1, course)
+        boot = self.site.scheduler.boot("ondemand.4")
+        self.site.live_until(NINE + 110, course)
+        self.assertEqual("ACTIVE", boot.status)
+        self.assert_taken(first)
+
     def test_a_server_moves_rather_than_go(self):
         movers = [self.site.server(host, "move.4") for host in "ab"]
         self.fill("c")
@@ -166,6 +189,15 @@ class SeveralTest(ReservationTestCase):
         self.site.live_until(NINE, small, self.site.reservation("large", NINE, project=ALICE))
         self.assert_boots_at_once("ondemand.4")
         self.assert_boots_at_once("ondemand.2", 3)
+
+    def test_small_servers_leave_the_gap_that_a_large_one_needs(self):
+        self.site.world.give_hosts(ALICE, "a", "b")
+        self.fill("ab")
+        for flavor in "ondemand.4", "spot.2":
+            self.site.server("c", flavor)
+        small = self.site.reservation("small", NINE, flavor="ondemand.2", count=3, project=ALICE)
+        self.site.live_until(NINE, small, self.site.reservation("large", NINE))
+        self.assertEqual([8, 0, 4], self.free())
 
     def test_a_later_one_adds_to_one_that_still_lasts(self):
         servers = self.fill("abc")
@@ -345,6 +377,20 @@ class KeptRoomTest(ReservationTestCase):
         self.site.live_until(NINE, course)
         self.assertEqual(("ACTIVE", 2), (boot.status, len(self.site.taken())))
         self.assert_boots_at_once("ondemand.4")
+
+    def test_a_boot_that_waits_for_a_server_to_leave_takes_no_ready_room_meanwhile(self):
+        self.set_terms(notice_seconds=120)
+        leaving = self.site.server("a", "spot.4")
+        self.fill("bc", "ondemand.8")
+        self.site.live_until(NINE, self.site.reservation("course", NINE, project=ALICE))
+        self.site.loop.spawn(lambda: self.site.one_shot(**EVERYONE))
+        self.site.live_until(NINE + 10)
+        boot = self.site.scheduler.boot("ondemand.4", BOB)
+        self.site.live_until(NINE + 60)
+        self.assertEqual((None, [4, 0, 0]), (boot.host, self.free()))
+        self.site.live_until(NINE + 140)
+        self.assertEqual("a", boot.host)
+        self.assert_taken(leaving)
 
     def test_of_another_projects_several_servers_none_lands_in_the_room(self):
         first, *_others = self.fill("bc")

@@ -19,6 +19,7 @@ from watcher_preemptible.engine.targets.kept_room import (
     is_ample,
     largest_first,
     place_in_order,
+    place_together,
 )
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
@@ -40,6 +41,7 @@ class _LeftOver(NamedTuple):
     missing: tuple[int, int]
     """For how many of its own servers, and how many of the others' vCPUs, a plan leaves no room."""
     shares: _Shares
+    own_hosts: set[str]
 
 
 def beside_others(
@@ -111,7 +113,9 @@ def beside_others_for_plan(
         return beside_others(cloud, own, overlapping, everywhere)
     for victim in sorted(ours, key=lambda each: each.flavor.vcpus):
         fewer = without(ours, [victim])
-        if (trial := _left_over(own, others, free, fewer)).missing <= best.missing:
+        trial = _left_over(own, others, free, fewer)
+        # If the rest made room only for the others, they would be spared too, and nobody would go.
+        if trial.missing <= best.missing and trial.own_hosts >= {each.host for each in fewer}:
             best, ours = trial, fewer
     return with_room_taken(cloud, _amounts(best.shares, others))
 
@@ -149,8 +153,10 @@ def _shares(sharing: Sequence[Occurrence], free: Usage, candidates: Sequence[Ins
     orders = [by_size, by_choice]
     orders += [sorted(order, key=lambda place: sharing[place].start) for order in orders]
 
-    def tried(order: Sequence[int]) -> tuple[tuple[bool, list[int]], _Shares]:
-        placed, left = place_in_order(requests, order, free, NOBODY)
+    def tried(
+        order: Sequence[int], asking: Mapping[int, Request] = requests
+    ) -> tuple[tuple[bool, list[int]], _Shares]:
+        placed, left = place_in_order(asking, order, free, NOBODY)
         missing = [
             replace(r, count=r.count - placed[place].total()) for place, r in requests.items()
         ]
@@ -161,7 +167,13 @@ def _shares(sharing: Sequence[Occurrence], free: Usage, candidates: Sequence[Ins
         shares = {sharing[place].id: units for place, units in placed.items()}
         return (is_stuck, [short_at[start] for start in sorted(short_at)]), shares
 
-    return min(map(tried, dict.fromkeys(map(tuple, orders))), key=lambda each: each[0])[1]
+    tries = [tried(order) for order in dict.fromkeys(map(tuple, orders))]
+    if candidates and all(is_stuck for (is_stuck, _short), _placed in tries):
+        # Small servers have filled gaps that large ones need. Keep each to its place in the end.
+        at_best = place_together(requests, emptied, NOBODY)[0]
+        kept = {place: replace(r, hosts=frozenset(at_best[place])) for place, r in requests.items()}
+        tries.append(tried(by_size, kept))
+    return min(tries, key=lambda each: each[0])[1]
 
 
 def _left_over(
@@ -178,7 +190,7 @@ def _left_over(
         rest = _shares(_still_short(others, first), left, ())
         shares = {o.id: first.get(o.id, Counter()) + rest.get(o.id, Counter()) for o in others}
         vcpus = sum(each.request.count * each.flavor.vcpus for each in _still_short(others, shares))
-        return _LeftOver((own.request.count - placed.total(), vcpus), shares)
+        return _LeftOver((own.request.count - placed.total(), vcpus), shares, set(placed))
 
     own_first = tried({})
     if not any(own_first.missing):

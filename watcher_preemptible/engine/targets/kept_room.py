@@ -80,18 +80,21 @@ def keep(
 
     # 1. Place them in what is free. One that could never be met gets only what the others leave.
     hopeless: set[int] = set()
-    placed, left = _placed(dict(enumerate(requests)), usage, newcomers)
+    placed, left = place_together(dict(enumerate(requests)), usage, newcomers)
     if not _all_whole(requests, placed):
         hopeless = hopeless_among(requests, without_spot(usage))
     if hopeless:
         hopeful = {place: each for place, each in enumerate(requests) if place not in hopeless}
-        placed, left = _placed(hopeful, usage, newcomers)
+        placed, left = place_together(hopeful, usage, newcomers)
         for place in sorted(hopeless):
             placed[place] = RequestFit(left, requests[place]).place_all(left)
 
     # 2. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
-    # several requests on one host, might all count on the same spare room.
-    may_shift = set(usage.hosts if newcomers.count + len(newcomers.earlier) == 1 else ())
+    # several requests on one host, might all count on the same spare room. And while a request is
+    # short, no gap is spare.
+    is_alone = newcomers.count + len(newcomers.earlier) == 1
+    are_whole = _all_whole(requests, {p: units for p, units in placed.items() if p not in hopeless})
+    may_shift = set(usage.hosts if is_alone and are_whole else ())
     found, left_without_spot = [Kept()] * len(requests), cache(lambda: without_spot(left))
     for place, units in reversed(placed.items()):
         request = requests[place]
@@ -129,7 +132,7 @@ def is_ample(requests: Sequence[Request], usage: Usage, newcomers: Newcomers) ->
     return True
 
 
-def _placed(
+def place_together(
     requests: Mapping[int, Request], usage: Usage, newcomers: Newcomers
 ) -> tuple[dict[int, Counter[str]], Usage]:
     """Place them in the first of a few orders in which all fit, or else in their own."""
@@ -166,7 +169,7 @@ def hopeless_among(requests: Sequence[Request], emptied: Usage) -> set[int]:
     """Return the places of those that do not fit beside the earlier ones, even without spot."""
 
     def all_fit(some: Mapping[int, Request]) -> bool:
-        return _all_whole(requests, _placed(some, emptied, NOBODY)[0])
+        return _all_whole(requests, place_together(some, emptied, NOBODY)[0])
 
     if all_fit(dict(enumerate(requests))):
         return set()

@@ -51,7 +51,7 @@ class Wait:
         #: The host that each is to leave, by id. One that only goes along holds nothing up.
         self._own = {i.resource_id: i.host for i in choice.plan.displaced if not i.goes_along}
         self._awaited = {each.id: each.host for each in choice.awaited}
-        self._awaits_host = not choice.all_up
+        self._awaits_host, self._began_at = not choice.all_up, self._clock.now()
         self._look_due = self._clock.every(LOOK_SECONDS)
         self._actions_changed, self._room_changed = _Change(self._clock), _Change(self._clock)
         self._leaving_changed, self._tried_at = _Change(self._clock), -math.inf
@@ -146,7 +146,7 @@ class Wait:
         coming = [key for key, host in self._awaited.items() if self._is_coming(key, host)]
         quiet_for = self._room_changed.age((coming, [each.id for each in ahead]))
         # Those ahead are about to claim, and a try beside theirs would mostly fail.
-        its_turn = not ahead or quiet_for >= LOOK_SECONDS
+        its_turn = (not ahead or quiet_for >= LOOK_SECONDS) and not self._may_be_reserved(coming)
         if its_turn and now - self._tried_at >= min(quiet_for / 2, _LONGEST_RETRY_SECONDS):
             # Naming the host spares Placement a search of the whole cloud. It also hides shared
             # storage, so only the first try does it.
@@ -159,6 +159,12 @@ class Wait:
             if not has_hope and quiet_for >= LOOK_SECONDS:
                 return Outcome.ROOM_LOST
         return Outcome.OUTDATED if quiet_for >= _IDLE_SECONDS else None
+
+    def _may_be_reserved(self, coming: list[str]) -> bool:
+        """Return whether what is free on its hosts may be a reservation's, until those leave."""
+        # Race: the watch may not yet have read the plans that take them.
+        staying = coming if self._watch.actions_read_at > self._began_at else self._awaited
+        return any(self._awaited[key] in self._plan.reserved for key in staying)
 
     def _reconsider(self) -> Outcome | None:
         """Let go of the plan while that can still spare somebody, or be quicker."""

@@ -90,9 +90,9 @@ class ReservationChecker:
         """Where there is not room for both, the older reservation has the first choice."""
         awaited, now = self._awaited(state, counts_waiting=False), state[0] - START
         return any(
-            awaited[older] and (each.flavor, each.project) == (guest.flavor.name, guest.project)
+            awaited[older] and each.flavor == guest.flavor.name
             for older, each in self._lasting_at(now)
-            if older < number
+            if older < number and each.project in (None, guest.project)
         )
 
     def judge_start(self, own):

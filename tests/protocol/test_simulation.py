@@ -38,6 +38,13 @@ RARE = (
         Scenario((FULL,), 50, notice=20, resumes=True, moves=((3, (verb, 0)),))
         for verb in ("power_off", "ready", "shelve", "delete")
     ),
+    # The boot counts on the victims of the later reservation, which are then spared.
+    Scenario(
+        (("spot.2", "shelve.2", "ondemand.4"), ("spot.4", "spot.2", "spot.2")),
+        boots=((121, "ondemand.4", CAROL),),
+        notice=8,
+        reservations=(Reserved("ondemand.8", 1, None, 180), Reserved("ondemand.4", 1, ALICE)),
+    ),
 )
 
 

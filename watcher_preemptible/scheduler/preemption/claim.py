@@ -1,14 +1,19 @@
 """Claims a waiter's room in turn, since Placement can grant it to two claims that come together."""
 
+from collections import Counter
 from collections.abc import Mapping
 
+from watcher_preemptible.model.request import AmountsByHost
 from watcher_preemptible.scheduler.preemption.nominations import ROUND_TRIP_SECONDS, leaves, times
 from watcher_preemptible.scheduler.preemption.request import Selections
 from watcher_preemptible.scheduler.preemption.waiter import Waiter
 
 
 def claim(
-    waiter: Waiter, anywhere: bool = False, only_host: str | None = None
+    waiter: Waiter,
+    anywhere: bool = False,
+    only_host: str | None = None,
+    reserved: AmountsByHost | None = None,
 ) -> Selections | None:
     """Schedule the request on its nominated hosts, or on any whose room is nobody else's."""
     if anywhere:
@@ -18,7 +23,7 @@ def claim(
     contested = set()
 
     def is_open(host: str, free: Mapping[str, int]) -> bool:
-        if not _is_its_room(waiter, host, free, anywhere):
+        if not _is_its_room(waiter, host, free, anywhere, (reserved or {}).get(host, {})):
             return False
         if waiter.nomination.claiming or _is_safe(waiter, host, free):
             return True
@@ -42,12 +47,14 @@ def claim(
     return [found.get(server, selections[0]) for server in waiter.request.servers]
 
 
-def _is_its_room(waiter: Waiter, host: str, free: Mapping[str, int], anywhere: bool) -> bool:
+def _is_its_room(
+    waiter: Waiter, host: str, free: Mapping[str, int], anywhere: bool, reserved: Mapping[str, int]
+) -> bool:
     """Return whether the request fits on the host, beside those that have a better right to it."""
     own, now = waiter.nomination, waiter.clock.now()
     if count := own.hosts.get(host):
         kept = [each.kept_on(host, each.is_under_notice(now)) for each in waiter.earlier()]
-        return leaves(free, times(own.resources, count), kept)
+        return leaves(free, times(own.resources, count), [*kept, Counter(reserved)])
     if not anywhere or waiter.comes_second():
         return False
     kept = [each.kept_on(host) for each in waiter.others()]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from watcher_preemptible.common.clock import Clock
+from watcher_preemptible.model.request import AmountsByHost
 from watcher_preemptible.records.model import NOTICE_TYPE, ActionRecord
 from watcher_preemptible.scheduler.preemption.choice import Choice
 from watcher_preemptible.scheduler.preemption.claim import claim
@@ -51,7 +52,7 @@ class Wait:
         #: The host that each is to leave, by id. One that only goes along holds nothing up.
         self._own = {i.resource_id: i.host for i in choice.plan.displaced if not i.goes_along}
         self._awaited = {each.id: each.host for each in choice.awaited}
-        self._awaits_host, self._began_at = not choice.all_up, self._clock.now()
+        self._awaits_host = not choice.all_up
         self._look_due = self._clock.every(LOOK_SECONDS)
         self._actions_changed, self._room_changed = _Change(self._clock), _Change(self._clock)
         self._leaving_changed, self._tried_at = _Change(self._clock), -math.inf
@@ -146,13 +147,13 @@ class Wait:
         coming = [key for key, host in self._awaited.items() if self._is_coming(key, host)]
         quiet_for = self._room_changed.age((coming, [each.id for each in ahead]))
         # Those ahead are about to claim, and a try beside theirs would mostly fail.
-        its_turn = (not ahead or quiet_for >= LOOK_SECONDS) and not self._may_be_reserved(coming)
+        its_turn = not ahead or quiet_for >= LOOK_SECONDS
         if its_turn and now - self._tried_at >= min(quiet_for / 2, _LONGEST_RETRY_SECONDS):
             # Naming the host spares Placement a search of the whole cloud. It also hides shared
             # storage, so only the first try does it.
             is_simple = self._tried_at == -math.inf and len(self._plan.hosts) == 1
             only_host = min(self._plan.hosts) if is_simple else None
-            if selections := claim(self._waiter, only_host=only_host):
+            if selections := claim(self._waiter, only_host=only_host, reserved=self._reserved()):
                 return selections
             self._tried_at = self._clock.now()
             has_hope = coming or ahead or self._awaits_host or any(r.unfinished for r in records)
@@ -160,11 +161,13 @@ class Wait:
                 return Outcome.ROOM_LOST
         return Outcome.OUTDATED if quiet_for >= _IDLE_SECONDS else None
 
-    def _may_be_reserved(self, coming: list[str]) -> bool:
-        """Return whether what is free on its hosts may be a reservation's, until those leave."""
-        # Race: the watch may not yet have read the plans that take them.
-        staying = coming if self._watch.actions_read_at > self._began_at else self._awaited
-        return any(self._awaited[key] in self._plan.reserved for key in staying)
+    def _reserved(self) -> AmountsByHost:
+        """Return the reserved room on the hosts that some awaited server has yet to leave.
+
+        On its other hosts, all the room that it has counted on is there.
+        """
+        hosts = {host for key, host in self._awaited.items() if not self._has_left(key, host)}
+        return {host: amounts for host, amounts in self._plan.reserved.items() if host in hosts}
 
     def _reconsider(self) -> Outcome | None:
         """Let go of the plan while that can still spare somebody, or be quicker."""

@@ -16,6 +16,7 @@ from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.engine.selection.reserve import reserve
 from watcher_preemptible.engine.selection.select import Method
+from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud, Instance
@@ -77,7 +78,8 @@ def _awaited_by_boots(
         return []
     candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
     going = [each for each in candidates if each.id in victims]
-    usage = Usage(cloud).after(dropped.get(Reason.LEAVING, ()))
+    reserved = {host: each for request in cloud.waiting for host, each in request.reserved.items()}
+    usage = Usage(with_room_taken(cloud, reserved.items())).after(dropped.get(Reason.LEAVING, ()))
     method = Method(parameters.victim_selection, Budget(), any_grouped(going))
     awaited, _usage = reserve(cloud.waiting, going, usage, method)
     return awaited if VictimLimits(cloud, parameters).allow(going) else []

@@ -3,7 +3,7 @@
 import enum
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from watcher_preemptible.common.errors import InvalidParameters
@@ -166,6 +166,8 @@ class Request:
     same_host: bool = False
     planned_hosts: frozenset[str] = frozenset()
     """Where room is being made for it already."""
+    reserved: AmountsByHost = field(default_factory=dict, hash=False)
+    """The room on its hosts that a waiting boot must leave to reservations."""
     fit_test: FitTest | None = None
 
 

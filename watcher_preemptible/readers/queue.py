@@ -70,6 +70,7 @@ def unserved(
         with contextlib.suppress(InvalidParameters):  # Its own audit says what is wrong.
             if count and (request := queued.parameters.request(flavors)):
                 hosts = frozenset(str(action.inputs.host) for action in queued.actions)
-                requests.append(replace(request, count=count, planned_hosts=hosts))
+                kept = queued.boot_plan.reserved if queued.boot_plan else {}
+                requests.append(replace(request, count=count, planned_hosts=hosts, reserved=kept))
                 planned += [a for a in queued.actions if a.unfinished and not a.inputs.started_at]
     return requests, planned

@@ -20,6 +20,7 @@ class QueuedRequest:
     parameters: Parameters
     actions: list[ActionRecord]
     """The preemptions and moves that were planned for it."""
+    boot_plan: BootPlan | None = None
 
 
 class RequestQueue:
@@ -36,7 +37,7 @@ class RequestQueue:
         if first := min((audit.created for audit in live), default=0):
             for action in self._records.actions_since(first, "created_at"):
                 planned[action.inputs.audit_id] += [action] if action.displaces else []
-        return [QueuedRequest(audit.preemption(), planned[audit.id]) for audit in live]
+        return [QueuedRequest(each.preemption(), planned[each.id], each.boot_plan) for each in live]
 
     def boot_plans(self, now: float) -> dict[str, BootPlan]:
         """Return the plans of the boots that wait, by the ids of their audits."""

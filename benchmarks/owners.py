@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
 
 from benchmarks.figures import Figure
 from benchmarks.live import running_sandbox
@@ -47,12 +48,10 @@ def _reserve(cloud: SandboxDriver, projects: list[str]) -> None:
     """Keep a server's room for each, which is half of what is free. Wait for their first cycles."""
     watcher = Audits(cloud.admin.watcher)
     watcher.create_pool()
-    audits = [
-        watcher.create_reservation(
+    for each in projects:
+        audit = watcher.create_reservation(
             each, interval=3600, flavor="ondemand.small", count=1, project=each, **_LASTING
         )
-        for each in projects
-    ]
-    wait_for(lambda: all(map(watcher.plans, audits)), "their first cycles", timeout=900)
-    if messages := list(filter(None, (watcher.audit(each)["status_message"] for each in audits))):
-        raise RuntimeError(messages[0])
+        wait_for(partial(watcher.plans, audit), "its first cycle", timeout=300)
+        if message := watcher.audit(audit)["status_message"]:
+            raise RuntimeError(message)

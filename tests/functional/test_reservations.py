@@ -1,15 +1,18 @@
 """Room at a set time, and a pool's standing request, on the real services."""
 
 import math
+import re
 import time
 from datetime import datetime, timezone
 
 from tests.functional import base, scheduling
 from tests.functional.test_fleet import FleetTestCase
+from watcher_preemptible.common.times import to_seconds
 from watcher_preemptible.scheduler.admission import FRESH_SECONDS
 from watcher_preemptible_sandbox import layout
 
 GENERAL = ("compute-1", "compute-2", "compute-3", "compute-4")
+DROPPED_CYCLE = r'job "execute_audit .* was missed by'
 
 
 def once_a_year(moment):
@@ -98,6 +101,24 @@ class KeptRoomTest(ReservationTestCase):
         self.wait_for(lambda: self.cloud.free("compute-1", "compute-2")["VCPU"] == 10)
         self.refused("spot.small")
         self.cloud.boot("ondemand.small")
+
+    def test_more_cycles_than_watcher_has_threads_wait_and_are_not_dropped(self):
+        later = {"flavor": "ondemand.small", "count": 1, "starts": "@yearly", "seconds": 60}
+        audits = [self.watcher.create_reservation(str(n), interval=3, **later) for n in range(12)]
+        self.wait_for(lambda: all(map(self.watcher.plans, audits)), "their first cycles")
+        time.sleep(3)  # A cycle that was queued before the first had ended may still be dropped.
+        dropped = re.findall(DROPPED_CYCLE, self.logged("watcher"))
+
+        self.sandbox.stall("nova")
+        time.sleep(5)
+        self.sandbox.resume("nova")
+        resumed = time.time()
+
+        def has_run_again(audit):
+            return to_seconds(self.watcher.audit(audit)["next_run_time"]) > resumed + 2
+
+        self.wait_for(lambda: all(map(has_run_again, audits)), "another cycle of each")
+        self.assertEqual(dropped, re.findall(DROPPED_CYCLE, self.logged("watcher")))
 
     def test_one_that_cannot_be_met_takes_nobody_and_holds_up_no_boot(self):
         self.only("compute-1")

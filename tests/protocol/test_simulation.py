@@ -18,7 +18,7 @@ from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.model import cloud
 from watcher_preemptible.model.occurrence import Occurrence
 from watcher_preemptible.policy.reservations import ResolvedReservation
-from watcher_preemptible.readers import live
+from watcher_preemptible.readers import reservations
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.records.inputs import EarlyEnd
@@ -230,9 +230,7 @@ class UniversityWithoutAFixTest(WithoutAFixTestCase):
         self.assertFinds("not ready at the start", FULL, notice=20, reservations=(Reserved(),))
 
     def test_it_finds_a_reservation_that_does_not_count_its_servers(self):
-        self.replace(
-            live, "read_still_to_come", lambda _clients, occurrences, *_, **__: occurrences
-        )
+        self.replace(reservations, "still_to_come", lambda occurrences, _created: occurrences)
         fields = {"reservations": (Reserved(),), "boots": ((121, "ondemand.4"),)}
         self.assertFinds("servers have all come", FULL, **fields)
 

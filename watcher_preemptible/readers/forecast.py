@@ -4,11 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from watcher_preemptible.engine.forecast import Forecast
+from watcher_preemptible.engine.targets.admission import Admission
+from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud
-from watcher_preemptible.model.occurrence import Occurrence
+from watcher_preemptible.model.occurrence import Occurrence, overlapping
 from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.reservations import ResolvedReservation
 from watcher_preemptible.readers.live import LiveReader
+from watcher_preemptible.readers.reservations import read_still_to_come
 
 
 def read_forecast(
@@ -26,6 +30,15 @@ def read_forecast(
     if not (count := reader.still_to_come(parameters)):
         return None
     return Forecast(reservation, occurrence, cloud, replace(parameters, request_count=count))
+
+
+def has_its_room(reader: LiveReader, policy: Policy, own: Occurrence, now: float) -> bool:
+    """Return whether Placement alone shows that nobody has to go, for it or those beside it."""
+    usage = Usage(reader.summary(exact=True)[0])
+    occurrences = policy.occurrences(max(now, own.start), even_of=own.id.reservation_id)
+    left = read_still_to_come(reader.clients, occurrences, now, on_their_way=True)
+    sharing = overlapping(own.id, left) or [each for each in left if each.id == own.id]
+    return Admission((), sharing, now).is_ready(usage, lambda _each: True)
 
 
 def read_next_forecast(

@@ -12,6 +12,7 @@ from watcher.decision_engine.strategy.strategies import base
 from watcher_preemptible.plugin import collector, compat, connection, planner
 from watcher_preemptible.plugin.goal import INDICATORS
 from watcher_preemptible.plugin.housekeeping import Housekeeping
+from watcher_preemptible.plugin.late_cycles import allow_late_cycles
 from watcher_preemptible.policy.schema import Schema
 from watcher_preemptible.readers.assembly import ReadSettings
 from watcher_preemptible.records.audits import BOOT_PREFIX, GOAL, RESUMPTION_STRATEGY, AuditRecord
@@ -94,6 +95,9 @@ class Strategy(base.BaseStrategy):
         if not (audit and (audit.name or "").startswith(BOOT_PREFIX)):  # A boot waits for this.
             with carrying_on("clear old plans and audits away"):
                 _HOUSEKEEPING.run()
+        if self.continuous:
+            with carrying_on("keep late cycles from being dropped"):
+                allow_late_cycles()
         for kind, inputs in proposal.actions:
             self.solution.actions.append({"action_type": kind, "input_parameters": inputs.stored()})
         self.solution.set_efficacy_indicators(

@@ -8,7 +8,7 @@ from watcher_preemptible.engine.forecast import Forecast
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import MAX_NOTICE_SECONDS
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.readers.forecast import read_forecast
+from watcher_preemptible.readers.forecast import has_its_room, read_forecast
 from watcher_preemptible.records import status
 from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.records.planned import actions_for
@@ -25,16 +25,19 @@ def propose_reservation(
     """``read`` stands in for the context's reader, once instances are needed."""
     if not audit.continuous:
         raise InvalidParameters("a reservation is a continuous audit; give it an interval")
-    reservation = context.reader.policy().resolved(audit.as_reservation())
+    policy = context.reader.policy()
+    reservation = policy.resolved(audit.as_reservation())
     now, pause = context.clock.now(), context.store.pause()
     if pause:
         return Proposal(status.of_pause(pause), status.of_pause(pause))
 
     proposals = []
     for occurrence in reservation.occurrences(now):
+        start = reservation.parameters.schedule.local(occurrence.start)
         if now < occurrence.clearing_from - _LOOK_AHEAD_SECONDS:
-            start = reservation.parameters.schedule.local(occurrence.start)
             proposals.append(Proposal(f"Nothing to preempt. It next starts at {start}."))
+        elif has_its_room(context.reader, policy, occurrence, now):
+            proposals.append(Proposal(f"Nothing to preempt. No room is missing for {start}."))
         elif forecast := read_forecast(context.reader, reservation, occurrence, read):
             proposals.append(_proposal(forecast))
             if proposals[-1].actions:  # The next cycle turns to the other occurrence.

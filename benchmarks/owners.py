@@ -28,6 +28,8 @@ def measure(_options: argparse.Namespace) -> Iterator[Figure]:
         _reserve(clouds[0], projects[:RESERVATIONS])
         yield plain_boots(*clouds, "on-demand", at_most=1.1)
         yield plain_boots(*clouds, "spot", at_most=1.1, flavor="spot.large")
+        # Its hosts alone do not have the reserved room, so the whole cloud must be looked at.
+        yield plain_boots(*clouds, "for one host only", at_most=None, flavor="ondemand.gpu")
 
 
 def _give_hosts_away(cloud: SandboxDriver) -> list[str]:
@@ -45,12 +47,13 @@ def _give_hosts_away(cloud: SandboxDriver) -> list[str]:
 
 
 def _reserve(cloud: SandboxDriver, projects: list[str]) -> None:
-    """Keep a server's room for each, which is half of what is free. Wait for their first cycles."""
+    """Keep a server's room for each, two thirds of what is free, and await their first cycles."""
     watcher = Audits(cloud.admin.watcher)
     watcher.create_pool()
-    for each in projects:
+    for number, project in enumerate(projects):
+        flavor = "ondemand.small" if number % 10 else "ondemand.large"
         audit = watcher.create_reservation(
-            each, interval=3600, flavor="ondemand.small", count=1, project=each, **_LASTING
+            project, interval=3600, flavor=flavor, count=1, project=project, **_LASTING
         )
         wait_for(partial(watcher.plans, audit), "its first cycle", timeout=300)
         if message := watcher.audit(audit)["status_message"]:

@@ -36,7 +36,7 @@ def plain_boots(
     ours: SandboxDriver,
     stock: SandboxDriver,
     setting: str,
-    at_most: float,
+    at_most: float | None,
     flavor: str = "ondemand.large",
 ) -> Figure:
     """Boot on both clouds in turns, and compare the times."""
@@ -72,7 +72,11 @@ def _filter(sandbox: Sandbox) -> Iterator[Figure]:
 
 
 def _ratio(
-    name: str, ours: Callable[[], float], theirs: Callable[[], float], runs: int, at_most: float
+    name: str,
+    ours: Callable[[], float],
+    theirs: Callable[[], float],
+    runs: int,
+    at_most: float | None,
 ) -> Figure:
     # The first pair warms the caches.
     pairs = [(ours(), theirs()) for _ in range(1 + runs)][1:]

@@ -43,6 +43,10 @@ class ReservationChecker:
         """Yield why its server should have stayed, in all of those states."""
         number = int(inputs["reservation"])
         own = self._scenario.reservations[number]
+        for state in states:  # One that a waiting boot counts on goes, whatever else happens.
+            free, boots = self._free(state, going), self._of_boots(state)
+            if not fit(boots, free) and fit(boots, self._free(state, self._planned(state))):
+                return
         if not any(self._awaited(state)[number] for state in states):
             yield "its reservation's servers have all come"
         elif all(state[0] >= START + own.end for state in states):
@@ -138,27 +142,32 @@ class ReservationChecker:
         """Whether it, those that last beside it, and the boots that wait cannot all have room."""
         beside = (n for n, each in self._all if each.start < own.end and own.start < each.end)
         needs = [need for number in beside for need in self._needs(number, state)]
+        heard = {h: n for h, n in self._free(state, going).items() if h not in self._world.silent}
+        return not fit(needs + self._of_boots(state), heard)
+
+    def _of_boots(self, state):
         hosts, now = self._world.generations, self._world.loop.time + 1
-        needs += [
+        return [
             Need(each.flavor.vcpus, self._owners.hosts_for(each.project, hosts, now))
             for each in state[2].values()
         ]
-        heard = {h: n for h, n in self._free(state, going).items() if h not in self._world.silent}
-        return not fit(needs, heard)
 
     def _can_be_met(self, number, state):
         """Whether it has room, once everybody has left whom some plan means to displace.
 
         If a boot has taken a part of that room since, a later plan may add to it.
         """
-        planned = {
+        planned = self._planned(state)
+        if any(not FLAVORS[flavor].preemptible for _at, flavor, *_ in self._scenario.boots):
+            planned |= {key for key, each in self._world.guests.items() if may_go(each, START)}
+        return fit(self._needs(number, state), self._free(state, planned))
+
+    def _planned(self, state):
+        return {
             row["input_parameters"].get("resource_id")
             for row in self._watcher.actions.values()
             if row["state"] != "SKIPPED" or row["updated_at_seconds"] >= int(state[0])
         }
-        if any(not FLAVORS[flavor].preemptible for _at, flavor, *_ in self._scenario.boots):
-            planned |= {key for key, each in self._world.guests.items() if may_go(each, START)}
-        return fit(self._needs(number, state), self._free(state, planned))
 
     def _lasting_at(self, seconds):
         return [(number, each) for number, each in self._all if each.start <= seconds < each.end]

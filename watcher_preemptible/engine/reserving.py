@@ -16,6 +16,7 @@ from watcher_preemptible.engine.targets.kept_room import (
     NOBODY,
     Newcomers,
     hopeless_among,
+    hosts_with_room,
     is_ample,
     largest_first,
     place_in_order,
@@ -104,8 +105,7 @@ def beside_others_for_plan(
     others = [each for each in overlapping if each.id != own.id and each.start <= own.start]
     others = [each for each in others if RequestFit(emptied, each.request).met]
     # Only to be quick: where anybody has to go, most hosts have no room for any of them.
-    with_room = (RequestFit(at_best, each.request).by_host() for each in (own, *others))
-    free = free.within(set[str]().union(*with_room))
+    free = free.within(hosts_with_room([each.request for each in (own, *others)], at_best))
 
     best = _left_over(own, others, free, ours)
     requests = [each.request for each in overlapping]

@@ -7,13 +7,13 @@ fit elsewhere. So it is worked out anew for each newcomer.
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.request import AmountsByHost, Request
+from watcher_preemptible.model.request import AmountsByHost, Demand, Request
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,9 @@ def keep(
 
     ``without_spot`` is called only if some do not fit in what is free.
     """
+    # Only to be quick: until spot is taken as gone, no other host matters.
+    asked, useful = requests, hosts_with_room(requests, usage)
+    requests = [replace(r, hosts=useful if r.hosts is None else useful & r.hosts) for r in asked]
     if is_ample(requests, usage, newcomers):
         return [Kept() for _request in requests]
 
@@ -82,7 +85,7 @@ def keep(
     hopeless: set[int] = set()
     placed, left = place_together(dict(enumerate(requests)), usage, newcomers)
     if not _all_whole(requests, placed):
-        hopeless = hopeless_among(requests, without_spot(usage))
+        hopeless = hopeless_among(asked, without_spot(usage))
     if hopeless:
         hopeful = {place: each for place, each in enumerate(requests) if place not in hopeless}
         placed, left = place_together(hopeful, usage, newcomers)
@@ -111,25 +114,34 @@ def keep(
         # 3. Where the rest is yet to be made, even a small gap is a part of it.
         is_whole, clearing = _is_whole(request, units), frozenset[str]()
         if not is_whole and place not in hopeless:
-            clearing = frozenset(RequestFit(left_without_spot(), request).by_host())
+            clearing = frozenset(RequestFit(left_without_spot(), asked[place]).by_host())
         found[place] = Kept(amounts, is_whole, clearing)
     return found
 
 
 def is_ample(requests: Sequence[Request], usage: Usage, newcomers: Newcomers) -> bool:
-    """Return whether each would still fit, wherever the newcomers and the others' servers land."""
-    servers = [(each.demand.resources, each.count) for each in requests]
-    coming = [(newcomers.each, newcomers.count), *((each, 1) for each in newcomers.earlier)]
-    for place, request in enumerate(requests):
-        fit = RequestFit(usage, request)
-        unit = list(zip(fit.classes, fit.amounts, strict=True))
+    """Return whether all could be placed, the largest first, wherever the newcomers land."""
+    before = [(newcomers.each, newcomers.count), *((each, 1) for each in newcomers.earlier)]
+    for request in sorted(requests, key=largest_first):
+        each = request.demand.resources
         most_lost = sum(
-            count * max(math.ceil(taken.get(name, 0) / amount) for name, amount in unit)
-            for taken, count in (*coming, *servers[:place], *servers[place + 1 :])
+            count * max(math.ceil(taken.get(name, 0) / amount) for name, amount in each.items())
+            for taken, count in before
         )
-        if fit.fits < fit.need + most_lost:
+        if not RequestFit(usage, replace(request, count=request.count + most_lost)).met:
             return False
+        before.append((each, request.count))
     return True
+
+
+def hosts_with_room(requests: Sequence[Request], usage: Usage) -> frozenset[str]:
+    """Return those on which a server of some request would fit. On a full cloud, they are few."""
+    demands: list[Demand] = []
+    for request in requests:
+        if request.demand not in demands:
+            demands.append(request.demand)
+    fits = (RequestFit(usage, Request(demand)).by_host() for demand in demands)
+    return frozenset[str]().union(*fits)
 
 
 def place_together(

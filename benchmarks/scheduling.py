@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import random
 import statistics
 import subprocess
 import sys
@@ -15,8 +16,9 @@ from watcher_preemptible_sandbox.audits import Audits
 from watcher_preemptible_sandbox.control import Sandbox
 from watcher_preemptible_sandbox.driver import SandboxDriver
 
-BOOTS = 40
+BOOTS = 100
 _POLL_SECONDS = 0.03
+_CHANCE = random.Random(1)
 
 
 def measure(_options: argparse.Namespace) -> Iterator[Figure]:
@@ -88,7 +90,8 @@ def _ratio(
 def _boot(cloud: SandboxDriver, flavor: str) -> str:
     server = cloud.boot(flavor, wait=False)
     while (status := cloud.status(server)) == "BUILD":
-        time.sleep(_POLL_SECONDS)
+        # Even pauses would round each median up to a poll, which is a sixth of a boot.
+        time.sleep(_CHANCE.uniform(0, 2 * _POLL_SECONDS))
     if status != "ACTIVE":
         raise RuntimeError(f"server {server} is {status}")
     return server

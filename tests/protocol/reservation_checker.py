@@ -121,7 +121,11 @@ class ReservationChecker:
         """Yield each victim of the last start that could be put back, with room at every start."""
         starts = {each.start for each in self._scenario.reservations}
         rooms = [
-            [need for n, _ in self._lasting_at(at) for need in self._needs(n, self._states[0])]
+            [
+                need
+                for number, _ in self._lasting_at(at)
+                for need in self._needs_beside(own, number, self._states[0])
+            ]
             for at in starts
         ]
         for record in (row.record for row in self._watcher.actions.values()):
@@ -141,7 +145,7 @@ class ReservationChecker:
     def _is_short(self, own, state, going):
         """Whether it, those that last beside it, and the boots that wait cannot all have room."""
         beside = (n for n, each in self._all if each.start < own.end and own.start < each.end)
-        needs = [need for number in beside for need in self._needs(number, state)]
+        needs = [need for number in beside for need in self._needs_beside(own, number, state)]
         heard = {h: n for h, n in self._free(state, going).items() if h not in self._world.silent}
         return not fit(needs + self._of_boots(state), heard)
 
@@ -177,6 +181,16 @@ class ReservationChecker:
         hosts = self._owners.hosts_for(own.project, own.reach(self._world), state[0] + 1)
         count = self._awaited(state, counts_waiting)[number]
         return count * [Need(FLAVORS[own.flavor].vcpus, hosts)]
+
+    def _needs_beside(self, own, number, state):
+        """One that starts earlier keeps room that it has elsewhere: its servers may land there."""
+        needs = self._needs(number, state)
+        if self._scenario.reservations[number].start >= own.start:
+            return needs
+        records = (row.record for row in self._watcher.actions.values())
+        cleared = {r.inputs.host for r in records if r.inputs.reserved_at == START + own.start}
+        elsewhere = [need._replace(hosts=need.hosts - cleared) for need in needs]
+        return elsewhere if fit(elsewhere, self._free(self._states[-1])) else needs
 
     def _awaited(self, state, counts_waiting=True):
         """Return how many servers each still awaits. One for any project is last to get one."""

@@ -23,9 +23,10 @@ def in_order(
     For a boot or a drain, each pool then fills the places of its own servers in its own order.
     """
     preference, in_force = parameters.preference, TermsInForce(cloud, parameters)
+    sort = partial(_sorted, has_owners=bool(cloud.owners))
     if not cloud.policies:
-        return _sorted(candidates, preference, partial(shares_in, cloud, None))
-    ordered = _sorted(candidates, preference, partial(project_shares, cloud.instances))
+        return sort(candidates, preference, partial(shares_in, cloud, None))
+    ordered = sort(candidates, preference, partial(project_shares, cloud.instances))
     if in_force.initiator.has_own_terms:
         return ordered
     pool_of = _governing_pools(cloud)
@@ -33,9 +34,7 @@ def in_order(
     for instance in candidates:
         members[pool_of.get(instance.host)].append(instance)
     queues = {
-        pool: iter(
-            _sorted(own, in_force.on(own[0].host).preference, partial(shares_in, cloud, pool))
-        )
+        pool: iter(sort(own, in_force.on(own[0].host).preference, partial(shares_in, cloud, pool)))
         for pool, own in members.items()
     }
     return [next(queues[pool_of.get(each.host)]) for each in ordered]
@@ -68,7 +67,10 @@ def _governing_pools(cloud: Cloud) -> dict[str | None, str | None]:
 
 
 def _sorted(
-    candidates: Sequence[Instance], preference: Sequence[SortKey], shares: Callable[[], _Shares]
+    candidates: Sequence[Instance],
+    preference: Sequence[SortKey],
+    shares: Callable[[], _Shares],
+    has_owners: bool,
 ) -> list[Instance]:
     ordered = list(candidates)
     prioritised = any(flavor.terms.priority for flavor in set(map(attrgetter("flavor"), ordered)))
@@ -80,8 +82,7 @@ def _sorted(
             ordered.sort(key=_measure(sort_key.key, ordered, shares), reverse=sort_key.descending)
     if prioritised:
         ordered.sort(key=attrgetter("flavor.terms.priority"))
-    on_own_hosts = any(map(attrgetter("on_own_host"), candidates))
-    if on_own_hosts or SOFT_DELETED in map(attrgetter("status"), candidates):
+    if has_owners or SOFT_DELETED in map(attrgetter("status"), candidates):
         ordered.sort(key=attrgetter("level"))
     return ordered
 

@@ -61,8 +61,10 @@ def beside_others(
     hopeless = hopeless_among([each.request for each in overlapping], emptied)
     hopeful = [each for place, each in enumerate(overlapping) if place not in hopeless]
 
-    # 2. Share out what is free. One that starts later has no part in that yet.
-    shares = _shares([each for each in hopeful if each.start <= own.start], free, candidates)
+    # 2. Share out what is free. One that starts later has no part until its own time has come.
+    shares = _shares(
+        [each for each in hopeful if each.shares_room_with(own, cloud.taken_at)], free, candidates
+    )
     of_others = _amounts({key: n for key, n in shares.items() if key != own.id}, overlapping)
 
     # 3. Those with fewer ways to make the rest of their room choose their victims first.
@@ -102,7 +104,9 @@ def beside_others_for_plan(
     leaving = {key for key, each in known.items() if each.is_going and key not in victims}
     free = Usage(everywhere).after(each for each in everywhere.instances if each.id in leaving)
     emptied, at_best = free.without_spot(), free.after(ours)
-    others = [each for each in overlapping if each.id != own.id and each.start <= own.start]
+    others = [
+        each for each in overlapping if each != own and each.shares_room_with(own, cloud.taken_at)
+    ]
     others = [each for each in others if RequestFit(emptied, each.request).met]
     # Only to be quick: where anybody has to go, most hosts have no room for any of them.
     free = free.within(hosts_with_room([each.request for each in (own, *others)], at_best))

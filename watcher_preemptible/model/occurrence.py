@@ -48,6 +48,10 @@ class Occurrence:
             return now >= self.clearing_from - self.terms.min_age_for(flavor)
         return now >= self.clearing_from and not self._is_for(project_id)
 
+    def shares_room_with(self, own: "Occurrence", now: float) -> bool:
+        """Return whether it has a claim on what is free, in the eyes of one that it overlaps."""
+        return self.start <= own.start or self.clearing_from <= now
+
     def is_taken_up_by(self, server: CreatedServer) -> bool:
         is_during = self.start <= server.created < self.end
         return (

@@ -49,7 +49,7 @@ class OtherReservations:
         counted = [own] if own else []
         if own and whole and (sharing := overlapping(own, left)):
             mine = next(each for each in sharing if each.id == own)
-            counted += [each.id for each in sharing if each.start <= own.start]
+            counted += [each.id for each in sharing if each.shares_room_with(mine, now)]
             if victims:
                 cloud = beside_others_for_plan(cloud, mine, sharing, whole, victims)
             else:

@@ -119,7 +119,7 @@ def of_reservation(
         cloud = beside_others_for_plan(cloud, own, sharing, whole, victims)
     elif sharing:
         cloud = beside_others(cloud, own, sharing, whole)
-    counted = [own.id, *(each.id for each in sharing if each.start <= own.start)]
+    counted = [own.id, *(each.id for each in sharing if each.shares_room_with(own, cloud.taken_at))]
     return kept_from_moves(cloud, awaiting, Usage(whole), counted)
 
 

@@ -81,7 +81,7 @@ class ReservationChecker:
                 need
                 for number, each in self._lasting_at(max(now, own.start))
                 if is_spot or (each.project not in (None, guest.project) and now >= each.start)
-                if not self._comes_for_an_older_one(guest, number, state)
+                if is_spot or not self._yields(number, guest, state)
                 for need in self._needs(number, state, counts_waiting=False)
             ]
             after = self._free(state)
@@ -90,10 +90,13 @@ class ReservationChecker:
                 return True
         return False
 
-    def _comes_for_an_older_one(self, guest, number, state):
-        """Where there is not room for both, the older reservation has the first choice."""
+    def _yields(self, number, guest, state):
+        """Whether it cannot be met beside older ones, or that server has come for one of those."""
         awaited, now = self._awaited(state, counts_waiting=False), state[0] - START
-        return any(
+        up_to_it = (n for n, _ in self._lasting_at(now) if n <= number)
+        needs = [need for n in up_to_it for need in self._needs(n, state, counts_waiting=False)]
+        spot = {key for key, each in self._world.guests.items() if each.flavor.preemptible}
+        return not fit(needs, self._free(state, spot)) or any(
             awaited[older] and each.flavor == guest.flavor.name
             for older, each in self._lasting_at(now)
             if older < number and each.project in (None, guest.project)

@@ -174,6 +174,7 @@ class ReportTest(ReportTestCase):
         )
         self.assertEqual(cloud.free("compute-1")["VCPU"], cpus[-1]["Free"])
 
+        time.sleep(1)  # The ledger counts whole seconds, so briefer ownership leaves no row.
         removal = {"set_metadata": {"metadata": {"lifecycle:owners": None}}}
         cloud.admin.nova.post(f"/os-aggregates/{aggregate['id']}/action", removal)
         rows, _notes = self.report("owner")

@@ -87,7 +87,7 @@ class ReservationToolsTest(ShellTestCase):
         self.assertEqual((start, 0), (plan["reservation"]["start"], plan["reservation"]["missing"]))
         self.assertIn("no room for 2 of 6 servers", self.run_("plan --audit course -p count=6"))
         self.assertIn("Cannot be met", self.run_("plan --audit course --project bob"))
-        (row,) = self.json_of("capacity --audit course --flavor ondemand.medium")
+        (row,) = self.json_of("capacity --audit course --flavor ondemand.medium --project alice")
         self.assertEqual((0, 4), (row["Fit Now"], row["Fit After Preemption"]))
 
         snapshot = self.file.with_name("snapshot.json")

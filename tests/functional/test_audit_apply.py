@@ -153,11 +153,14 @@ class AuditApplyTest(ShellTestCase):
     def test_it_restores_preemption_after_a_start_without_the_plugin(self):
         self.apply(RACK)
         # Watcher drops what it has stored under a name that no plugin has, and adds ours anew.
-        for table in ("goals", "strategies"):
+        # All of the goal's strategies, or one would stay with the goal that is dropped.
+        goal = "name = 'workload_optimization'"
+        of_the_goal = f"goal_id IN (SELECT id FROM goals WHERE {goal})"
+        for table, ours in ("strategies", of_the_goal), ("goals", goal):
             self.cloud.databases.run(
                 "watcher",
-                f"UPDATE {table} SET name = REPLACE(name, 'workload', uuid) WHERE deleted = 0 AND "
-                "name IN ('workload_optimization', 'workload_preemption', 'workload_resumption')",
+                f"UPDATE {table} SET name = REPLACE(name, 'workload', uuid) "
+                f"WHERE deleted = 0 AND {ours}",
             )
         self.sandbox.restart("watcher")
         victim, spared = self.old(2, "spot.large")

@@ -53,9 +53,10 @@ class PlanView:
         if (own := parameters.occurrence) and own.start != start:
             return dict.fromkeys(ids, "its reservation no longer starts at that time")
         cloud = reader.read(Scope.parse(record.scope), parameters, victims=ids)
-        if not reader.still_to_come(parameters, on_their_way=False):
+        count = reader.still_to_come(parameters)
+        if not (count or reader.still_to_come(parameters, on_their_way=False)):
             return dict.fromkeys(ids, "its reservation awaits no more servers")
-        parameters = replace(parameters, request_count=reader.still_to_come(parameters))
+        parameters = replace(parameters, request_count=count)
         routes = routes_of(self.unfinished)
         gone = dict.fromkeys(ids.difference(each.id for each in cloud.instances), "it is gone")
         return verify_each(cloud, parameters, ids - routes.keys(), routes) | gone

@@ -25,7 +25,7 @@ from watcher_preemptible.engine.targets.kept_room import (
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud, Instance
-from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId
+from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId, overlapping
 from watcher_preemptible.model.request import Request
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
@@ -45,12 +45,31 @@ class _LeftOver(NamedTuple):
     own_hosts: set[str]
 
 
+def as_seen_by(
+    own: Occurrence,
+    cloud: Cloud,
+    awaiting: Sequence[Occurrence],
+    everywhere: Cloud,
+    victims: Collection[str],
+) -> tuple[Cloud, list[OccurrenceId]]:
+    """Return the cloud of its cycle, or of its running plan with those ``victims``.
+
+    With it come the occurrences whose room that cloud allows for already.
+    """
+    if not (sharing := overlapping(own.id, awaiting)):
+        return cloud, [own.id]
+    counted = [each.id for each in sharing if each.shares_room_with(own, cloud.taken_at)]
+    if victims:
+        return _beside_others_for_plan(cloud, own, sharing, everywhere, victims), counted
+    return beside_others(cloud, own, sharing, everywhere), counted
+
+
 def beside_others(
-    cloud: Cloud, own: Occurrence, overlapping: Sequence[Occurrence], everywhere: Cloud
+    cloud: Cloud, own: Occurrence, rivals: Sequence[Occurrence], everywhere: Cloud
 ) -> Cloud:
     """Return a cloud without the room, and the victims, that the other reservations need.
 
-    ``overlapping`` are in their order, with its ``own`` among them.
+    ``rivals`` overlap it. They are in their order, with its ``own`` among them.
     """
     everywhere = aged(everywhere, own.clearing_from - everywhere.taken_at)
     candidates, dropped = filter_candidates(everywhere.instances, everywhere, _ON_THE_POOLS_TERMS)
@@ -58,14 +77,14 @@ def beside_others(
     emptied = free.after(candidates)
 
     # 1. Where not all can be met, the order says who does without.
-    hopeless = hopeless_among([each.request for each in overlapping], emptied)
-    hopeful = [each for place, each in enumerate(overlapping) if place not in hopeless]
+    hopeless = hopeless_among([each.request for each in rivals], emptied)
+    hopeful = [each for place, each in enumerate(rivals) if place not in hopeless]
 
     # 2. Share out what is free. One that starts later has no part until its own time has come.
     shares = _shares(
         [each for each in hopeful if each.shares_room_with(own, cloud.taken_at)], free, candidates
     )
-    of_others = _amounts({key: n for key, n in shares.items() if key != own.id}, overlapping)
+    of_others = _amounts({key: n for key, n in shares.items() if key != own.id}, rivals)
 
     # 3. Those with fewer ways to make the rest of their room choose their victims first.
     def comes_first(other: Occurrence) -> bool:
@@ -77,7 +96,7 @@ def beside_others(
         return in_turn.index(other) < in_turn.index(own)
 
     in_turn = sorted(hopeful, key=lambda each: _choice_of(each.request, emptied))
-    rest = with_room_taken(everywhere, _amounts(shares, overlapping))
+    rest = with_room_taken(everywhere, _amounts(shares, rivals))
     held: dict[str, str] = {}
     for other in filter(comes_first, in_turn):
         if missing := other.request.count - shares.get(other.id, Counter()).total():
@@ -87,10 +106,10 @@ def beside_others(
     return _with_held(with_room_taken(cloud, of_others), held)
 
 
-def beside_others_for_plan(
+def _beside_others_for_plan(
     cloud: Cloud,
     own: Occurrence,
-    overlapping: Sequence[Occurrence],
+    rivals: Sequence[Occurrence],
     everywhere: Cloud,
     victims: Collection[str],
 ) -> Cloud:
@@ -104,17 +123,15 @@ def beside_others_for_plan(
     leaving = {key for key, each in known.items() if each.is_going and key not in victims}
     free = Usage(everywhere).after(each for each in everywhere.instances if each.id in leaving)
     emptied, at_best = free.without_spot(), free.after(ours)
-    others = [
-        each for each in overlapping if each != own and each.shares_room_with(own, cloud.taken_at)
-    ]
+    others = [each for each in rivals if each != own and each.shares_room_with(own, cloud.taken_at)]
     others = [each for each in others if RequestFit(emptied, each.request).met]
     # Only to be quick: where anybody has to go, most hosts have no room for any of them.
     free = free.within(hosts_with_room([each.request for each in (own, *others)], at_best))
 
     best = _left_over(own, others, free, ours)
-    requests = [each.request for each in overlapping]
-    if best.missing[0] and overlapping.index(own) in hopeless_among(requests, emptied):
-        return beside_others(cloud, own, overlapping, everywhere)
+    requests = [each.request for each in rivals]
+    if best.missing[0] and rivals.index(own) in hopeless_among(requests, emptied):
+        return beside_others(cloud, own, rivals, everywhere)
     for victim in sorted(ours, key=lambda each: each.flavor.vcpus):
         fewer = without(ours, [victim])
         trial = _left_over(own, others, free, fewer)
@@ -205,7 +222,7 @@ def _left_over(
 def _still_short(occurrences: Sequence[Occurrence], shares: _Shares) -> list[Occurrence]:
     """Return those that lack room beyond their shares, each for only that many servers."""
     return [
-        replace(each, request=replace(each.request, count=count))
+        each.for_count(count)
         for each in occurrences
         if (count := each.request.count - shares.get(each.id, Counter()).total())
     ]

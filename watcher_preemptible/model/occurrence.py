@@ -42,6 +42,10 @@ class Occurrence:
     def start(self) -> float:
         return self.id.start
 
+    def for_count(self, count: int) -> "Occurrence":
+        """Return it for that many servers."""
+        return replace(self, request=replace(self.request, count=count))
+
     def keeps_out(self, flavor: Flavor, project_id: str | None, now: float) -> bool:
         """Return whether a server of that flavor and project is kept from its room now."""
         if flavor.preemptible:  # Any that comes later would be too young to go in time.
@@ -72,11 +76,7 @@ def still_to_come(
     for server in sorted(servers, key=lambda each: each.created):
         if taker := next((o for o in in_turn if left[o.id] and o.is_taken_up_by(server)), None):
             left[taker.id] -= 1
-    return [
-        replace(each, request=replace(each.request, count=left[each.id]))
-        for each in occurrences
-        if left[each.id]
-    ]
+    return [each.for_count(left[each.id]) for each in occurrences if left[each.id]]
 
 
 def overlapping(own: OccurrenceId, occurrences: Sequence[Occurrence]) -> list[Occurrence]:

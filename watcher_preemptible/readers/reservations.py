@@ -7,7 +7,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.moving.reserved import reserved_from_moves
-from watcher_preemptible.engine.reserving import beside_others, beside_others_for_plan
+from watcher_preemptible.engine.reserving import as_seen_by
 from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Summary
@@ -47,13 +47,8 @@ class OtherReservations:
 
         # 1. A reservation's decision does without what the others need.
         counted = [own] if own else []
-        if own and whole and (sharing := overlapping(own, left)):
-            mine = next(each for each in sharing if each.id == own)
-            counted += [each.id for each in sharing if each.shares_room_with(mine, now)]
-            if victims:
-                cloud = beside_others_for_plan(cloud, mine, sharing, whole, victims)
-            else:
-                cloud = beside_others(cloud, mine, sharing, whole)
+        if whole and (mine := next((each for each in left if each.id == own), None)):
+            cloud, counted = as_seen_by(mine, cloud, left, whole, victims)
 
         # 2. No move takes the room of any that is left.
         reserved = reserved_from_moves(cloud, Admission((), left, now), everywhere, counted)

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import cache
 
 from watcher_preemptible.engine.moving.reserved import reserved_from_moves
-from watcher_preemptible.engine.reserving import beside_others, beside_others_for_plan
+from watcher_preemptible.engine.reserving import as_seen_by
 from watcher_preemptible.engine.resumption import Shelved
 from watcher_preemptible.engine.targets.admission import Admission, headroom_of
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import GROUP, MIGRATE, TOGETHER, Flavor
 from watcher_preemptible.model.flavor_demand import DEFINED_ELSEWHERE
-from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId, overlapping
+from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId
 from watcher_preemptible.ops.simulation.devices import holds_device
 from watcher_preemptible.ops.simulation.setting import Setting, SimulatedAudit
 from watcher_preemptible.ops.simulation.workload import Job, period_of
@@ -110,16 +110,9 @@ def of_reservation(
     victims: Collection[str] = (),
 ) -> Cloud:
     """Return the cloud of a reservation's cycle, or of its running plan with those ``victims``."""
-    cloud, sharing = (
-        _with_own_exclusions(in_scope(whole, audit), audit),
-        overlapping(own.id, awaiting),
-    )
+    cloud = _with_own_exclusions(in_scope(whole, audit), audit)
     whole = replace(whole, waiting=())
-    if sharing and victims:
-        cloud = beside_others_for_plan(cloud, own, sharing, whole, victims)
-    elif sharing:
-        cloud = beside_others(cloud, own, sharing, whole)
-    counted = [own.id, *(each.id for each in sharing if each.shares_room_with(own, cloud.taken_at))]
+    cloud, counted = as_seen_by(own, cloud, awaiting, whole, victims)
     return kept_from_moves(cloud, awaiting, Usage(whole), counted)
 
 

@@ -104,8 +104,7 @@ def _with_room_for(occurrence: Occurrence, asked: Parameters) -> Occurrence:
     most = max(
         math.ceil(taken.get(name, 0) / n) for name, n in request.demand.resources.items() if n
     )
-    count = request.count + min(request.count, most)
-    return replace(occurrence, request=replace(request, count=count))
+    return occurrence.for_count(request.count + min(request.count, most))
 
 
 def _summed(occurrence: Occurrence) -> Occurrence:

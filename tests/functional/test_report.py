@@ -242,11 +242,18 @@ class ReportTest(ReportTestCase):
         )
 
         self.archive_nova()
-        cloud.databases.run("watcher", "DELETE FROM actions")
-        cloud.databases.run("watcher", "DELETE FROM audits WHERE uuid = :id", id=pool)
+        self.purge_watcher(pool)
         (after, _total), _notes = self.report("pool")
         self.assertEqual([row[n] for n in ("ID", *counts)], [after[n] for n in ("ID", *counts)])
         self.assertEqual(events, self.events(shelved))
+
+    def purge_watcher(self, audit):
+        run = self.cloud.databases.run
+        # Race: Watcher drops an ended audit's job within a second. If the audit has been purged
+        # by then, the job stays, and no continuous audit of a later test would ever start.
+        its_job = "SELECT id FROM apscheduler_jobs WHERE INSTR(job_state, :id)"
+        self.wait_for(lambda: not run("watcher", its_job, id=audit), "its job to be dropped")
+        run("watcher", "DELETE FROM actions", "DELETE FROM audits WHERE uuid = :id", id=audit)
 
     def events(self, server):
         arguments = "preemptible", "history", "--server", server, "--events", "-f", "json"

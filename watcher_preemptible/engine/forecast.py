@@ -8,7 +8,7 @@ from watcher_preemptible.common.text import counted, plain
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision
-from watcher_preemptible.engine.reserving import aged
+from watcher_preemptible.engine.reserving.aged import aged
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.occurrence import Occurrence
 from watcher_preemptible.policy.in_force import TermsInForce

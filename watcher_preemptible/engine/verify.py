@@ -12,6 +12,7 @@ from watcher_preemptible.engine.moving.destinations import Destinations
 from watcher_preemptible.engine.moving.movers import movers_among
 from watcher_preemptible.engine.moving.plan import after_moves
 from watcher_preemptible.engine.moving.rescue import pack
+from watcher_preemptible.engine.order import in_order
 from watcher_preemptible.engine.selection.budget import Budget
 from watcher_preemptible.engine.selection.cap import VictimLimits
 from watcher_preemptible.engine.selection.reserve import reserve
@@ -77,7 +78,7 @@ def _awaited_by_boots(
     if not (cloud.waiting and parameters.has_request) or parameters.request_servers:
         return []
     candidates, dropped = filter_candidates(cloud.instances, cloud, parameters)
-    going = [each for each in candidates if each.id in victims]
+    going = in_order([each for each in candidates if each.id in victims], parameters, cloud)
     reserved = {host: each for request in cloud.waiting for host, each in request.reserved.items()}
     usage = Usage(with_room_taken(cloud, reserved.items())).after(dropped.get(Reason.LEAVING, ()))
     method = Method(parameters.victim_selection, Budget(), any_grouped(going))

@@ -46,6 +46,10 @@ class Occurrence:
         """Return it for that many servers."""
         return replace(self, request=replace(self.request, count=count))
 
+    def overlaps(self, other: "Occurrence") -> bool:
+        """Return whether both last at some moment."""
+        return self.start < other.end and other.start < self.end
+
     def keeps_out(self, flavor: Flavor, project_id: str | None, now: float) -> bool:
         """Return whether a server of that flavor and project is kept from its room now."""
         if flavor.preemptible:  # Any that comes later would be too young to go in time.
@@ -82,12 +86,9 @@ def still_to_come(
 def overlapping(own: OccurrenceId, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
     """Return one of them and those that share time and hosts with it, if any does, in order."""
     for mine in (each for each in occurrences if each.id == own):
-        in_time = (o for o in occurrences if o.start < mine.end and mine.start < o.end)
-        found = [
-            o
-            for o in in_time
-            if not set(o.request.hosts or ()).isdisjoint(mine.request.hosts or ())
-        ]
+        hosts = frozenset(mine.request.hosts or ())
+        in_time = filter(mine.overlaps, occurrences)
+        found = [each for each in in_time if not hosts.isdisjoint(each.request.hosts or ())]
         return found if len(found) > 1 else []
     return []
 

@@ -7,7 +7,7 @@ from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.moving.reserved import reserved_from_moves
-from watcher_preemptible.engine.reserving import as_seen_by
+from watcher_preemptible.engine.reserving.view import as_seen_by
 from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import SOFT_DELETED, Cloud, Summary

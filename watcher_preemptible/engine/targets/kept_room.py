@@ -163,7 +163,7 @@ def place_in_order(
     """Return the units that each request gets on each host, and what is left."""
     left, placed = usage.after(()), {}
     for turn, place in enumerate(order):
-        unwanted = _unwanted([requests[each] for each in order[turn + 1 :]], usage, newcomers)
+        unwanted = unwanted_hosts([requests[each] for each in order[turn + 1 :]], usage, newcomers)
         placed[place] = RequestFit(left, requests[place]).place_all(left, unwanted)
     return placed, left
 
@@ -196,7 +196,7 @@ def _all_whole(requests: Sequence[Request], placed: Mapping[int, Counter[str]]) 
     return all(_is_whole(requests[place], units) for place, units in placed.items())
 
 
-def _unwanted(later: Sequence[Request], usage: Usage, newcomers: Newcomers) -> set[str]:
+def unwanted_hosts(later: Sequence[Request], usage: Usage, newcomers: Newcomers) -> set[str]:
     """Return the hosts that no later request can use, or else those that the newcomers cannot."""
     everywhere = usage.hosts.keys()
     wanted = set[str]().union(*(everywhere if r.hosts is None else r.hosts for r in later))

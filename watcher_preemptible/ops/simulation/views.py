@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from watcher_preemptible.engine.moving.reserved import reserved_from_moves
-from watcher_preemptible.engine.reserving import as_seen_by
+from watcher_preemptible.engine.reserving.view import as_seen_by
 from watcher_preemptible.engine.resumption import Shelved
 from watcher_preemptible.engine.targets.admission import Admission, headroom_of
 from watcher_preemptible.engine.targets.usage import Usage

@@ -90,6 +90,7 @@ class BootChecker:
             return
         (server_id,), now = plan.servers, self._world.loop.time
         self._nominated.setdefault(server_id, []).append((now, set(plan.provider_ids)))
+        self._states.append((now, *self._states[-1][1:]))  # From now on, it is a rival there.
         guests = self._world.guests
         first_plan = len(self._watcher.audits) == 2
         at_rest = not any(g.orders for g in guests.values()) and not self._world.deleted

@@ -38,9 +38,9 @@ class Checker:
             watcher, scheduler, scenario, self._states, self.violations, self._reservations
         )
         self._notices = NoticeChecker(watcher, scenario, self.excuses)
-        self._world.on_change = self._remember
+        self._world.on_change = self.remember
         self._world.on_order = self._judge
-        self._remember()
+        self.remember()
 
     @property
     def delays(self):
@@ -94,7 +94,7 @@ class Checker:
             if guest.id not in {*self._scheduler.answers, *self._scheduler.lost_at}:
                 self.violations.append(f"silent stop: boot {guest.id} got no answer")
 
-    def _remember(self):
+    def remember(self):
         guests = self._world.guests.values()
         staying = [(g.id, g.claim, g.cpus) for g in guests if g.claim and not g.leaving]
         staying += [(m.id, m.source, m.guest.cpus) for m in self._world.migrations if m.source]

@@ -43,6 +43,7 @@ class ReservationChecker:
         """Yield why its server should have stayed, in all of those states."""
         number = int(inputs["reservation"])
         own = self._scenario.reservations[number]
+        planned_at = self._watcher.actions[inputs["action_id"]]["created_at_seconds"]
         for state in states:  # One that a waiting boot counts on goes, whatever else happens.
             free, boots = self._free(state, going), self._of_boots(state)
             if not fit(boots, free) and fit(boots, self._free(state, self._planned(state))):
@@ -53,18 +54,23 @@ class ReservationChecker:
             yield "its reservation has ended"
         elif not any(self._is_short(own, state, going) for state in states):
             yield "its reservation has room without it"
-        elif not any(self._can_be_met(number, state) for state in states):
+        elif not any(self._can_be_met(number, state, planned_at) for state in states):
             yield "it goes in vain"
 
     def needs_kept_from(self, boot, state):
-        """Return the room that an on-demand boot may have had to leave alone."""
-        return [
-            need
-            for number, each in self._all
-            if each.project not in (None, boot.project)
-            if each.start - self._lead <= state[0] - START <= each.end + INTERVAL
-            for need in self._needs(number, state)
+        """Return the room that an on-demand boot may have had to leave alone.
+
+        That of an earlier reservation counts too, or its servers would take the later one's room.
+        """
+        now = state[0] - START
+        near = [
+            (e.start, n) for n, e in self._all if e.start - self._lead <= now <= e.end + INTERVAL
         ]
+        reserved = self._scenario.reservations
+        barring = [each for each in near if reserved[each[1]].project not in (None, boot.project)]
+        kept = [number for start, number in near if barring and (start, number) <= max(barring)]
+        others = {key: each for key, each in state[2].items() if each is not boot}
+        return [need for number in kept for need in self._needs(number, (*state[:2], others))]
 
     def is_robbed_by(self, guest, host):
         """Whether a claim takes room that is ready, and is to be kept from that server."""
@@ -113,7 +119,13 @@ class ReservationChecker:
         needs = [n for number, _ in self._lasting_at(own.start) for n in self._needs(number, state)]
         candidates = {key for key, each in world.guests.items() if may_go(each, START)}
         free = {host: world.free(host) for host in world.generations}
-        if fit(needs, self._free(state, candidates)) and not fit(needs, free):
+        # One that could not be met at its own start has had no plan, and may have one from now on.
+        starts = {each.start for _, each in self._lasting_at(own.start)}
+        rooms = (
+            [n for k, _ in self._lasting_at(at) for n in self._needs(k, state)] for at in starts
+        )
+        can_be_met = all(fit(each, self._free(state, candidates)) for each in rooms)
+        if can_be_met and not fit(needs, free):
             yield "the room is not ready at the start"
         if since_boot == math.inf and own.start == max(
             each.start for each in scenario.reservations
@@ -159,15 +171,27 @@ class ReservationChecker:
             for each in state[2].values()
         ]
 
-    def _can_be_met(self, number, state):
-        """Whether it has room, once everybody has left whom some plan means to displace.
-
-        If a boot has taken a part of that room since, a later plan may add to it.
-        """
+    def _can_be_met(self, number, state, planned_at):
+        """Whether it has room, once everybody has left whom some plan means to displace."""
         planned = self._planned(state)
-        if any(not FLAVORS[flavor].preemptible for _at, flavor, *_ in self._scenario.boots):
+        if self._may_add_to(planned_at, number, state):
             planned |= {key for key, each in self._world.guests.items() if may_go(each, START)}
         return fit(self._needs(number, state), self._free(state, planned))
+
+    def _may_add_to(self, planned_at, number, state):
+        """Whether a plan may count on others to come. ``judge_start`` sees to it that they do.
+
+        A boot has taken a part of its room, or another reservation's victims leave that part over.
+        """
+        everybody = self._world.remains | self._world.guests
+        before = [each for each in self._states if each[0] < planned_at][-1:] or self._states[:1]
+        arrived = {key for key, *_ in state[1]}.union(state[2]) - {key for key, *_ in before[0][1]}
+        own = self._scenario.reservations[number]
+        return any(
+            not everybody[key].flavor.preemptible for key in arrived & everybody.keys()
+        ) or any(
+            other != number and each.start <= own.start < each.end for other, each in self._all
+        )
 
     def _planned(self, state):
         return {
@@ -198,7 +222,8 @@ class ReservationChecker:
     def _awaited(self, state, counts_waiting=True):
         """Return how many servers each still awaits. One for any project is last to get one."""
         left = [each.count for _number, each in self._all]
-        in_turn = sorted(self._all, key=lambda pair: (pair[1].project is None, pair[1].start))
+        lasting = (pair for pair in self._all if state[0] - START < pair[1].end)
+        in_turn = sorted(lasting, key=lambda pair: (pair[1].project is None, pair[1].start))
         there = {key for key, _host, _cpus in state[1]}.union(state[2] if counts_waiting else ())
         everybody = self._world.remains | self._world.guests
         for guest in (everybody[key] for key in sorted(there & everybody.keys())):

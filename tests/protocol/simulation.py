@@ -89,6 +89,7 @@ class Simulation:
             for audit, each in zip(self.reservations, scenario.reservations, strict=True):
                 self.watcher.repeat(audit, until=START + each.end + 1)
                 spawn(functools.partial(self.checker.judge_start, each), after=each.start)
+                spawn(self.checker.remember, after=each.end)
             for at in _CYCLES_AT if self.audit else ():
                 spawn(functools.partial(self.watcher.cycle, self.audit), "engine", after=at)
             self.loop.run()

@@ -42,7 +42,7 @@ def verify_each(
         leaving = {each.id: replace(each, leaves_at=cloud.taken_at) for each in awaited}
         cloud = replace(cloud, instances=[leaving.get(i.id, i) for i in cloud.instances])
         victims = set(victims) - leaving.keys()
-    decision = decide_among(cloud, parameters, victims, routes)
+    decision = _decide_among(cloud, parameters, victims, routes)
     reasons = {i.id: why.about(i) for why, some in decision.passed_over.items() for i in some}
     spared = {*victims, *routes} - decision.displaced_ids
     drained = {each.id for each in cloud.instances if each.host in parameters.drain_hosts}
@@ -51,7 +51,7 @@ def verify_each(
     return found | _in_the_wrong_role(cloud, parameters, decision)
 
 
-def decide_among(
+def _decide_among(
     cloud: Cloud, parameters: Parameters, victims: Collection[str], routes: Mapping[str, str]
 ) -> Decision:
     """Decide again, with only a plan's victims and moves to choose from.

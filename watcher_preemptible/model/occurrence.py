@@ -84,13 +84,16 @@ def still_to_come(
 
 
 def overlapping(own: OccurrenceId, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
-    """Return one of them and those that share time and hosts with it, if any does, in order."""
-    for mine in (each for each in occurrences if each.id == own):
-        hosts = frozenset(mine.request.hosts or ())
-        in_time = filter(mine.overlaps, occurrences)
-        found = [each for each in in_time if not hosts.isdisjoint(each.request.hosts or ())]
-        return found if len(found) > 1 else []
-    return []
+    """Return one of them and its rivals, if it has any, in order.
+
+    Rivals share time and hosts. A rival's rivals count too, since they leave it less choice.
+    """
+    found = [each for each in occurrences if each.id == own]
+    for known in found:  # It grows meanwhile.
+        hosts = frozenset(known.request.hosts or ())
+        in_time = (each for each in occurrences if each.overlaps(known) and each not in found)
+        found += [each for each in in_time if not hosts.isdisjoint(each.request.hosts or ())]
+    return [each for each in occurrences if each in found] if len(found) > 1 else []
 
 
 def simultaneous(occurrences: Sequence[Occurrence]) -> Iterator[list[Occurrence]]:

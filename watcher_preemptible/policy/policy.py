@@ -11,7 +11,7 @@ from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import bare_id
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.host_owners import HostOwners
-from watcher_preemptible.model.occurrence import Occurrence
+from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId
 from watcher_preemptible.model.terms import (
     IN_NO_POOL,
     NO_PROTECTION,
@@ -99,15 +99,17 @@ class Policy:
             terms_on,
         )
 
-    def occurrences(self, now: float, even_of: str | None = None) -> list[Occurrence]:
+    def occurrences(self, now: float, beside: OccurrenceId | None = None) -> list[Occurrence]:
         """Return the lasting and the next one of each reservation that acts, the earliest first.
 
         That is their order where there is not room for all. A faulty reservation keeps no room.
-        ``even_of`` is the id of one that is to count as if it acted.
+        With ``beside``, that one counts as if it acted, and those at its start are added.
         """
-        counting = (r for r in self._sound if r.reservation.acts or r.reservation.id == even_of)
-        found = (each for resolved in counting for each in resolved.occurrences(now))
-        return sorted(found, key=lambda each: each.start)
+        own_id = beside and beside.reservation_id
+        counting = (r for r in self._sound if r.reservation.acts or r.reservation.id == own_id)
+        moments = [now, beside.start] if beside and beside.start > now else [now]
+        found = {o.id: o for r in counting for moment in moments for o in r.occurrences(moment)}
+        return sorted(found.values(), key=lambda each: each.start)
 
     @cached_property
     def _sound(self) -> list[ResolvedReservation]:

@@ -35,10 +35,11 @@ def read_forecast(
 def has_its_room(reader: LiveReader, policy: Policy, own: Occurrence, now: float) -> bool:
     """Return whether Placement alone shows that nobody has to go, for it or those beside it."""
     usage = Usage(reader.summary(exact=True)[0])
-    occurrences = policy.occurrences(max(now, own.start), even_of=own.id.reservation_id)
+    occurrences = policy.occurrences(now, beside=own.id)
     left = read_still_to_come(reader.clients, occurrences, now, on_their_way=True)
     sharing = overlapping(own.id, left) or [each for each in left if each.id == own.id]
-    return Admission((), sharing, now).is_ready(usage, lambda _each: True)
+    rooms = Admission((), sharing, now).rooms_of(usage, lambda _each: True)
+    return all(each.is_whole for each in rooms)
 
 
 def read_next_forecast(

@@ -262,7 +262,7 @@ class LiveReader:
         own, now = parameters.occurrence, self._clock.now()
         if not own or now < own.start:
             return parameters.request_count
-        occurrences = self.policy().occurrences(now, even_of=own.reservation_id)
+        occurrences = self.policy().occurrences(now, beside=own)
         left = read_still_to_come(self.clients, occurrences, now, on_their_way)
         return sum(each.request.count for each in left if each.id == own)
 

@@ -35,8 +35,7 @@ class OtherReservations:
     ) -> Cloud:
         """Return a cloud that leaves them their room. ``victims`` are a running plan's."""
         now, own = cloud.taken_at, parameters.occurrence
-        at_its_start = max(now, own.start) if own else now
-        occurrences = policy.occurrences(at_its_start, even_of=own.reservation_id if own else None)
+        occurrences = policy.occurrences(now, beside=own)
         # A report may be saved, and then serves any target.
         may_move = parameters.seeks_moves or (parameters.may_move and not parameters.has_target)
         whole = self.read_whole() if own and overlapping(own, occurrences) else None

@@ -10,7 +10,7 @@ import testtools
 from tests.sampling import cases
 from tests.unit.engine.clouds import flavor, host, provider, snapshot, spot, victims, vm
 from watcher_preemptible.engine.decide import decide
-from watcher_preemptible.engine.reserving.shares import beside_others
+from watcher_preemptible.engine.reserving.turns import beside_others
 from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.usage import Usage

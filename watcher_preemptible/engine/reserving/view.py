@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from watcher_preemptible.engine.reserving.running_plan import beside_others_for_plan
-from watcher_preemptible.engine.reserving.shares import beside_others
+from watcher_preemptible.engine.reserving.turns import beside_others
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId, overlapping
 

@@ -73,10 +73,10 @@ class Admission:
         sets = self._bearing_on(self._keeping_out(flavor, project_id))
         return all(is_ample([each.request for each in some], usage, newcomers) for some in sets)
 
-    def is_ready(self, usage: Usage, counts: Callable[[Occurrence], bool]) -> bool:
-        """Return whether all the room is free that some of the reservations need."""
+    def rooms_of(self, usage: Usage, counts: Callable[[Occurrence], bool]) -> Iterator[Kept]:
+        """Yield how the room stands of some of the reservations."""
         sets = self._rooms(usage, counts, NOBODY)
-        return all(kept.is_whole for together in sets for _occurrence, kept in together)
+        return (kept for together in sets for _occurrence, kept in together)
 
     def needed_whole(
         self, usage: Usage, flavor: Flavor, project_id: str | None, newcomers: Newcomers

@@ -9,11 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import permutations
 from typing import NamedTuple
 
 from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.request import AmountsByHost, Demand, Request
+
+#: So many requests are tried in every order. For more, a few likely orders must do.
+FEW_ENOUGH_FOR_ALL_ORDERS = 3
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ def keep(
     if is_ample(requests, usage, newcomers):
         return [Kept() for _request in requests]
 
-    # 1. Place them in what is free. One that could never be met gets only what the others leave.
+    # 1. Place them in what is free. One that could never be met displaces no other.
     hopeless: set[int] = set()
     placed, left = place_together(dict(enumerate(requests)), usage, newcomers)
     if not _all_whole(requests, placed):
@@ -91,6 +95,9 @@ def keep(
         placed, left = place_together(hopeful, usage, newcomers)
         for place in sorted(hopeless):
             placed[place] = RequestFit(left, requests[place]).place_all(left)
+            # Race: another's server holds its room before it counts as come. For that moment this
+            # one may only seem hopeless, so it also keeps the room that it would have alone.
+            placed[place] |= RequestFit(usage, requests[place]).place_all(usage.after(()))
 
     # 2. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
     # several requests on one host, might all count on the same spare room. And while a request is
@@ -112,9 +119,13 @@ def keep(
         amounts = {host: {name: n * each[name] for name in each} for host, n in staying.items()}
 
         # 3. Where the rest is yet to be made, even a small gap is a part of it.
-        is_whole, clearing = _is_whole(request, units), frozenset[str]()
+        is_whole, clearing = place not in hopeless and _is_whole(request, units), frozenset[str]()
         if not is_whole and place not in hopeless:
-            clearing = frozenset(RequestFit(left_without_spot(), asked[place]).by_host())
+            clearing = frozenset(
+                RequestFit(left_without_spot(), asked[place]).by_host()
+                # Earlier ones lie in its way, and could have their room made elsewhere.
+                or RequestFit(without_spot(usage), asked[place]).by_host()
+            )
         found[place] = Kept(amounts, is_whole, clearing)
     return found
 
@@ -150,14 +161,16 @@ def place_together(
     """Place them in the first of a few orders in which all fit, or else in their own."""
     by_size = sorted(requests, key=lambda place: largest_first(requests[place]))
     by_hosts = sorted(by_size, key=lambda place: len(requests[place].hosts or usage.hosts))
-    for order in (by_size, by_hosts, list(requests)) if len(requests) > 1 else [by_size]:
-        placed, left = place_in_order(requests, order, usage, newcomers)
+    others = permutations(requests) if len(requests) <= FEW_ENOUGH_FOR_ALL_ORDERS else ()
+    tried = {}
+    for order in dict.fromkeys((tuple(by_size), tuple(by_hosts), tuple(requests), *others)):
+        tried[order] = placed, _left = _place_in_order(requests, order, usage, newcomers)
         if all(_is_whole(requests[place], placed[place]) for place in order):
-            break
-    return placed, left
+            return tried[order]
+    return tried[tuple(requests)]
 
 
-def place_in_order(
+def _place_in_order(
     requests: Mapping[int, Request], order: Sequence[int], usage: Usage, newcomers: Newcomers
 ) -> tuple[dict[int, Counter[str]], Usage]:
     """Return the units that each request gets on each host, and what is left."""

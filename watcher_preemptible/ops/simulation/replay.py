@@ -13,7 +13,7 @@ from watcher_preemptible.engine.forecast import Forecast
 from watcher_preemptible.engine.moving.movers import MOVE_WAIT_SECONDS
 from watcher_preemptible.engine.resumption import ResumptionParameters, decide_resumption
 from watcher_preemptible.engine.targets.kept_room import NOBODY, is_ample
-from watcher_preemptible.engine.verify import decide_among
+from watcher_preemptible.engine.verify import verify_each
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.occurrence import Occurrence, overlapping
@@ -52,11 +52,15 @@ class _Boot:
 class _Plan:
     """Victims that are under notice."""
 
-    ids: set[str]
+    victims: Sequence[Victim]
     due: float
     parameters: Parameters
     owner: _Boot | SimulatedAudit
     occurrence: Occurrence | None = None
+
+    @property
+    def ids(self) -> set[str]:
+        return {each.instance.id for each in self.victims}
 
 
 class Replay:
@@ -255,7 +259,7 @@ class Replay:
         always = parameters.max_instance_age or parameters.drain_hosts or parameters.has_request
         if not always and self._datacenter.keeps(parameters.percentages, audit.hosts):
             return False
-        decision = self._decide_cycle(audit, parameters)
+        decision = decide(self._cloud_of_cycle(audit, parameters), self._with_moves(parameters))
         self._carry_out(decision, parameters, audit)
         self._wake_when_uncapped(decision)
         return bool(decision.victims or decision.moves)
@@ -332,18 +336,21 @@ class Replay:
                 if not (hosts := self._datacenter.outside(reserved.closed_hosts)):
                     return None
                 parameters = replace(parameters, request_hosts=tuple(sorted(hosts)))
-        decision = self._decide(cloud, parameters, plan)
+        if plan:
+            decision = decide(cloud, self._after_notice(parameters), only=plan.ids, routes={})
+        else:
+            decision = decide(cloud, self._with_moves(parameters))
         if decision.satisfied:
             boot.nominated = hosts_of(decision, cloud)
         return decision
 
-    def _decide_cycle(
+    def _cloud_of_cycle(
         self, audit: SimulatedAudit, parameters: Parameters, plan: _Plan | None = None
-    ) -> Decision:
+    ) -> Cloud:
         cloud = views.in_scope(self._whole_cloud(audit, plan), audit)
         if parameters.seeks_moves and (awaiting := self._reservations.awaiting(on_their_way=True)):
             cloud = views.kept_from_moves(cloud, awaiting, self._datacenter.usage)
-        return self._decide(cloud, parameters, plan)
+        return cloud
 
     def _forecast(
         self, audit: SimulatedAudit, occurrence: Occurrence, plan: _Plan | None = None
@@ -361,11 +368,9 @@ class Replay:
         parameters = self._with_moves(reservations.parameters(own))
         return Forecast(reservations.resolved[own.id.reservation_id], own, cloud, parameters)
 
-    def _decide(self, cloud: Cloud, parameters: Parameters, plan: _Plan | None) -> Decision:
-        if plan:  # Its notice has been served, so that no longer counts against the time limit.
-            parameters = replace(parameters, request_expires_at=None)
-            return decide_among(cloud, self._with_moves(parameters), plan.ids, routes={})
-        return decide(cloud, self._with_moves(parameters))
+    def _after_notice(self, parameters: Parameters) -> Parameters:
+        """A notice that has been served no longer counts against the time limit."""
+        return replace(self._with_moves(parameters), request_expires_at=None)
 
     def _with_moves(self, parameters: Parameters) -> Parameters:
         return replace(parameters, may_move=self._setting.moves != NONE)
@@ -387,7 +392,7 @@ class Replay:
         notices = (self._terms_on(each.host, parameters).notice_for(each.flavor) for each in going)
         if notice := max(notices, default=0):
             due = self._timeline.now + notice
-            plan = _Plan({each.id for each in going}, due, parameters, owner, occurrence)
+            plan = _Plan(decision.victims, due, parameters, owner, occurrence)
             self._plans.append(plan)
             self._timeline.at(due, ENDING, self._end_notice, plan)
         else:
@@ -399,22 +404,26 @@ class Replay:
 
     def _end_notice(self, plan: _Plan) -> None:
         owner = plan.owner
-        if decision := self._verify(plan):
-            self._preempt_all(decision.victims)
+        self._preempt_all(self._verify(plan))
         self._plans.remove(plan)
         self._wake()
         if isinstance(owner, _Boot) and owner in self._waiting:
             self._ask_for_room(owner)
 
-    def _verify(self, plan: _Plan) -> Decision | None:
-        """Decide again among its victims, to spare those that are no longer needed."""
-        owner = plan.owner
+    def _verify(self, plan: _Plan) -> Sequence[Victim]:
+        """Return those of its victims that the applier would not spare."""
+        owner, parameters = plan.owner, plan.parameters
         if isinstance(owner, _Boot):
-            return self._dry_run(owner, plan) if owner in self._waiting else None
+            decision = self._dry_run(owner, plan) if owner in self._waiting else None
+            return decision.victims if decision else ()
         if not plan.occurrence:
-            return self._decide_cycle(owner, plan.parameters, plan)
-        forecast = self._forecast(owner, plan.occurrence, plan)
-        return self._decide(forecast.cloud, forecast.parameters, plan) if forecast else None
+            cloud = self._cloud_of_cycle(owner, parameters, plan)
+        elif forecast := self._forecast(owner, plan.occurrence, plan):
+            cloud, parameters = forecast.cloud, forecast.parameters
+        else:
+            return ()
+        spared = verify_each(cloud, self._after_notice(parameters), plan.ids, routes={})
+        return [each for each in plan.victims if each.instance.id not in spared]
 
     def _preempt_all(self, victims: Sequence[Victim]) -> None:
         self._servers.preempt(victims)

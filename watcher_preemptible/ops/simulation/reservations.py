@@ -59,9 +59,9 @@ class Reservations:
 
     def beside(self, own: Occurrence) -> list[Occurrence]:
         """Return those that bear on an occurrence, itself too, as far as they await servers."""
-        moment = self._begins + max(self._timeline.now, own.start)
-        then = self._policy.occurrences(moment, even_of=own.id.reservation_id)
-        return self._without_those_come([*map(self._shifted, then)], on_their_way=True)
+        dated_id = own.id._replace(start=self._begins + own.start)
+        dated = self._policy.occurrences(self._begins + self._timeline.now, beside=dated_id)
+        return self._without_those_come([*map(self._shifted, dated)], on_their_way=True)
 
     def parameters(self, own: Occurrence) -> Parameters:
         """Return what its cycle asks for."""

@@ -64,7 +64,8 @@ class ReservedRoom:
             offered = with_room() if asked.request_count > 1 else None
             newcomers = Newcomers(asked.request_resources, asked.request_count, offered=offered)
             # Room that is ready is not traded for room that is only to come.
-            if admission.is_ready(as_it_is, keeps_it_out):
+            rooms = admission.rooms_of(as_it_is, keeps_it_out)
+            if all(each.is_whole for each in rooms if each.can_be_met):
                 usage = as_it_is
             self._from_request = admission.reserved(
                 usage, keeps_it_out, newcomers, even_in_vain=False

@@ -1,5 +1,6 @@
 """The room that moves must leave to reservations."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from watcher_preemptible.engine.targets.admission import Admission
@@ -7,16 +8,16 @@ from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId
-from watcher_preemptible.model.request import flavor_resources
+from watcher_preemptible.model.request import AmountsByHost, flavor_resources
 
 
 def reserved_from_moves(
     cloud: Cloud, admission: Admission, everywhere: Usage, besides: Sequence[OccurrenceId] = ()
-) -> dict[str, dict[str, int]]:
+) -> AmountsByHost:
     """Return the free room on a cloud's hosts that its movable servers must leave alone."""
     movers = [each.flavor for each in cloud.instances if each.flavor.terms.movable]
     if not (movers and admission.occurrences):
-        return {}
+        return cloud.reserved
     flavors, hosts = set(movers), {host.name for host in cloud.hosts}
 
     def counts(occurrence: Occurrence) -> bool:
@@ -29,4 +30,7 @@ def reserved_from_moves(
     reserved = admission.reserved(
         everywhere, counts, Newcomers(largest, len(movers), offered=hosts)
     )
-    return {host: amounts for host, amounts in reserved.items() if host in hosts}
+    return {
+        host: Counter(reserved.get(host, {})) + Counter(cloud.reserved.get(host, {}))
+        for host in hosts & {*reserved, *cloud.reserved}
+    }

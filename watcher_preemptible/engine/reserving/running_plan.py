@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from watcher_preemptible.engine.candidates import without
-from watcher_preemptible.engine.reserving.share import (
-    Share,
+from watcher_preemptible.engine.reserving.placing import (
+    hopeful_among,
     orders_of,
     place_boots,
     placed,
-    room_of,
 )
-from watcher_preemptible.engine.reserving.turns import beside_others, candidates_in, hopeful_among
+from watcher_preemptible.engine.reserving.share import Share, taken_from
+from watcher_preemptible.engine.reserving.turns import beside_others, candidates_in
 from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.targets.kept_room import hosts_with_room
 from watcher_preemptible.engine.targets.usage import Usage
@@ -54,6 +54,7 @@ def beside_others_for_plan(
         o for o in rivals if o == own or (o in hopeful and o.shares_room_with(own, cloud.taken_at))
     ]
     orders = orders_of(due, free, emptied)
+    orders.insert(0, sorted(due, key=lambda each: each != own))  # So its room is its victims'.
     # Only to be quick: where anybody has to go, most hosts have no room for any of them.
     requests = [*cloud.waiting, *(each.request for each in due)]
     free = free.within(hosts_with_room(requests, free.after(ours)))
@@ -83,7 +84,7 @@ def beside_others_for_plan(
         for host, count in share.servers.items()
         if host in cleared
     ]
-    taken = [(host, each) for host, each in room_of(beside).items() if host not in cleared]
+    taken = [(host, each) for host, each in taken_from(own, beside).items() if host not in cleared]
     return replace(with_room_taken(cloud, taken), waiting=[*cloud.waiting, *waiting])
 
 

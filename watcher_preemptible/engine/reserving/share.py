@@ -1,24 +1,14 @@
-"""One reservation's share of a cloud, and the shares that several get of its free room."""
+"""One reservation's share of a cloud, and what that leaves to another."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import permutations
 from typing import NamedTuple
 
-from watcher_preemptible.engine.targets.kept_room import (
-    FEW_ENOUGH_FOR_ALL_ORDERS,
-    NOBODY,
-    largest_first,
-    unwanted_hosts,
-)
-from watcher_preemptible.engine.targets.request_fit import RequestFit
-from watcher_preemptible.engine.targets.usage import Usage
-from watcher_preemptible.model.cloud import Instance
-from watcher_preemptible.model.occurrence import Occurrence, OccurrenceId, simultaneous
-from watcher_preemptible.model.request import Request
-
-_ANY_NUMBER = 10**9
+from watcher_preemptible.common.text import plain
+from watcher_preemptible.engine.taken import with_room_taken
+from watcher_preemptible.model.cloud import Cloud, Instance
+from watcher_preemptible.model.occurrence import Occurrence
 
 
 class Share(NamedTuple):
@@ -34,66 +24,48 @@ class Share(NamedTuple):
         return missing * self.occurrence.flavor.vcpus
 
 
-def room_of(shares: Iterable[Share]) -> dict[str, Counter[str]]:
-    """Return what their servers need on each host. Those that follow each other share it."""
-    by_start = sorted(shares, key=lambda share: share.occurrence.start)
-    servers_of = {share.occurrence.id: share.servers for share in by_start}
-    most: dict[str, Counter[str]] = defaultdict(Counter)
-    for together in simultaneous([share.occurrence for share in by_start]):
-        at_once: dict[str, Counter[str]] = defaultdict(Counter)
-        for occurrence in together:
+def left_to(
+    own: Occurrence, cloud: Cloud, before: Sequence[Share], after: Sequence[Share] = ()
+) -> Cloud:
+    """Return a cloud in which others have their shares, from turns before its own and after it."""
+    held = {
+        victim.id: f"reservation {plain(share.occurrence.id.name, 63)} needs its room"
+        for share in (*before, *after)
+        for victim in share.victims
+    }
+    instances = [replace(i, protected=held[i.id]) if i.id in held else i for i in cloud.instances]
+    taken = taken_from(own, before, after)
+    # What their victims leave over is not free yet, so no server can be moved there.
+    to_come = {host: gains for host, each in taken.items() if (gains := -Counter(each))}
+    return replace(with_room_taken(cloud, taken.items()), instances=instances, reserved=to_come)
+
+
+def taken_from(
+    own: Occurrence, before: Sequence[Share], after: Sequence[Share] = ()
+) -> dict[str, dict[str, int]]:
+    """Return by how much others' shares lessen each host's free room, at the worst while it lasts.
+
+    What the victims of those ``before`` it leave over is a gain. That of those ``after`` it is not,
+    or two plans could each count on the other.
+    """
+    starts = {share.occurrence.start for share in (*before, *after)}
+    at_each_start = []
+    for moment in {own.start, *(each for each in starts if own.start < each < own.end)}:
+        at_each_start.append(taken := _net_use(before, moment))
+        taken.update(+_net_use(after, moment))
+    worst: dict[str, dict[str, int]] = defaultdict(dict)
+    for host, name in set().union(*at_each_start):
+        worst[host][name] = max(taken[host, name] for taken in at_each_start)
+    return worst
+
+
+def _net_use(shares: Sequence[Share], moment: float) -> Counter[tuple[str, str]]:
+    """Return, by host and class, what their servers need then, less what their victims held."""
+    use = Counter[tuple[str, str]]()
+    for occurrence, servers, victims in shares:
+        if occurrence.start <= moment < occurrence.end:
             each = occurrence.request.demand.resources
-            for host, count in servers_of[occurrence.id].items():
-                at_once[host].update({name: count * amount for name, amount in each.items()})
-        for host, amounts in at_once.items():
-            most[host] |= amounts
-    return most
-
-
-def orders_of(occurrences: list[Occurrence], free: Usage, emptied: Usage) -> list[list[Occurrence]]:
-    """Return the orders in which it is worth letting them choose, beginning with their own."""
-    if len(occurrences) <= FEW_ENOUGH_FOR_ALL_ORDERS:
-        return list(map(list, permutations(occurrences)))
-
-    def choice_of(occurrence: Occurrence) -> int:
-        """Return how many vCPUs its servers could fill, if there were any number of them."""
-        unlimited = replace(occurrence.request, count=_ANY_NUMBER)
-        return RequestFit(emptied, unlimited).fits * occurrence.flavor.vcpus
-
-    by_size = sorted(occurrences, key=lambda each: largest_first(each.request))
-    with_room_first = sorted(by_size, key=lambda each: not RequestFit(free, each.request).met)
-    orders = [occurrences, by_size, sorted(by_size, key=choice_of), with_room_first]
-    return [order for place, order in enumerate(orders) if order not in orders[:place]]
-
-
-def placed(
-    order: Sequence[Occurrence], free: Usage, preferred: Mapping[OccurrenceId, Collection[str]] = {}
-) -> list[Share]:
-    """Return where each one's servers fit, as far as they do, beside those before it."""
-    shares: list[Share] = []
-    for turn, occurrence in enumerate(order):
-        left = free.after(())
-        beside = (share for share in shares if share.occurrence.overlaps(occurrence))
-        for host, amounts in room_of(beside).items():
-            left.occupy_host(host, amounts)
-        hosts = preferred.get(occurrence.id) or hosts_left_by(order[turn + 1 :], free)
-        shares.append(
-            Share(occurrence, RequestFit(left, occurrence.request).place_all(left, hosts))
-        )
-    return shares
-
-
-def place_boots(waiting: Sequence[Request], usage: Usage) -> list[tuple[str, dict[str, int]]]:
-    """Put the waiting boots that fit into ``usage``, since they come first. Return their room."""
-    taken = []
-    for request in waiting:
-        if (fit := RequestFit(usage, request)).met:
-            each = dict(zip(fit.classes, fit.amounts, strict=True))
-            for host, count in fit.place_all(usage, request.planned_hosts).items():
-                taken.append((host, {name: count * amount for name, amount in each.items()}))
-    return taken
-
-
-def hosts_left_by(later: Sequence[Occurrence], usage: Usage) -> set[str]:
-    """Return the hosts that none of them can use."""
-    return unwanted_hosts([each.request for each in later], usage, NOBODY)
+            use.update({(h, name): n * each[name] for h, n in servers.items() for name in each})
+        for victim in victims if occurrence.start <= moment else ():
+            use.subtract({(str(victim.host), name): n for name, n in victim.resources().items()})
+    return use

@@ -165,16 +165,23 @@ class ReservationChecker:
         return not fit(needs + self._of_boots(state), heard)
 
     def _of_boots(self, state):
+        """A boot lands on the hosts that were last nominated for it, if it has any."""
         hosts, now = self._world.generations, self._world.loop.time + 1
+        audits = (each.record for each in self._watcher.audits.values())
+        plans = [each.boot_plan for each in audits if each.boot_plan and each.created <= state[0]]
+        nominated = {plan.servers[0]: set(plan.hosts) for plan in plans}
         return [
-            Need(each.flavor.vcpus, self._owners.hosts_for(each.project, hosts, now))
-            for each in state[2].values()
+            Need(
+                each.flavor.vcpus,
+                nominated.get(key) or self._owners.hosts_for(each.project, hosts, now),
+            )
+            for key, each in state[2].items()
         ]
 
     def _can_be_met(self, number, state, planned_at):
         """Whether it has room, once everybody has left whom some plan means to displace."""
         planned = self._planned(state)
-        if self._may_add_to(planned_at, number, state):
+        if not self._scenario.is_calm or self._may_add_to(planned_at, number, state):
             planned |= {key for key, each in self._world.guests.items() if may_go(each, START)}
         return fit(self._needs(number, state), self._free(state, planned))
 

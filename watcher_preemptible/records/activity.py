@@ -222,9 +222,16 @@ class Activity:
         return [record for record in self.records if record.action]
 
     def _timeout(self, record: ActionRecord) -> int:
-        if record.is_move:  # Its last wait is for an allocation to go.
-            return self.move_timeout + self.delete_timeout
-        return self.delete_timeout if record.action == DELETE else self.shelve_timeout
+        of_a_move = self.move_timeout + self.delete_timeout  # Its last wait is for an allocation.
+        if record.is_move:
+            return of_a_move
+        own = self.delete_timeout if record.action == DELETE else self.shelve_timeout
+        # A victim waits for its plan's moves. Another plan must not take it before they have ended.
+        return max(own, of_a_move) if record.plan_id in self._moving_plans else own
+
+    @cached_property
+    def _moving_plans(self) -> set[str]:
+        return {each.plan_id for each in self.records if each.is_move and each.state == "ONGOING"}
 
 
 def owners_shelves(records: Iterable[ActionRecord]) -> dict[str, set[float]]:

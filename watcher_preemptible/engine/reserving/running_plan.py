@@ -1,10 +1,12 @@
 """The cloud on which the applier verifies a reservation's plan, beside other reservations."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from watcher_preemptible.engine.candidates import without
+from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.reserving.placing import (
     hopeful_among,
     orders_of,
@@ -12,7 +14,7 @@ from watcher_preemptible.engine.reserving.placing import (
     placed,
 )
 from watcher_preemptible.engine.reserving.share import Share, taken_from
-from watcher_preemptible.engine.reserving.turns import beside_others, candidates_in
+from watcher_preemptible.engine.reserving.turns import beside_others, candidates_in, shares_of
 from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.targets.kept_room import hosts_with_room
 from watcher_preemptible.engine.targets.usage import Usage
@@ -84,8 +86,15 @@ def beside_others_for_plan(
         for host, count in share.servers.items()
         if host in cleared
     ]
-    taken = [(host, each) for host, each in taken_from(own, beside).items() if host not in cleared]
-    return replace(with_room_taken(cloud, taken), waiting=[*cloud.waiting, *waiting])
+    taken = {host: each for host, each in taken_from(own, beside).items() if host not in cleared}
+    left = replace(with_room_taken(cloud, taken.items()), waiting=[*cloud.waiting, *waiting])
+
+    # 3. As in a cycle, no server is moved into a gap in which another is yet to make its room.
+    if not (any_movable(ours) and any(share.missing_vcpus for share in beside)):
+        return left
+    to_come = [s for s in shares_of(rivals, own, everywhere, cloud.waiting) if s.occurrence != own]
+    gaps = taken_from(own, (), to_come)
+    return replace(left, reserved={h: Counter(gaps[h]) - Counter(taken.get(h, {})) for h in gaps})
 
 
 def _best_outcome(own: Occurrence, placements: Iterable[list[Share]]) -> _Outcome:

@@ -26,6 +26,7 @@ from watcher_preemptible.engine.targets.request_fit import RequestFit
 from watcher_preemptible.engine.targets.usage import Usage
 from watcher_preemptible.model.cloud import Cloud, Instance
 from watcher_preemptible.model.occurrence import Occurrence
+from watcher_preemptible.model.request import Request
 from watcher_preemptible.model.terms import Initiator
 from watcher_preemptible.policy.parameters import Parameters
 
@@ -41,9 +42,7 @@ def beside_others(
 
     ``rivals`` are in their order, with its ``own`` among them.
     """
-    everywhere = aged(everywhere, own.clearing_from - everywhere.taken_at)
-    everywhere = with_room_taken(everywhere, place_boots(cloud.waiting, _free(everywhere)))
-    shares = _shares(everywhere, own, rivals)
+    shares = shares_of(rivals, own, everywhere, cloud.waiting)
     others = _with_lowest_levels_for(own, shares)
     # If it has no share, all the others come first.
     turn = next((n for n, share in enumerate(shares) if share.occurrence == own), len(shares))
@@ -56,8 +55,15 @@ def candidates_in(cloud: Cloud) -> list[Instance]:
     return in_order(candidates, _ON_THE_POOLS_TERMS, cloud)
 
 
-def _shares(cloud: Cloud, own: Occurrence, rivals: Sequence[Occurrence]) -> list[Share]:
-    """Return the shares of those that can be met, in the order of their turns."""
+def shares_of(
+    rivals: Sequence[Occurrence], own: Occurrence, cloud: Cloud, waiting: Sequence[Request]
+) -> list[Share]:
+    """Return the shares of those that can be met, in the order of their turns.
+
+    They are those at the time at which the victims of ``own`` are chosen.
+    """
+    cloud = aged(cloud, own.clearing_from - cloud.taken_at)
+    cloud = with_room_taken(cloud, place_boots(waiting, _free(cloud)))
     candidates, free = candidates_in(cloud), _free(cloud)
     emptied = free.after(candidates)
 

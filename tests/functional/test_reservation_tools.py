@@ -85,9 +85,10 @@ class ReservationToolsTest(ShellTestCase):
         self.assertEqual([guest], [each["id"] for each in plan["victims"]])
         start = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.start))
         self.assertEqual((start, 0), (plan["reservation"]["start"], plan["reservation"]["missing"]))
-        self.assertIn("no room for 2 of 6 servers", self.run_("plan --audit course -p count=6"))
+        self.assertIn("no room for 2 of 6", said := self.run_("plan --audit course -p count=6"))
+        self.assertIn("2  it would go in vain", said)
         self.assertIn("Cannot be met", self.run_("plan --audit course --project bob"))
-        (row,) = self.json_of("capacity --audit course --flavor ondemand.medium --project alice")
+        (row,) = self.json_of("capacity --audit course --flavor ondemand.medium")
         self.assertEqual((0, 4), (row["Fit Now"], row["Fit After Preemption"]))
 
         snapshot = self.file.with_name("snapshot.json")
@@ -96,6 +97,8 @@ class ReservationToolsTest(ShellTestCase):
         self.assertIn(guest, self.run_(f"{offline} {self.alice}"))
         self.assertNotIn(guest, self.run_(f"{offline} {self.cloud.users['bob'].project_id}"))
         self.assertIn("a snapshot has no names", self.run_(f"{offline} alice", code=1))
+        by_name = f"capacity --snapshot {snapshot} --flavor ondemand.medium --project alice"
+        self.assertIn("a snapshot has no names", self.run_(by_name, code=1))
         self.assertIn("needs request_", self.run_("plan --audit rack --project alice", code=1))
 
     def start_its_plan_from_the_panel(self, guest):

@@ -63,6 +63,15 @@ class BootChecker:
         if kept := self._reservations.needs_kept_from(boot, state):
             # A boot preempts for room of its own, and never shifts a reservation's to other hosts.
             sums = {host: sum(free[host]) for host in free.keys() - self._world.silent.keys()}
+            leaving = [each for each in self._world.guests.values() if each.leaving]
+            ready = {
+                h: sums[h] - sum(g.flavor.vcpus for g in leaving if g.claim == h) for h in sums
+            }
+            if fit(kept, ready):  # Nor does it trade room that is ready for room that is to come.
+                beside_it = {
+                    h: min(ready[h], sums[h] - boot.flavor.vcpus) for h in usable & {*sums}
+                }
+                usable = {host for host, n in beside_it.items() if fit(kept, ready | {host: n})}
             while places and not fit(kept + places * [Need(boot.flavor.vcpus, usable)], sums):
                 places -= 1
         return places

@@ -92,9 +92,21 @@ class ReservationChecker:
             ]
             after = self._free(state)
             after[host] -= guest.flavor.vcpus
-            if fit(needs, {each: self._world.free(each) for each in after}) > fit(needs, after):
+            before = {each: self._world.free(each) for each in after}
+            before[host] -= self._freed_for(guest, host)
+            if fit(needs, before) > fit(needs, after):
                 return True
         return False
+
+    def _freed_for(self, boot, host):
+        """Return the vCPUs that a boot's own victims have left on a host."""
+        everybody = self._world.remains | self._world.guests
+        return sum(
+            everybody[row.record.server_id].flavor.vcpus
+            for row in self._watcher.actions.values()
+            if row["input_parameters"].get("request_servers") == [boot.id]
+            if row.record.displaces and row.record.done_at and row.record.inputs.host == host
+        )
 
     def _yields(self, number, guest, state):
         """Whether it cannot be met beside older ones, or that server has come for one of those."""

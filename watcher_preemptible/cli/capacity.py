@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from watcher_preemptible.cli.arguments import Arguments, parse_parameters
 from watcher_preemptible.cli.base import Lister, Table
 from watcher_preemptible.cli.cloud_source import CloudSource, add_source_arguments
-from watcher_preemptible.cli.lookup import flavor_named, project_named
+from watcher_preemptible.cli.lookup import flavor_named
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import counted
 from watcher_preemptible.model.flavor import Flavor
@@ -49,7 +49,7 @@ class ShowCapacity(Lister):
         add(
             "--project <project>",
             "With --flavor, count the hosts that this project owns too (name or id; with "
-            "--snapshot, its id)",
+            "--snapshot, its id; default: the reservation's, if --audit names one)",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
@@ -57,8 +57,13 @@ class ShowCapacity(Lister):
         from watcher_preemptible.readers.reclaimable import read_reclaimable
         from watcher_preemptible.tenants.ledger_client import reader_for_reports
 
-        given, project_id = parse_parameters(parsed_args.parameters), self._project_id(parsed_args)
+        given = parse_parameters(parsed_args.parameters)
+        if parsed_args.project is not None and parsed_args.flavor is None:
+            raise InvalidParameters("--project: says whose servers are to fit, so add --flavor")
         source = CloudSource(self, parsed_args)
+        project = source.reserved_for if parsed_args.project is None else parsed_args.project
+        has_project = project is not None and parsed_args.flavor is not None
+        project_id = source.project_id(str(project)) if has_project else None
         # Parameters only say who is a candidate here, but they are not valid without a target.
         target = {"cpu_free_percentage": 0} if parsed_args.audit is None else {}
         parameters = source.parameters({**target, **given})
@@ -73,7 +78,7 @@ class ShowCapacity(Lister):
         if project_id is not None:
             parameters = replace(parameters, request_project=project_id)
             if not any(is_owner(project_id, host, cloud.owners) for host in cloud.owners):
-                self.note(f"The project {parsed_args.project} owns none of these hosts.")
+                self.note(f"The project {project} owns none of these hosts.")
         report = Capacity(cloud, parameters)
         if parsed_args.flavor is None:
             return self._usage(report, parsed_args)
@@ -118,14 +123,6 @@ class ShowCapacity(Lister):
             name_of = self._names(parsed_args)
             fits = [replace(each, group=group_name(each.group, name_of)) for each in fits]
         return _table(by, ("fit_now", "fit_after_preemption"), list(map(astuple, fits)))
-
-    def _project_id(self, parsed_args: argparse.Namespace) -> str | None:
-        project: str | None = parsed_args.project
-        if project is None:
-            return None
-        if parsed_args.flavor is None:
-            raise InvalidParameters("--project: says whose servers are to fit, so add --flavor")
-        return project_named(self.clients, project) if parsed_args.snapshot is None else project
 
     def _names(self, parsed_args: argparse.Namespace) -> "NameOf":
         from watcher_preemptible.ops.report.labels import project_names

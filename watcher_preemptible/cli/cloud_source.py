@@ -47,6 +47,12 @@ class CloudSource:
         return self._audit is not None and self._audit.is_reservation
 
     @property
+    def reserved_for(self) -> str | None:
+        """The id of the project, if the audit is a reservation that has one."""
+        audit = self._audit
+        return audit.parameters.get("project") if audit and audit.is_reservation else None
+
+    @property
     def is_whole_cloud(self) -> bool:
         return self._snapshot is None and self._audit is None
 

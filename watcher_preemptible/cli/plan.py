@@ -3,7 +3,7 @@
 import argparse
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from watcher_preemptible.policy.parameters import Parameters
 
 _COLUMNS = ("ID", "Name", "Host", "Flavor", "Action", "Reason")
+_IN_VAIN = "it would go in vain, since the whole room cannot be made"
 
 
 class Plan(Lister):
@@ -56,8 +57,7 @@ class Plan(Lister):
         rows = [(m.instance, f"migrate to {m.destination}", m.reason) for m in decision.moves]
         rows += [(victim.instance, victim.action, victim.reason) for victim in decision.victims]
         if parsed_args.long:
-            passed_over = decision.passed_over.items()
-            rows += [(i, "none", why.about(i)) for why, some in passed_over for i in some]
+            rows += [(instance, "none", reason) for instance, reason in self._passed_over()]
         return _COLUMNS, [(i.id, i.name, i.host, i.flavor.name, *verdict) for i, *verdict in rows]
 
     def produce_output(
@@ -77,12 +77,20 @@ class Plan(Lister):
             self._explain(self._decision)
         return 0
 
+    def _passed_over(self) -> Iterator[tuple["Instance", str]]:
+        from watcher_preemptible.engine.candidates import Reason
+
+        is_unmet = self._forecast is not None and not self._decision.satisfied
+        for why, some in self._decision.passed_over.items():
+            in_vain = is_unmet and why is Reason.NOT_NEEDED
+            yield from ((each, _IN_VAIN if in_vain else why.about(each)) for each in some)
+
     def _explain(self, decision: "Decision") -> None:
         if self._forecast:
             self.say(self._forecast.summary())
             decision = replace(decision, shortfalls=())  # The forecast has said them.
         self.say(replace(decision, passed_over={}, warnings=()).summary())
-        tally = Counter(why.about(i) for why, some in decision.passed_over.items() for i in some)
+        tally = Counter(reason for _instance, reason in self._passed_over())
         if tally:
             self.say("Passed over:")
         for reason, count in tally.most_common():

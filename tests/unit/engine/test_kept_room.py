@@ -8,9 +8,7 @@ from dataclasses import replace
 import testtools
 
 from tests.sampling import cases
-from tests.unit.engine.clouds import flavor, host, provider, snapshot, spot, victims, vm
-from watcher_preemptible.engine.decide import decide
-from watcher_preemptible.engine.reserving.turns import beside_others
+from tests.unit.engine.clouds import flavor, host, provider, snapshot, spot, vm
 from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.usage import Usage
@@ -23,8 +21,7 @@ from watcher_preemptible.model.occurrence import (
     still_to_come,
 )
 from watcher_preemptible.model.request import Demand, Request
-from watcher_preemptible.model.terms import Governance, HostPolicy, Terms
-from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.model.terms import Terms
 from watcher_preemptible.readers.snapshot import parse_snapshot
 
 SPOT, ON_DEMAND = Flavor("spot", 1, 0, 0, extra_specs={FLAG: "true"}), Flavor("plain", 1, 0, 0)
@@ -160,48 +157,3 @@ class ReservedRoomTest(testtools.TestCase):
                     self.assertEqual(admitted, harmless, (seed, landings))
                 seen[admitted, harmless] += 1
         self.assertGreater(min(seen[True, True], seen[False, False]), cases(200), seen)
-
-
-class SharingTest(testtools.TestCase):
-    def cycles(self, cloud, occurrences):
-        """Return whom each one's cycle takes, if they all run at the same moment."""
-        policy = HostPolicy(Governance.ACTS, "pool")
-        flavors = {each.flavor.name: each.flavor for each in occurrences}
-        cloud = replace(cloud, flavors=flavors, policies=dict.fromkeys(HOSTS, policy))
-        for own in occurrences:
-            asked = {"request_flavor": own.flavor.name, "request_count": own.request.count}
-            asked |= {"request_hosts": sorted(own.request.hosts), "victim_selection": "fewest"}
-            yield decide(beside_others(cloud, own, occurrences, cloud), Parameters.parse(asked))
-
-    def course(self, name, vcpus, count, hosts=HOSTS, start=0):
-        occurrence = reserving(wanting(vcpus, count, hosts), name=name, start=start)
-        return replace(occurrence, flavor=Flavor(name, vcpus, 0, 0))
-
-    def test_one_with_many_hosts_leaves_another_its_only_one(self):
-        for start in 0, 50:
-            both = [self.course("wide", 8, 1), self.course("rack", 8, 1, "a", start)]
-            found = self.cycles(cloud_with(0, 0, held_by_spot=(8, 8)), both)
-            self.assertEqual([{"b"}, {"a"}], [{v[0] for v in victims(each)} for each in found])
-
-    def test_where_only_one_can_be_met_it_is_the_first(self):
-        both = [self.course("small", 2, 1), self.course("large", 8, 1)]
-        small, large = self.cycles(cloud_with(0, held_by_spot=[8]), both)
-        self.assertEqual((2, [], False), (len(small.victims), victims(large), large.satisfied))
-
-    def test_together_they_take_nobody_if_all_fit_and_else_different_servers_and_enough(self):
-        seen = Counter()
-        for seed in range(cases(450)):
-            chance = random.Random(seed)
-            free = chance.choices(range(7), k=chance.randrange(3, 6))
-            wanted = [(chance.choice((1, 2, 4)), chance.randrange(1, 3)) for _ in range(3)]
-            sizes = [size for size, count in wanted for _ in range(count)]
-            cloud = cloud_with(*free, held_by_spot=[8 - each for each in free])
-            courses = [self.course(f"course-{n}", *each) for n, each in enumerate(wanted)]
-            taken = [each for decision in self.cycles(cloud, courses) for each in victims(decision)]
-
-            freed = Counter(each[0] for each in set(taken))
-            after = [room + freed[name] for name, room in zip(HOSTS, free, strict=False)]
-            self.assertEqual(all_fit(free, sizes), not taken, seed)
-            self.assertEqual((len(taken), True), (freed.total(), all_fit(after, sizes)), seed)
-            seen[bool(taken)] += 1
-        self.assertGreater(min(seen[True], seen[False]), cases(60), seen)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.moving.reserved import reserved_from_moves
+from watcher_preemptible.engine.reserving.turns import candidates_in
 from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.kept_room import Newcomers
@@ -70,7 +71,10 @@ class ReservedRoom:
             self._from_request = admission.reserved(
                 usage, keeps_it_out, newcomers, even_in_vain=False
             )
-            self.closed_hosts = admission.needed_whole(usage, _ON_DEMAND, project_id, newcomers)
+            # The rest of its room may come from any spot server in time, or from a candidate now.
+            just_now = replace(admission, without_spot=lambda u: u.after(candidates_in(estimate)))
+            for each in (admission, just_now):
+                self.closed_hosts |= each.needed_whole(usage, _ON_DEMAND, project_id, newcomers)
             if asked.request_count == 1:
                 # It may land on room that would fit elsewhere, so no move may count on that place.
                 displaced = (

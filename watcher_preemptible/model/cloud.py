@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cached_property
 from operator import attrgetter
 
-from watcher_preemptible.model.flavor import NUMBER_RANGES, PRIORITY, TOGETHER, Flavor
+from watcher_preemptible.model.flavor import APART, NUMBER_RANGES, PRIORITY, TOGETHER, Flavor
 from watcher_preemptible.model.host_owners import HostOwners, is_owner
 from watcher_preemptible.model.request import AcceptedSet, AmountsByHost, Request
 from watcher_preemptible.model.server_group import ServerGroup
@@ -140,14 +140,19 @@ class Instance:
     """Whether its project is an owner of its host. The cloud sets it."""
     goes_with: str | None = field(init=False, default=None)
     """The server group with whose other members it is preempted, if any."""
-    kept_apart_in: str | None = field(init=False, default=None)
-    """The server group of which a plan should take no other member, if any."""
+    # These fields fill three cache lines. One more makes decisions on a large cloud 5% slower.
 
     def __post_init__(self) -> None:
         # One that its owner has deleted is no part of its group's work any more.
-        if self.group_id and (rule := self.flavor.terms.group) and self.status != SOFT_DELETED:
-            name = "goes_with" if rule == TOGETHER else "kept_apart_in"
-            object.__setattr__(self, name, self.group_id)
+        if self.group_id and self.flavor.terms.group == TOGETHER and self.status != SOFT_DELETED:
+            object.__setattr__(self, "goes_with", self.group_id)
+
+    @property
+    def kept_apart_in(self) -> str | None:
+        """The server group of which a plan should take no other member, if any."""
+        if self.group_id and self.flavor.terms.group == APART and self.status != SOFT_DELETED:
+            return self.group_id
+        return None
 
     @property
     def born(self) -> float:

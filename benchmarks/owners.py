@@ -28,8 +28,8 @@ def measure(_options: argparse.Namespace) -> Iterator[Figure]:
         _reserve(clouds[0], projects[:RESERVATIONS])
         yield plain_boots(*clouds, "on-demand", at_most=1.1)
         yield plain_boots(*clouds, "spot", at_most=1.1, flavor="spot.large")
-        # Its hosts alone do not have the reserved room, so the whole cloud must be looked at.
-        yield plain_boots(*clouds, "for one host only", at_most=None, flavor="ondemand.gpu")
+        # Its hosts alone do not have the reserved room, so others must be looked at.
+        yield plain_boots(*clouds, "for one host only", at_most=1.1, flavor="ondemand.gpu")
 
 
 def _give_hosts_away(cloud: SandboxDriver) -> list[str]:

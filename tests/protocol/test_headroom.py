@@ -116,14 +116,14 @@ class UseMirrorTest(testtools.TestCase):
         self.mirror = UseMirror(self.site.watcher.clients, self.node_states, self.site.loop)
         self.assertEqual([0, 0, 0, 0], self.used())
 
-    def node_states(self):
+    def node_states(self, hosts):
         world = self.site.world
 
         def state(host):
             mark = frozenset(guest.id for guest in world.guests.values() if guest.host == host)
             return NodeState(host, host, host not in self.disabled, mark, False)
 
-        return list(map(state, world.generations))
+        return list(map(state, hosts or world.generations))
 
     def used(self, hints=None):
         self.calls.clear()
@@ -140,6 +140,15 @@ class UseMirrorTest(testtools.TestCase):
         self.site.loop.pause(SETTLE_SECONDS + 1)
         self.used()
         self.assertEqual(([0, 0, 0, 0], {}), (self.used(), self.calls))
+
+    def test_some_hosts_can_be_read_again_alone_and_the_others_catch_up_later(self):
+        for host in "ab":
+            self.site.server(host)
+        self.calls.clear()
+        (read,) = self.mirror.read_again(["b"]).hosts
+        self.assertEqual(("b", 8), (read.name, read.inventories["VCPU"].used))
+        self.assertEqual(1, self.calls["placement.inventories"])
+        self.assertEqual([8, 8, 0, 0], self.used())
 
     def test_an_allocation_that_goes_just_after_its_server_is_not_kept(self):
         guest = self.site.server("b")

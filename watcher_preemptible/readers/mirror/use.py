@@ -1,7 +1,7 @@
 """The capacity and use of every host, kept up to date at a cost that follows the changes."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -50,12 +50,15 @@ class _Reading:
 
 
 class UseMirror:
-    """Reads Placement's summary of the whole cloud at first, and again when a provider is new."""
+    """Reads Placement's summary of the whole cloud at first, and again when a provider is new.
+
+    ``node_states`` gives those of some hosts, or of all for ``None``.
+    """
 
     def __init__(
         self,
         clients: Clients,
-        node_states: Callable[[], Sequence[NodeState]],
+        node_states: Callable[[Collection[str] | None], Sequence[NodeState]],
         clock: Clock = REAL_CLOCK,
     ) -> None:
         self._clients, self._node_states, self._clock = clients, node_states, clock
@@ -73,19 +76,26 @@ class UseMirror:
         ``hints`` are recent summaries by provider id. One that differs has its host read again.
         """
         with self._lock:
-            nodes = self._node_states()
+            nodes = self._node_states(None)
             ids = {node.provider_id for node in nodes}.union(hints)
             if not (self._topology and ids <= self._known_ids):
                 self._adopt(*self._read_whole(nodes))
                 self._known_ids |= ids
-            assert self._topology
-            counting = {node.host for node in nodes if node.counts}
-            topology = self._topology.of(counting)
-            self._catch_up(topology, nodes, hints)
             if len(nodes) > FEW_HOSTS and not self._is_followed:
                 self._is_followed = True
                 self._clients.in_background(self._follow_for_ever)
-            return topology.summary(self._clock.now(), self._summaries)
+            return self._summary_of(nodes, hints)
+
+    def read_again(self, hosts: Collection[str]) -> Summary:
+        """Do the same for only some of the hosts that an earlier read has returned."""
+        with self._lock:
+            return self._summary_of(self._node_states(hosts), {})
+
+    def _summary_of(self, nodes: Sequence[NodeState], hints: Mapping[str, Json]) -> Summary:
+        assert self._topology
+        topology = self._topology.of({node.host for node in nodes if node.counts})
+        self._catch_up(topology, nodes, hints)
+        return topology.summary(self._clock.now(), self._summaries)
 
     def _read_whole(
         self, nodes: Sequence[NodeState]
@@ -141,7 +151,7 @@ class UseMirror:
             try:
                 if refresh_due():
                     # Outside the lock. A host that changes meanwhile has another mark by then.
-                    whole = self._read_whole(self._node_states())
+                    whole = self._read_whole(self._node_states(None))
                     with self._lock:
                         self._adopt(*whole)
                 self.read({})

@@ -17,6 +17,7 @@ from watcher_preemptible.readers.mirror.use import UseMirror
 from watcher_preemptible.scheduler import connection, refusals
 from watcher_preemptible.scheduler.admission.followed_policy import FollowedPolicy
 from watcher_preemptible.scheduler.admission.room_check import RoomCheck
+from watcher_preemptible.scheduler.admission.roomy_hosts import RoomyHosts
 from watcher_preemptible.scheduler.nova_compat import arrivals, database, hooks
 
 LOG = log.getLogger(__name__)
@@ -29,6 +30,7 @@ class HeadroomAdmission:
         hooks.check_hooks(hooks.DATABASE_HOOKS)
         hooks.check_hooks(arrivals.HOOKS)
         self.policy = FollowedPolicy()
+        self._roomy_hosts = RoomyHosts()
 
     def limits(
         self,
@@ -46,7 +48,7 @@ class HeadroomAdmission:
         flavor = database.flavor_of(spec.flavor)
         if not (offered and (policy := self.policy.binding(flavor))):
             return {}
-        check = RoomCheck(spec, flavor, offered, waiting, self._mirror)
+        check = RoomCheck(spec, flavor, offered, waiting, self._mirror, self._roomy_hosts)
         try:
             kept = check.kept(policy, summaries or {})
             # Nobody is refused for a pool or a reservation that has changed since it was read.

@@ -14,12 +14,14 @@ from watcher_preemptible.common.clock import wait_until
 from watcher_preemptible.engine.targets.admission import Admission, KeptRoom, headroom_of
 from watcher_preemptible.engine.targets.kept_room import Newcomers
 from watcher_preemptible.engine.targets.usage import Usage
+from watcher_preemptible.model.cloud import Summary
 from watcher_preemptible.model.flavor import Flavor
 from watcher_preemptible.model.occurrence import Occurrence, still_to_come
 from watcher_preemptible.model.request import Operation, flavor_resources
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.readers.mirror.use import UseMirror
 from watcher_preemptible.readers.reservations import created_among
+from watcher_preemptible.scheduler.admission.roomy_hosts import RoomyHosts
 from watcher_preemptible.scheduler.nova_compat import arrivals, database, host_states
 from watcher_preemptible.scheduler.operation import MOVES, operation_of
 from watcher_preemptible.scheduler.query import summary_of
@@ -37,6 +39,7 @@ class RoomCheck:
     waiting: Collection[str]
     """The servers that wait for room. They are not about to land."""
     mirror: UseMirror
+    roomy_hosts: RoomyHosts
 
     def kept(self, policy: Policy, summaries: Mapping[str, Json]) -> list[KeptRoom]:
         """Return what is kept from it on the offered hosts. Raises ``CloudUnreadable``.
@@ -64,6 +67,8 @@ class RoomCheck:
                 kept.clear()
                 return True
             usage = Usage(self.mirror.read(summaries))
+            if not is_pooled:
+                self.roomy_hosts.note(left, usage)
             admission = Admission(pools, left, now, self._without_spot)
             kept_from = admission.kept_from_move if is_move else admission.kept_from
 
@@ -84,17 +89,22 @@ class RoomCheck:
     def _is_ample(
         self, occurrences: list[Occurrence], summaries: Mapping[str, Json], now: float
     ) -> bool:
-        """Return whether the offered hosts alone have room for it and for every reservation.
+        """Return whether a few hosts have room for it and for every reservation.
 
-        Mostly they have, and then the rest of the cloud need not be looked at.
+        Mostly the offered hosts have, or else those that had it last. Then the rest of the cloud
+        need not be looked at.
         """
-        if not summaries:
-            return False
-        up = {state.uuid: state.host for state in self.states if host_states.is_up(state)}
-        usage = Usage(summary_of(summaries, up))
         newcomers = Newcomers(self._each, self.spec.num_instances, self._earlier())
         admission = Admission((), occurrences, now)
-        return admission.is_ample(usage, self.flavor, self.spec.project_id, newcomers)
+
+        def suffice(hosts: Summary) -> bool:
+            return admission.is_ample(Usage(hosts), self.flavor, self.spec.project_id, newcomers)
+
+        up = {state.uuid: state.host for state in self.states if host_states.is_up(state)}
+        if summaries and suffice(summary_of(summaries, up)):
+            return True
+        roomy = self.roomy_hosts.names
+        return bool(roomy) and suffice(self.mirror.read_again(roomy))
 
     @cached_property
     def _each(self) -> dict[str, int]:

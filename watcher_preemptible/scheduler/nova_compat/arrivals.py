@@ -1,6 +1,6 @@
 """What Nova's database shows of servers that come and go, sooner or cheaper than Placement does."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -23,13 +23,14 @@ _LONGEST_SCHEDULING = timedelta(seconds=60)
 _SEEKING_TASKS = ("unshelving", "resize_prep")
 
 
-def all_nodes() -> list[Any]:
-    """Return a row for each compute node of the cells that answer."""
+def all_nodes(hosts: Collection[str] | None = None) -> list[Any]:
+    """Return a row for each compute node of the cells that answer, or of only those hosts."""
     marks = [getattr(models.ComputeNode, name) for name in _MARK.split()[1:]]
-    return database.in_cells(lambda query: database.node_rows(query, *marks))
+    among = [] if hosts is None else [models.ComputeNode.host.in_(sorted(hosts))]
+    return database.in_cells(lambda query: database.node_rows(query, *marks).filter(*among))
 
 
-def node_states() -> list[NodeState]:
+def node_states(hosts: Collection[str] | None) -> list[NodeState]:
     server, is_up = models.Instance, servicegroup.API().service_is_up
     # A compute gives an arriving server its host just before it saves the node's new use.
     arriving = (server.vm_state == "building") | (server.task_state == "spawning")
@@ -43,7 +44,7 @@ def node_states() -> list[NodeState]:
             mark=tuple(getattr(node, name) for name in _MARK.split()),
             is_changing=node.host in changing,
         )
-        for node in all_nodes()
+        for node in all_nodes(hosts)
     ]
 
 

@@ -88,6 +88,18 @@ class KeptRoomTest(ReservationTestCase):
         for server in self.cloud.boot_many(2, "ondemand.large", user="bob"):
             self.assertEqual("compute-1", self.host(server))
 
+    def test_a_boot_for_one_host_does_not_count_on_room_that_was_last_seen_elsewhere(self):
+        self.only("compute-1", "gpu-1")
+        self.cloud.boot("ondemand.large", "gpu-1")
+        self.lasting(flavor="ondemand.large", count=1, project=self.cloud.users["bob"].project_id)
+        passing = self.cloud.boot("ondemand.gpu")
+        self.cloud.act(passing, "forceDelete")
+        self.cloud.wait_for_status(passing, "DELETED")
+
+        self.cloud.boot_many(5, "ondemand.small", "compute-1")
+        self.assertIn("reserved", self.refused("ondemand.gpu"))
+        self.assertEqual("gpu-1", self.host(self.cloud.boot("ondemand.large", user="bob")))
+
     def test_two_add_up_and_without_a_project_keep_only_spot_out(self):
         self.only("compute-1", "compute-2")
         self.watcher.create_reservation(

@@ -63,18 +63,23 @@ class BootChecker:
         if kept := self._reservations.needs_kept_from(boot, state):
             # A boot preempts for room of its own, and never shifts a reservation's to other hosts.
             sums = {host: sum(free[host]) for host in free.keys() - self._world.silent.keys()}
-            leaving = [each for each in self._world.guests.values() if each.leaving]
-            ready = {
-                h: sums[h] - sum(g.flavor.vcpus for g in leaving if g.claim == h) for h in sums
-            }
-            if fit(kept, ready):  # Nor does it trade room that is ready for room that is to come.
-                beside_it = {
-                    h: min(ready[h], sums[h] - boot.flavor.vcpus) for h in usable & {*sums}
-                }
-                usable = {host for host, n in beside_it.items() if fit(kept, ready | {host: n})}
+            usable = self._beside_ready_room(boot, usable, kept, sums)
             while places and not fit(kept + places * [Need(boot.flavor.vcpus, usable)], sums):
                 places -= 1
         return places
+
+    def _beside_ready_room(self, boot, hosts, kept, free_soon):
+        """Return those hosts on which a boot would not trade ready room for room that is to come."""
+        free_now = dict(free_soon)
+        for guest in self._world.guests.values():
+            if guest.leaving and guest.claim in free_now:
+                free_now[guest.claim] -= guest.flavor.vcpus
+
+        def leaves_it_ready(host):
+            left = min(free_now[host], free_soon[host] - boot.flavor.vcpus)
+            return fit(kept, free_now | {host: left})
+
+        return set(filter(leaves_it_ready, hosts & {*free_now})) if fit(kept, free_now) else hosts
 
     def _open_to(self, boot):
         world = self._world

@@ -43,7 +43,6 @@ class ReservationChecker:
         """Yield why its server should have stayed, in all of those states."""
         number = int(inputs["reservation"])
         own = self._scenario.reservations[number]
-        planned_at = self._watcher.actions[inputs["action_id"]]["created_at_seconds"]
         for state in states:  # One that a waiting boot counts on goes, whatever else happens.
             free, boots = self._free(state, going), self._of_boots(state)
             if not fit(boots, free) and fit(boots, self._free(state, self._planned(state))):
@@ -54,7 +53,7 @@ class ReservationChecker:
             yield "its reservation has ended"
         elif not any(self._is_short(own, state, going) for state in states):
             yield "its reservation has room without it"
-        elif not any(self._can_be_met(number, state, planned_at) for state in states):
+        elif not any(self._can_be_met(inputs, state) for state in states):
             yield "it goes in vain"
 
     def needs_kept_from(self, boot, state):
@@ -64,11 +63,12 @@ class ReservationChecker:
         """
         now = state[0] - START
         near = [
-            (e.start, n) for n, e in self._all if e.start - self._lead <= now <= e.end + INTERVAL
+            ((each.start, number), each)
+            for number, each in self._all
+            if each.start - self._lead <= now <= each.end + INTERVAL
         ]
-        reserved = self._scenario.reservations
-        barring = [each for each in near if reserved[each[1]].project not in (None, boot.project)]
-        kept = [number for start, number in near if barring and (start, number) <= max(barring)]
+        barring = [place for place, each in near if each.project not in (None, boot.project)]
+        kept = [place[1] for place, _each in near if barring and place <= max(barring)]
         others = {key: each for key, each in state[2].items() if each is not boot}
         return [need for number in kept for need in self._needs(number, (*state[:2], others))]
 
@@ -131,13 +131,7 @@ class ReservationChecker:
         needs = [n for number, _ in self._lasting_at(own.start) for n in self._needs(number, state)]
         candidates = {key for key, each in world.guests.items() if may_go(each, START)}
         free = {host: world.free(host) for host in world.generations}
-        # One that could not be met at its own start has had no plan, and may have one from now on.
-        starts = {each.start for _, each in self._lasting_at(own.start)}
-        rooms = (
-            [n for k, _ in self._lasting_at(at) for n in self._needs(k, state)] for at in starts
-        )
-        can_be_met = all(fit(each, self._free(state, candidates)) for each in rooms)
-        if can_be_met and not fit(needs, free):
+        if fit(needs, self._free(state, candidates)) and not fit(needs, free):
             yield "the room is not ready at the start"
         if since_boot == math.inf and own.start == max(
             each.start for each in scenario.reservations
@@ -190,27 +184,33 @@ class ReservationChecker:
             for key, each in state[2].items()
         ]
 
-    def _can_be_met(self, number, state, planned_at):
+    def _can_be_met(self, inputs, state):
         """Whether it has room, once everybody has left whom some plan means to displace."""
         planned = self._planned(state)
-        if not self._scenario.is_calm or self._may_add_to(planned_at, number, state):
+        if self._may_add_to(inputs, state):
             planned |= {key for key, each in self._world.guests.items() if may_go(each, START)}
-        return fit(self._needs(number, state), self._free(state, planned))
+        return fit(self._needs(int(inputs["reservation"]), state), self._free(state, planned))
 
-    def _may_add_to(self, planned_at, number, state):
-        """Whether a plan may count on others to come. ``judge_start`` sees to it that they do.
-
-        A boot has taken a part of its room, or another reservation's victims leave that part over.
-        """
-        everybody = self._world.remains | self._world.guests
-        before = [each for each in self._states if each[0] < planned_at][-1:] or self._states[:1]
-        arrived = {key for key, *_ in state[1]}.union(state[2]) - {key for key, *_ in before[0][1]}
-        own = self._scenario.reservations[number]
-        return any(
-            not everybody[key].flavor.preemptible for key in arrived & everybody.keys()
-        ) or any(
+    def _may_add_to(self, inputs, state):
+        """Whether a plan may count on a later one. ``judge_start`` sees to it that this comes."""
+        number, rows = int(inputs["reservation"]), self._watcher.actions
+        own, everybody = (
+            self._scenario.reservations[number],
+            self._world.remains | self._world.guests,
+        )
+        planned_at = rows[inputs["action_id"]]["created_at_seconds"]
+        before = [each for each in self._states if each[0] < planned_at] or self._states[:1]
+        arrived = {key for key, *_ in state[1]}.union(state[2]) - {key for key, *_ in before[-1][1]}
+        has_lost_room = arrived & everybody.keys() or self._owners.given_at
+        has_lost_a_victim = any(
+            row["state"] in ("SKIPPED", "FAILED") and row.record.displaces
+            for row in rows.values()
+            if row["input_parameters"].get("plan_id") == inputs["plan_id"]
+        )
+        counts_on_anothers_victims = any(
             other != number and each.start <= own.start < each.end for other, each in self._all
         )
+        return has_lost_room or has_lost_a_victim or counts_on_anothers_victims
 
     def _planned(self, state):
         return {

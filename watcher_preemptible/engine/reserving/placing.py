@@ -56,9 +56,8 @@ def placed(
         for host, amounts in taken_from(occurrence, shares).items():
             left.occupy_host(host, amounts)
         hosts = preferred.get(occurrence.id) or hosts_left_by(order[turn + 1 :], free)
-        shares.append(
-            Share(occurrence, RequestFit(left, occurrence.request).place_all(left, hosts))
-        )
+        servers = RequestFit(left, occurrence.request).place_all(left, hosts)
+        shares.append(Share(occurrence, servers))
     return shares
 
 

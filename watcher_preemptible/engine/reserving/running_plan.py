@@ -52,11 +52,11 @@ def beside_others_for_plan(
     free = Usage(everywhere).after(leaving)
     emptied = free.after([*ours, *without(candidates_in(everywhere), ours)])
     hopeful = hopeful_among(rivals, emptied)
-    due = [
-        o for o in rivals if o == own or (o in hopeful and o.shares_room_with(own, cloud.taken_at))
-    ]
+    with_a_claim = [each for each in hopeful if each.shares_room_with(own, cloud.taken_at)]
+    due = [each for each in rivals if each == own or each in with_a_claim]
     orders = orders_of(due, free, emptied)
-    orders.insert(0, sorted(due, key=lambda each: each != own))  # So its room is its victims'.
+    # On a tie its own servers choose first, and so get the room of its own victims.
+    orders.insert(0, sorted(due, key=lambda each: each != own))
     # Only to be quick: where anybody has to go, most hosts have no room for any of them.
     requests = [*cloud.waiting, *(each.request for each in due)]
     free = free.within(hosts_with_room(requests, free.after(ours)))
@@ -92,12 +92,14 @@ def beside_others_for_plan(
     # 3. As in a cycle, no server is moved into a gap in which another is yet to make its room.
     if not (any_movable(ours) and any(share.missing_vcpus for share in beside)):
         return left
-    to_come = [s for s in shares_of(rivals, own, everywhere, cloud.waiting) if s.occurrence != own]
-    gaps = taken_from(own, (), to_come)
-    return replace(left, reserved={h: Counter(gaps[h]) - Counter(taken.get(h, {})) for h in gaps})
+    shares = shares_of(rivals, own, everywhere, cloud.waiting)
+    gaps = taken_from(own, (), [share for share in shares if share.occurrence != own])
+    reserved = {host: Counter(gaps[host]) - Counter(taken.get(host, {})) for host in gaps}
+    return replace(left, reserved=reserved)
 
 
 def _best_outcome(own: Occurrence, placements: Iterable[list[Share]]) -> _Outcome:
+    """Return the one that leaves it the least short, and then the others."""
     outcomes = []
     for shares in placements:
         (its_own,) = (each for each in shares if each.occurrence == own)

@@ -19,7 +19,7 @@ class Share(NamedTuple):
 
     @property
     def missing_vcpus(self) -> int:
-        """Those of its servers that have no room."""
+        """The vCPUs of its servers that have no room."""
         missing = self.occurrence.request.count - self.servers.total()
         return missing * self.occurrence.flavor.vcpus
 
@@ -55,7 +55,7 @@ def taken_from(
         taken.update(+_net_use(after, moment))
     worst: dict[str, dict[str, int]] = defaultdict(dict)
     for host, name in set().union(*at_each_start):
-        worst[host][name] = max(taken[host, name] for taken in at_each_start)
+        worst[host][name] = max(each[host, name] for each in at_each_start)
     return worst
 
 

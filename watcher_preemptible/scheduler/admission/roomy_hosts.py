@@ -19,6 +19,7 @@ class RoomyHosts:
         self.names = frozenset[str]()
 
     def note(self, occurrences: Sequence[Occurrence], everywhere: Usage) -> None:
+        """Remember some hosts that have room for each one's servers."""
         requests = [each.request for each in occurrences]
         usage = everywhere.within(hosts_with_room(requests, everywhere))
         some = (islice(RequestFit(usage, r).by_host(), r.count + _SPARE_HOSTS) for r in requests)

@@ -69,7 +69,7 @@ class BootChecker:
         return places
 
     def _beside_ready_room(self, boot, hosts, kept, free_soon):
-        """Return those hosts on which a boot would not trade ready room for room that is to come."""
+        """Return those hosts on which a boot would not trade ready room for room to come."""
         free_now = dict(free_soon)
         for guest in self._world.guests.values():
             if guest.leaving and guest.claim in free_now:

@@ -66,6 +66,16 @@ class VerificationTest(OverlapTestCase):
         both = Reserved("ondemand.4", 3, seconds=120), Reserved(*THREE_SMALL)
         self.assert_takes(4, (SHELVING, SHELVING, ONE_YOUNG), *both)
 
+    def test_no_victim_is_spared_for_a_gap_that_the_other_is_still_to_use(self):
+        both = Reserved(*EIGHT, CAROL), Reserved(*FOUR, CAROL)
+        self.assert_takes(3, (SHELVING, SHELVING), *both, notice=8, order=(1, 0, 2, 1, 1))
+
+    def test_two_plans_of_different_scopes_do_not_each_count_on_the_other(self):
+        both = Reserved(*FOUR, ALICE), Reserved(*FOUR, ALICE, in_rack=True)
+        hosts = SMALL, SMALL, ("spot.2", "spot.2", "spot.2", "ondemand.2")
+        fields = {"tenants": (CAROL, ALICE, ALICE), "owners": (ALICE, ALICE)}
+        self.assert_takes(4, hosts, *both, order=(0, 0, 2, 0, 1), **fields)
+
     def test_two_plans_do_not_both_give_way_to_one_waiting_boot(self):
         hosts = ("spot.2", "spot.2", "spot.2", "ondemand.2"), LARGE, SHELVING
         fields = {"boots": ((32, "ondemand.4"),), "notice": 20, "owners": (None, ALICE)}
@@ -98,6 +108,12 @@ class BootsTest(OverlapTestCase):
         boots = (130, "spot.2", CAROL), (130, "ondemand.4", CAROL)
         hosts = SHELVING, ("ondemand.8",), SHELVING
         self.assert_takes(3, hosts, *both, boots=boots, order=(1, 1, 2, 1, 2))
+
+    def test_spot_stays_out_of_the_large_gap_while_the_small_room_is_still_being_made(self):
+        both = Reserved(*FOUR, ALICE, seconds=120), Reserved(*EIGHT, seconds=120)
+        hosts = SMALL, ("spot.2", "spot.2", "spot.2", "ondemand.2"), MIXED
+        played = self.assert_takes(5, hosts, *both, boots=((61, "spot.2"),))
+        self.assertIsNone(played.boots[0].host)
 
     def test_another_project_does_not_take_the_only_candidate_that_the_room_still_needs(self):
         boots = (121, "ondemand.2", CAROL), (130, "ondemand.4", ALICE)

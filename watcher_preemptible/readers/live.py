@@ -142,7 +142,7 @@ class LiveReader:
 
         # 5. The reservations, whose room may be on any host.
         others = OtherReservations(
-            self.clients, self._read_whole, lambda: self.summary(exact=True)[0]
+            self.clients, partial(self._read_whole, plan_id), lambda: self.summary(exact=True)[0]
         )
         return others.left_out_of(cloud, policy, parameters, victims)
 
@@ -335,8 +335,9 @@ class LiveReader:
             summaries={**summaries, **seen.summaries},
         )
 
-    def _read_whole(self) -> Cloud:
-        return self.read(EVERYTHING, Parameters(initiator=Initiator.RESERVATION, may_move=False))
+    def _read_whole(self, plan_id: str | None = None) -> Cloud:
+        parameters = Parameters(initiator=Initiator.RESERVATION, may_move=False)
+        return self.read(EVERYTHING, parameters, plan_id)
 
     def _with_groups(self, seen: Observation, policy: Policy, scope: Scope) -> Observation:
         return with_groups(self.clients, seen, policy, scope, self._lately())

@@ -1,19 +1,17 @@
 """The cloud on which the applier verifies a reservation's plan, beside other reservations."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from watcher_preemptible.engine.candidates import without
-from watcher_preemptible.engine.moving.movers import any_movable
 from watcher_preemptible.engine.reserving.placing import (
     hopeful_among,
     orders_of,
     place_boots,
     placed,
 )
-from watcher_preemptible.engine.reserving.share import Share, taken_from
+from watcher_preemptible.engine.reserving.share import Share, left_to, taken_from
 from watcher_preemptible.engine.reserving.turns import beside_others, candidates_in, shares_of
 from watcher_preemptible.engine.taken import with_room_taken
 from watcher_preemptible.engine.targets.kept_room import hosts_with_room
@@ -44,9 +42,6 @@ def beside_others_for_plan(
 
     So the plan spares a victim only if all of them have as much room without it.
     """
-    # Race: the plan's own read has the say on who is leaving. It leaves out a later plan's victims.
-    known = {each.id: each for each in cloud.instances}
-    everywhere = replace(everywhere, instances=[known.get(i.id, i) for i in everywhere.instances])
     ours = [each for each in everywhere.instances if each.id in victims]
     leaving = [each for each in everywhere.instances if each.is_going and each.id not in victims]
     free = Usage(everywhere).after(leaving)
@@ -67,35 +62,50 @@ def beside_others_for_plan(
         made_on = {own.id: {str(each.host) for each in going}}
         return _best_outcome(own, (placed(order, usage, made_on) for order in orders))
 
-    # 1. Find the victims that they need together. The smallest are the first to be spared.
+    # 1. If it cannot be met beside the earlier ones, they have what they have in a cycle.
     best = outcome_without(ours)
     if best.own.missing_vcpus and own not in hopeful:
         return beside_others(cloud, own, rivals, everywhere)
+
+    # 2. Others that are still short get the gaps in which they will make the rest of their room.
+    if any(share.missing_vcpus for share in best.others):
+        afterwards = _once_it_has_its_room(everywhere, best.own._replace(victims=ours))
+        others = [each for each in rivals if each != own]
+        return left_to(own, cloud, (), shares_of(others, own, afterwards, cloud.waiting))
+
+    # 3. Else find the victims that they all need together. The smallest are the first to be spared.
     for victim in sorted(ours, key=lambda each: each.flavor.vcpus):
         trial = outcome_without(fewer := without(ours, [victim]))
         if trial.missing <= best.missing:
             best, ours = trial, fewer
+    return _with_shares_given(cloud, best, ours)
 
-    # 2. Give the others their shares. Where victims make room only for them, they count as requests
-    # that wait for it. Else those victims would be spared, and the next cycle choose them again.
-    cleared = {str(each.host) for each in ours} - best.own.servers.keys()
-    beside = [share for share in best.others if share.occurrence.overlaps(own)]
+
+def _once_it_has_its_room(cloud: Cloud, share: Share) -> Cloud:
+    """Return a cloud in which a share's victims are leaving, and its servers have come."""
+    gone = {each.id: replace(each, leaves_at=cloud.taken_at) for each in share.victims}
+    cloud = replace(cloud, instances=[gone.get(each.id, each) for each in cloud.instances])
+    room = taken_from(share.occurrence, [share._replace(victims=())])
+    return with_room_taken(cloud, room.items())
+
+
+def _with_shares_given(cloud: Cloud, outcome: _Outcome, victims: Sequence[Instance]) -> Cloud:
+    """Return a cloud in which the others have their shares of an outcome.
+
+    Where victims make room only for them, they count as requests that wait for it. Else those
+    victims would be spared, and the next cycle would choose them again.
+    """
+    own = outcome.own.occurrence
+    cleared = {str(each.host) for each in victims} - outcome.own.servers.keys()
+    beside = [share for share in outcome.others if share.occurrence.overlaps(own)]
     waiting = [
         replace(share.occurrence.request, count=count, hosts=frozenset([host]))
         for share in beside
         for host, count in share.servers.items()
         if host in cleared
     ]
-    taken = {host: each for host, each in taken_from(own, beside).items() if host not in cleared}
-    left = replace(with_room_taken(cloud, taken.items()), waiting=[*cloud.waiting, *waiting])
-
-    # 3. As in a cycle, no server is moved into a gap in which another is yet to make its room.
-    if not (any_movable(ours) and any(share.missing_vcpus for share in beside)):
-        return left
-    shares = shares_of(rivals, own, everywhere, cloud.waiting)
-    gaps = taken_from(own, (), [share for share in shares if share.occurrence != own])
-    reserved = {host: Counter(gaps[host]) - Counter(taken.get(host, {})) for host in gaps}
-    return replace(left, reserved=reserved)
+    taken = [(host, each) for host, each in taken_from(own, beside).items() if host not in cleared]
+    return replace(with_room_taken(cloud, taken), waiting=[*cloud.waiting, *waiting])
 
 
 def _best_outcome(own: Occurrence, placements: Iterable[list[Share]]) -> _Outcome:

@@ -1,6 +1,7 @@
 """The cloud on which one of several reservations decides."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from watcher_preemptible.engine.reserving.running_plan import beside_others_for_plan
 from watcher_preemptible.engine.reserving.turns import beside_others
@@ -22,6 +23,11 @@ def as_seen_by(
     if not (sharing := overlapping(own.id, awaiting)):
         return cloud, [own.id]
     counted = [each.id for each in sharing if each.shares_room_with(own, cloud.taken_at)]
+    # Race: the two clouds were read one after the other. They must agree on who is leaving.
+    going = {each.id for each in everywhere.instances if each.is_going}
+    differing = {each.id: each for each in cloud.instances if each.is_going != (each.id in going)}
+    instances = [differing.get(each.id, each) for each in everywhere.instances]
+    everywhere = replace(everywhere, instances=instances)
     if victims:
         return beside_others_for_plan(cloud, own, sharing, everywhere, victims), counted
     return beside_others(cloud, own, sharing, everywhere), counted

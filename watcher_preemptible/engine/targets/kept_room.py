@@ -95,16 +95,22 @@ def keep(
         placed, left = place_together(hopeful, usage, newcomers)
         for place in sorted(hopeless):
             placed[place] = RequestFit(left, requests[place]).place_all(left)
-            # Race: another's server holds its room before it counts as come. For that moment this
-            # one may only seem hopeless, so it also keeps the room that it would have alone.
-            placed[place] |= RequestFit(usage, requests[place]).place_all(usage.after(()))
 
-    # 2. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
+    # 2. One that is short also keeps the room that it would have alone. The others may have theirs
+    # made elsewhere. Race: or a server of theirs holds room, and does not count as come yet.
+    short = {p for p, units in placed.items() if p in hopeless or not _is_whole(requests[p], units)}
+    for place in sorted(short) if len(requests) > 1 else ():
+        alone = RequestFit(usage, requests[place]).place_all(usage.after(()))
+        for host, count in (alone - placed[place]).items():
+            each = requests[place].demand.resources
+            left.occupy_host(host, {name: count * amount for name, amount in each.items()})
+        placed[place] |= alone
+
+    # 3. A host need not keep what would fit elsewhere. But several newcomers, or the rooms of
     # several requests on one host, might all count on the same spare room. And while a request is
     # short, no gap is spare.
     is_alone = newcomers.count + len(newcomers.earlier) == 1
-    are_whole = _all_whole(requests, {p: units for p, units in placed.items() if p not in hopeless})
-    may_shift = set(usage.hosts if is_alone and are_whole else ())
+    may_shift = set(usage.hosts if is_alone and short <= hopeless else ())
     found, left_without_spot = [Kept()] * len(requests), cache(lambda: without_spot(left))
     for place, units in reversed(placed.items()):
         request = requests[place]
@@ -118,15 +124,15 @@ def keep(
         each = dict(zip(fit.classes, fit.amounts, strict=True))
         amounts = {host: {name: n * each[name] for name in each} for host, n in staying.items()}
 
-        # 3. Where the rest is yet to be made, even a small gap is a part of it.
-        is_whole, clearing = place not in hopeless and _is_whole(request, units), frozenset[str]()
-        if not is_whole and place not in hopeless:
+        # 4. Where the rest is yet to be made, even a small gap is a part of it.
+        clearing = frozenset[str]()
+        if place in short - hopeless:
             clearing = frozenset(
                 RequestFit(left_without_spot(), asked[place]).by_host()
                 # Earlier ones lie in its way, and could have their room made elsewhere.
                 or RequestFit(without_spot(usage), asked[place]).by_host()
             )
-        found[place] = Kept(amounts, is_whole, clearing)
+        found[place] = Kept(amounts, place not in short, clearing)
     return found
 
 

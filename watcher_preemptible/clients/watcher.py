@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any, cast
 
 from keystoneauth1.adapter import Adapter
-from keystoneauth1.exceptions import EndpointNotFound
+from keystoneauth1.exceptions import BadRequest, EndpointNotFound
 
 from watcher_preemptible.clients.calls import Json
 
@@ -43,7 +43,13 @@ class WatcherApi:
         The API cannot filter by type. Sorted by it, they come last.
         """
         audits = self.each("audits", 20, sort_key="audit_type", **query)
-        return list(takewhile(lambda audit: audit["audit_type"] != "ONESHOT", audits))
+        try:
+            return list(takewhile(lambda audit: audit["audit_type"] != "ONESHOT", audits))
+        except BadRequest:
+            # Release 15 cannot filter the details by strategy.
+            if not (strategy := query.pop("strategy", None)):
+                raise
+        return [each for each in self.standing_audits(**query) if each["strategy_name"] == strategy]
 
     def each(
         self, kind: str, page_size: int = 100, archived: bool = False, **query: Any

@@ -46,7 +46,11 @@ class ReportTestCase(ShellTestCase):
 
     def archive_nova(self):
         """Run Nova's own archive. Its databases must have no foreign keys for a plain delete."""
-        self.cloud.databases.in_cells("DELETE FROM instances WHERE deleted != 0")
+        run = self.cloud.databases.in_cells
+        # Race: Nova shows a server as DELETED a moment before it marks the row.
+        unmarked = "SELECT uuid FROM instances WHERE vm_state = 'deleted' AND deleted = 0"
+        self.wait_for(lambda: not run(unmarked), "Nova to finish its deletes")
+        run("DELETE FROM instances WHERE deleted != 0")
 
 
 class ReportTest(ReportTestCase):

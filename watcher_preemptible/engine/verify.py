@@ -39,9 +39,8 @@ def verify_each(
     """
     # Whoever spared these would warn others in the next cycle, and the boot would turn to those.
     if awaited := _awaited_by_boots(cloud, parameters, victims):
-        leaving = {each.id: replace(each, leaves_at=cloud.taken_at) for each in awaited}
-        cloud = replace(cloud, instances=[leaving.get(i.id, i) for i in cloud.instances])
-        victims = set(victims) - leaving.keys()
+        cloud = cloud.with_leaving(awaited)
+        victims = set(victims) - {each.id for each in awaited}
     decision = _decide_among(cloud, parameters, victims, routes)
     reasons = {i.id: why.about(i) for why, some in decision.passed_over.items() for i in some}
     spared = {*victims, *routes} - decision.displaced_ids

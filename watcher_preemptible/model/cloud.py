@@ -275,6 +275,11 @@ class Cloud:
     def policy_on(self, host: str | None) -> HostPolicy:
         return self.policies.get(host, IN_NO_POOL)
 
+    def with_leaving(self, servers: Sequence[Instance]) -> "Cloud":
+        """Return a cloud in which a plan is due to take those servers now."""
+        leaving = {each.id: replace(each, leaves_at=self.taken_at) for each in servers}
+        return replace(self, instances=[leaving.get(each.id, each) for each in self.instances])
+
     def with_refused_moves(self, refused: Mapping[str, Collection[str]]) -> "Cloud":
         """Return a cloud in which those servers cannot be moved to those hosts."""
         mobility = dict(self.mobility)

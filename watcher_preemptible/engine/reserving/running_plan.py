@@ -69,7 +69,8 @@ def beside_others_for_plan(
 
     # 2. Others that are still short get the gaps in which they will make the rest of their room.
     if any(share.missing_vcpus for share in best.others):
-        afterwards = _once_it_has_its_room(everywhere, best.own._replace(victims=ours))
+        own_room = taken_from(own, [best.own])
+        afterwards = with_room_taken(everywhere.with_leaving(ours), own_room.items())
         others = [each for each in rivals if each != own]
         return left_to(own, cloud, (), shares_of(others, own, afterwards, cloud.waiting))
 
@@ -79,14 +80,6 @@ def beside_others_for_plan(
         if trial.missing <= best.missing:
             best, ours = trial, fewer
     return _with_shares_given(cloud, best, ours)
-
-
-def _once_it_has_its_room(cloud: Cloud, share: Share) -> Cloud:
-    """Return a cloud in which a share's victims are leaving, and its servers have come."""
-    gone = {each.id: replace(each, leaves_at=cloud.taken_at) for each in share.victims}
-    cloud = replace(cloud, instances=[gone.get(each.id, each) for each in cloud.instances])
-    room = taken_from(share.occurrence, [share._replace(victims=())])
-    return with_room_taken(cloud, room.items())
 
 
 def _with_shares_given(cloud: Cloud, outcome: _Outcome, victims: Sequence[Instance]) -> Cloud:

@@ -86,7 +86,7 @@ def shares_of(
 
     # 4. If in any order one takes room that another cannot do without, set that room aside.
     if len(shares) < len(taking_turns):
-        set_aside = _at_best(taking_turns, free, candidates)
+        set_aside = _at_best(orders, free, candidates)
         if not any(share.missing_vcpus for share in set_aside):
             return sorted(set_aside, key=lambda share: share.occurrence != own)
 
@@ -122,9 +122,11 @@ def _share_of(
     """Return what it gets beside those shares, or ``None`` if it cannot be met."""
     left, request = left_to(occurrence, cloud, before), occurrence.request
     usage = _free(left)
-    victims = [] if RequestFit(usage, request).met else _victims_for(occurrence, left)
-    usage.release(victims)
-    if not (fit := RequestFit(usage, request)).met:
+    fit = RequestFit(usage, request)
+    if victims := [] if fit.met else _victims_for(occurrence, left):
+        usage.release(victims)
+        fit = RequestFit(usage, request)
+    if not fit.met:
         return None
     return Share(occurrence, fit.place_all(usage, hosts_left_by(later, usage)), victims)
 
@@ -140,10 +142,12 @@ def _victims_for(occurrence: Occurrence, cloud: Cloud) -> list[Instance]:
     return [each.instance for each in decide(cloud, parameters).victims]
 
 
-def _at_best(occurrences: list[Occurrence], free: Usage, candidates: list[Instance]) -> list[Share]:
+def _at_best(
+    orders: list[list[Occurrence]], free: Usage, candidates: list[Instance]
+) -> list[Share]:
     """Place them as if all candidates had gone. Each gets the first that clear its places."""
     emptied = free.after(candidates)
-    placements = (placed(order, emptied) for order in orders_of(occurrences, free, emptied))
+    placements = (placed(order, emptied) for order in orders)
     shares, left = [], free.after(())
     for share in min(placements, key=lambda some: sum(each.missing_vcpus for each in some)):
         victims = []

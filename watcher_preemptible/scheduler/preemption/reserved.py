@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cache
 
 from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.engine.moving.reserved import reserved_from_moves
@@ -72,7 +73,8 @@ class ReservedRoom:
                 usage, keeps_it_out, newcomers, even_in_vain=False
             )
             # The rest of its room may come from any spot server in time, or from a candidate now.
-            just_now = replace(admission, without_spot=lambda u: u.after(candidates_in(estimate)))
+            candidates = cache(lambda: candidates_in(estimate))
+            just_now = replace(admission, without_spot=lambda some: some.after(candidates()))
             for each in (admission, just_now):
                 self.closed_hosts |= each.needed_whole(usage, _ON_DEMAND, project_id, newcomers)
             if asked.request_count == 1:

@@ -18,7 +18,7 @@ from watcher_preemptible.records.api import ApiRecords
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
 from watcher_preemptible.records.boot_plan import BootPlan
 from watcher_preemptible.records.inputs import ActionInputs, Phase
-from watcher_preemptible.records.pause import read_marker, remove_marker, set_marker
+from watcher_preemptible.records.pause import begin_or_join_pause, end_pause, read_pause
 from watcher_preemptible.records.runner import AuditOutcome, AuditRunner
 from watcher_preemptible.workflow.guest_notice import TIME_KEY, post_notice
 from watcher_preemptible.workflow.orders import was_refused
@@ -444,15 +444,16 @@ class Contract:
         watcher, self.audits = self.clients.watcher, AuditRunner(self.clients, Initiator.ONE_SHOT)
         asked = {"request_resources": {"VCPU": 8}, "request_hosts": self.HOST}
         self.spot()
-        self.assertEqual((None, None), (read_marker(watcher), remove_marker(watcher)))
-        pause, is_new = set_marker(watcher, "admin", "why: this")
-        self.assertEqual(("admin", "why: this", True), (pause.by, pause.reason, is_new))
-        standing, is_new = set_marker(watcher, "another", "")
-        self.assertEqual((str(pause), False), (str(standing), is_new))
+        self.assertIsNone(read_pause(watcher))
+        self.assertTrue(begin_or_join_pause(watcher, "admin", "why: this")[1])
+        pause, is_new = begin_or_join_pause(watcher, "another", "")
+        said = [(each.by, each.text) for each in pause.reasons]
+        self.assertEqual(([("admin", "why: this"), ("another", "")], False), (said, is_new))
         self.audits.create("contract", asked)
         self.assertIn("paused", self.until(self.audits.outcome).message)
 
-        self.assertEqual(str(pause), str(remove_marker(watcher)))
+        self.assertEqual([None, None], [end_pause(watcher, pause) for _twice in range(2)])
+        self.assertEqual([], list(watcher.each("audit_templates")))
         outcome = self.ask()
         self.audits.set_lease(0, expires_at=self.now(), now=self.now())
         self.audits.start(outcome.plan_id)

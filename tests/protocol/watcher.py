@@ -2,7 +2,7 @@
 
 import functools
 import time
-import uuid
+from uuid import uuid4
 
 import greenlet
 from keystoneauth1 import exceptions
@@ -23,7 +23,7 @@ from watcher_preemptible.records.audits import (
 )
 from watcher_preemptible.records.inputs import ActionInputs, with_notes
 from watcher_preemptible.records.model import ActionRecord
-from watcher_preemptible.records.pause import Pause
+from watcher_preemptible.records.pause import MARKER, Pause
 from watcher_preemptible.workflow import plan as planning
 from watcher_preemptible.workflow.context import Context
 from watcher_preemptible.workflow.delete import Delete
@@ -137,13 +137,18 @@ class FakeWatcher:
         self.audits, self.plans, self.actions = {}, {}, {}
         self.notifications = []
         self.on_audit = lambda audit: None
-        self.marker = None
+        #: Those that are not archived, by id.
+        self.templates = {}
         #: Whether it is cut off from its database.
         self.is_cut_off = False
         self.clients = FakeClients(world, self)
         self._engine, self.applier = self._context(), self._context()
         #: What an operator's command reads with.
         self.reader = self._context().reader
+
+    @property
+    def marker(self):
+        return next((row for row in self.templates.values() if row["name"] == MARKER), None)
 
     def _context(self):
         store = FakeStore(self)
@@ -163,6 +168,8 @@ class FakeWatcher:
 
     @remote("watcher.each")
     def each(self, kind, page_size=100, archived=False, audit_uuid=None, sort_key=None, **_):
+        if kind == "audit_templates":
+            return list(self.templates.values())
         if kind == "audits":
             rows = [row for row in reversed(self.audits.values()) if not row["resumes"]]
             return list(map(dict, rows))
@@ -192,17 +199,18 @@ class FakeWatcher:
             self.loop.spawn(functools.partial(self.cycle, audit), "engine")
             return audit
         if kind == "audit_templates":
-            if self.marker:
+            if any(row["name"] == body["name"] for row in self.templates.values()):
                 raise exceptions.Conflict
-            self.marker = {**body, "created_at": to_text(int(self.loop.time))}
-            return self.marker
+            row = {**body, "uuid": str(uuid4()), "created_at": to_text(int(self.loop.time))}
+            return self.templates.setdefault(row["uuid"], row)
         if self.plans[uuid]["state"] not in ("RECOMMENDED", "PENDING"):
             raise exceptions.BadRequest
         return self.launch(self.plans[uuid])
 
     @remote("watcher.delete")
     def _delete(self, kind, uuid, body):
-        self.marker = None
+        if not self.templates.pop(uuid, None):
+            raise exceptions.NotFound
 
     @remote("watcher.patch")
     def _patch(self, kind, uuid, body):
@@ -278,7 +286,7 @@ class FakeWatcher:
 
     def _save(self, audit, proposal):
         state = "RECOMMENDED" if proposal.actions else "SUCCEEDED"
-        plan = {"uuid": f"plan-{uuid.uuid4()}", "audit": audit["uuid"]}
+        plan = {"uuid": f"plan-{uuid4()}", "audit": audit["uuid"]}
         plan.update(state=state, status_message=proposal.summary, actions=[])
         self._engine.store.save(self.plans, plan)
         actions = [{"action_type": k, "input_parameters": i.stored()} for k, i in proposal.actions]

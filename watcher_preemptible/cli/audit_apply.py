@@ -19,20 +19,11 @@ class AuditApply(Command):
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         from watcher_preemptible.ops.audit_file.apply import apply
-        from watcher_preemptible.ops.audit_file.changes import changes_for
         from watcher_preemptible.ops.audit_file.entries import load_entries
-        from watcher_preemptible.ops.audit_file.owned import Owned
-        from watcher_preemptible.ops.audit_file.preview import Preview
-        from watcher_preemptible.ops.audit_file.reservations import confirmed
-        from watcher_preemptible.ops.audit_file.scopes import Scopes
+        from watcher_preemptible.ops.audit_file.proposal import propose
 
         entries = load_entries(parsed_args.file)
-        entries = confirmed(entries, self.clients)
-        scopes, watcher = Scopes(self.clients), self.clients.watcher
-        scoped = [(entry, scopes.of(entry)) for entry in entries]
-        changes = changes_for(scoped, Owned.read(watcher, [entry.name for entry in entries]))
-        preview = Preview(self.clients, changes)
-        preview.check_notices()
+        changes, preview = propose(self.clients, entries)
         for change in changes:
             self.say(f"{change.name}: {change.summary}")
         findings = preview.findings()
@@ -43,4 +34,4 @@ class AuditApply(Command):
             return
         if any(finding.needs_consent for finding in findings) and not parsed_args.yes:
             self.ask_for_consent("Apply it anyway?")
-        apply(watcher, changes, preview.overlapping())
+        apply(self.clients.watcher, changes, preview.overlapping())

@@ -20,7 +20,7 @@ class PauseAll(Command):
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         from watcher_preemptible.clients.calls import API_ERRORS, describe
         from watcher_preemptible.common.clock import REAL_CLOCK
-        from watcher_preemptible.records.pause import LONGEST_REASON
+        from watcher_preemptible.records.pause import longest_reason
         from watcher_preemptible.workflow.pause import HOW_ELSE_TO_STOP, pause
 
         try:
@@ -32,10 +32,14 @@ class PauseAll(Command):
             ) from None
         reader, reason = self.reader, parsed_args.reason or ""
         user = self.app.client_manager.auth_ref
-        stoppage = pause(reader, REAL_CLOCK, (user and user.username) or "someone", reason)
-        self.say(f"Preemption {'is' if stoppage.is_new else 'was already'} paused {stoppage.pause}")
-        if stoppage.is_new and len(reason) > LONGEST_REASON:
-            self.say(f"Only {LONGEST_REASON} characters of the reason are kept.")
+        by = (user and user.username) or "someone"
+        stoppage = pause(reader, REAL_CLOCK, by, reason)
+        first, *added = stoppage.pause.reasons
+        self.say(f"Preemption {'is' if stoppage.is_new else 'was already'} paused {first}")
+        for each in added:
+            self.say(f"It is also paused {each}")
+        if (kept := longest_reason(by)) < len(reason):
+            self.say(f"Only {kept} characters of the reason are kept.")
         self.say(f"Spared {counted(len(stoppage.spared), 'victim')}.")
         if silent := stoppage.unconfirmed:
             self.say(f"No applier answered for {len(silent)} of them; their plans are cancelled.")
@@ -47,7 +51,7 @@ class PauseAll(Command):
 
 
 class Unpause(Command):
-    """End the pause. The servers that it spared are ordinary candidates again."""
+    """End the pause, whoever has paused. The servers that it spared can be preempted again."""
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         from watcher_preemptible.workflow.pause import unpause

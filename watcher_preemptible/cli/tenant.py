@@ -1,6 +1,7 @@
 """``openstack preemptible flavor list``, ``server list`` and ``quota show``, for any member."""
 
 import argparse
+import time
 from typing import Any
 
 from watcher_preemptible.cli.arguments import Arguments
@@ -8,7 +9,7 @@ from watcher_preemptible.cli.base import Lister, Table
 from watcher_preemptible.cli.lookup import project_named
 from watcher_preemptible.common.errors import InvalidParameters
 from watcher_preemptible.common.text import plain
-from watcher_preemptible.tenants.wording import advice, group_name, outlook, remarks
+from watcher_preemptible.tenants.wording import advice, group_name, lack_of_safety, outlook, remarks
 
 _Row = dict[str, Any]
 _TERMS = {
@@ -24,7 +25,7 @@ _TERMS = {
 class _TenantLister(Lister):
     COLUMNS: tuple[str, ...]
     ONLY_IF_LONG: tuple[str, ...] = ()
-    ONLY_IF_USED = ("Group Rule", "Group", "Rank")
+    ONLY_IF_USED = ("Max Age", "Group Rule", "Group", "Rank")
 
     def add_arguments(self, add: Arguments) -> None:
         add("--long", "Show every column in the table too")
@@ -59,7 +60,7 @@ class FlavorList(_TenantLister):
         *("ID", "Name", "Zone", *_TERMS, "Price", "Currency", "Risk", "Risk Source"),
         *("Sample Preemptions", "Sample Hours", "Boots Now", "Group Rule"),
     )
-    ONLY_IF_LONG = ("ID", "Max Age", "Priority", "Moves", "Sample Preemptions", "Sample Hours")
+    ONLY_IF_LONG = ("ID", "Priority", "Moves", "Sample Preemptions", "Sample Hours")
 
     def add_arguments(self, add: Arguments) -> None:
         add("--zone <zone>", "Only this availability zone")
@@ -88,7 +89,7 @@ class SpotServerList(_TenantLister):
         *("ID", "Name", "Status", "Flavor", "Zone", "Safe Until", "Preempt At"),
         *(*_TERMS, "Remark", "Group Rule", "Group", "Rank"),
     )
-    ONLY_IF_LONG = ("Zone", "Min Age", "Max Age", "Priority", "Moves", "Group Rule")
+    ONLY_IF_LONG = ("Zone", "Min Age", "Priority", "Moves", "Group Rule")
 
     def add_arguments(self, add: Arguments) -> None:
         add("<server>", "Only these servers (name or id)", nargs="*")
@@ -109,12 +110,11 @@ class SpotServerList(_TenantLister):
         for each in sorted(servers, key=lambda each: each["name"]):
             if not wanted or any(_is_named(each, name) for name in wanted):
                 notice = each["notice"] or {}
-                facts = map(each.get, ("id", "name", "status", "flavor", "zone", "safe_until"))
+                facts = map(each.get, ("id", "name", "status", "flavor", "zone"))
+                times = _safe_until(each, parsed_args.formatter), notice.get("at")
                 say = each["terms"].get("group"), group_name(each), each.get("rank", 0)
                 project = (each["project_id"],) if is_all else ()
-                rows.append(
-                    (*facts, notice.get("at"), *_terms(each), _remark(each), *say, *project)
-                )
+                rows.append((*facts, *times, *_terms(each), _remark(each), *say, *project))
         self.COLUMNS += ("Project",) if is_all else ()
         return self.table(parsed_args, rows)
 
@@ -133,6 +133,12 @@ class QuotaShow(_TenantLister):
 
 def _terms(row: _Row) -> list[Any]:
     return [row["terms"][key] for key in _TERMS.values()]
+
+
+def _safe_until(server: _Row, formatter: str) -> str | None:
+    """Programs get the time. To a person, that of an old server would look like a deadline."""
+    words = lack_of_safety(server, time.time()) if formatter == "table" else None
+    return words.removeprefix("It ").rstrip(".") if words else server["safe_until"]
 
 
 def _remark(server: _Row) -> str | None:

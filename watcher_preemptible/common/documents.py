@@ -44,14 +44,22 @@ _Keys = tuple[str | int, ...]
 _Rule = Mapping[str, Any]
 
 
-def load_yaml(file: FileName, schema: _Rule) -> Any:
+class Mistake(InvalidFile):
+    """It keeps the parts of its message, for a form that shows each beside its own field."""
+
+    keys: _Keys = ()
+    problem = ""
+
+
+def load_yaml(file: FileName, schema: _Rule, text: str | None = None) -> Any:
     """Return the file's content, checked against a JSON schema (draft 7). Keys are always text.
 
     A rule's ``description`` is the advice for a value that breaks its ``pattern`` or ``anyOf``.
     Its ``readAs`` is another rule, by which the value is read but not checked.
+    Given ``text``, nothing is read, and ``file`` only names it in errors.
     """
     try:
-        root = _parsed(file)
+        root = _parsed(file, text)
         for count, _ in enumerate(_checked_nodes(file, root, ())):
             if count > _MAX_VALUES:
                 raise mistake(file, (), _TOO_MANY)
@@ -65,11 +73,14 @@ def load_yaml(file: FileName, schema: _Rule) -> Any:
     return content
 
 
-def mistake(file: FileName, keys: KeyPath, problem: str) -> InvalidFile:
+def mistake(file: FileName, keys: KeyPath, problem: str) -> Mistake:
     """Return the error for a problem at ``keys``, such as ``("providers", 0, "zones")``."""
+    keys = tuple(keys)
     where = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
     parts = (plain(file), plain(where.removeprefix("."), 100), plain(problem, 300))
-    return InvalidFile(": ".join(part for part in parts if part))
+    error = Mistake(": ".join(part for part in parts if part))
+    error.keys, error.problem = keys, parts[-1]
+    return error
 
 
 class _BoundedComposer(Composer):
@@ -84,14 +95,15 @@ class _BoundedComposer(Composer):
         return super().compose_node(parent, index)
 
 
-def _parsed(file: FileName) -> Node:
+def _parsed(file: FileName, text: str | None) -> Node:
     """Return the file's tree, in which every value is still as it was written."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _BoundedComposer
     yaml.composer.warn_double_anchors = False  # YAML lets an anchor be set again.
     try:
         with files.naming(file):
-            root: Node | None = yaml.compose(files.read_bytes(file, _MAX_BYTES))
+            content = files.read_bytes(file, _MAX_BYTES) if text is None else text
+            root: Node | None = yaml.compose(content)
     except MarkedYAMLError as error:
         raise mistake(file, (), _syntax_problem(error)) from None
     except ReaderError as error:

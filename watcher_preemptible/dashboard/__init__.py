@@ -1,1 +1,1 @@
-"""The Preemption panel of Horizon's admin dashboard."""
+"""Horizon's panels: the operators' here, the tenants' in ``project``, and what they share."""

@@ -6,9 +6,7 @@ from itertools import islice, takewhile
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json, reading
 from watcher_preemptible.common.errors import PreemptibleError
-from watcher_preemptible.common.text import counted
 from watcher_preemptible.policy.parameters import Parameters
-from watcher_preemptible.policy.reservations import ReservationParameters
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.records.audits import (
     BOOT_PREFIX,
@@ -41,14 +39,17 @@ class AuditView:
         return self.record.continuous and self.row["strategy_name"] == RESERVATION_STRATEGY
 
     @property
+    def mode(self) -> str:
+        """Whether a pool or a reservation acts. Even under a failed pool, boots preempt."""
+        has_failed = self.is_reservation and self.record.state == "FAILED"
+        return "failed" if has_failed else str(self.record.pool_state.value)
+
+    @property
     def kind(self) -> str:
         if self.row["strategy_name"] == RESUMPTION_STRATEGY:
             return "resumption"
         if self.is_pool:
-            return f"pool, {self.record.pool_state.value}"
-        if self.is_reservation:
-            has_failed = self.record.state == "FAILED"  # A pool's terms would still bind.
-            return f"reservation, {'failed' if has_failed else self.record.pool_state.value}"
+            return f"pool, {self.mode}"
         return "event" if self.row["audit_type"] == "EVENT" else "one-shot"
 
     @property
@@ -62,9 +63,9 @@ class AuditView:
     def targets(self) -> str:
         if self.row["strategy_name"] == RESUMPTION_STRATEGY:
             return "resume shelved servers"
+        if self.row["strategy_name"] == RESERVATION_STRATEGY:
+            return "room for a reservation"
         try:
-            if self.row["strategy_name"] == RESERVATION_STRATEGY:
-                return _reserved(ReservationParameters.parse(self.record.parameters))
             return ", ".join(_targets(self.record.preemption())) or "terms only"
         except PreemptibleError as error:
             return str(error)
@@ -119,15 +120,6 @@ def current_audits(clients: Clients, now: float, since: float) -> list[AuditView
             if row["audit_type"] == "ONESHOT" and not row["name"].startswith(BOOT_PREFIX)
         ),
     ]
-
-
-def _reserved(parameters: ReservationParameters) -> str:
-    schedule = parameters.schedule
-    whose = f" for project {parameters.project}" if parameters.project else ""
-    return (
-        f"room for {counted(parameters.count, 'server')} of {parameters.flavor}{whose}, "
-        f"for {parameters.seconds} s from {schedule.cron} ({schedule.zone})"
-    )
 
 
 def _targets(parameters: Parameters) -> list[str]:

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from cachetools import cached
 
-from watcher_preemptible.common.errors import PreemptibleError
+from watcher_preemptible.common.errors import InvalidParameters, PreemptibleError
 from watcher_preemptible.dashboard.audits import AuditView
 from watcher_preemptible.engine.capacity import Capacity, CapacityRow
 from watcher_preemptible.engine.explanation import number
@@ -14,6 +14,7 @@ from watcher_preemptible.engine.targets.usage import Amount
 from watcher_preemptible.model.cloud import Cloud
 from watcher_preemptible.model.cpu_time import CPU_TIME
 from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.policy.pools import CLOSED_BY_FAULT
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.readers.reclaimable import read_reclaimable
@@ -62,12 +63,14 @@ class Bar:
     def verdict(self) -> tuple[str, str]:
         """Bootstrap's name for the colour, and the words."""
         row = self.row
-        missing = (self.target or 0) * row.capacity / Fraction(100) - row.free - row.leaving
+        missing = (self.target or 0) * row.capacity / Fraction(100) - row.free
         if missing <= 0:
             return "success", "met"
-        if missing <= row.reclaimable_now:
-            return "warning", "within reach"
-        return "danger", "out of reach"
+        if missing <= row.leaving:
+            return "info", "not met until the victims have left"
+        if missing <= row.leaving + row.reclaimable_now:
+            return "warning", "not met, but within reach"
+        return "danger", "not met, and out of reach"
 
     def _share(self, amount: Amount) -> float:
         return float(100 * amount / self.row.capacity)
@@ -95,6 +98,9 @@ def _chart(audit: AuditView, read: Callable[[Scope, str], Cloud]) -> HeadroomCha
             return None
         cloud = read(Scope.parse(audit.record.scope), parameters.preemption_mode)
         return HeadroomChart(audit, _bars(cloud, parameters))
+    except InvalidParameters as error:
+        effect = f"It {CLOSED_BY_FAULT}. To mend: " if audit.is_pool else ""
+        return HeadroomChart(audit, error=f"{effect}{error}")
     except PreemptibleError as error:
         return HeadroomChart(audit, error=str(error))
 

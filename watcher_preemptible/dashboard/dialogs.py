@@ -10,13 +10,16 @@ from watcher_preemptible.clients.calls import API_ERRORS, Json, describe
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted
-from watcher_preemptible.dashboard.plans import awaiting_approval, start_approved
+from watcher_preemptible.dashboard.plans import awaiting_approval, running, start_approved
 from watcher_preemptible.dashboard.reading import Reading
-from watcher_preemptible.records import history
-from watcher_preemptible.records.pause import LONGEST_REASON, PAUSED
+from watcher_preemptible.dashboard.shared.markup import moment
+from watcher_preemptible.dashboard.shared.page import page_styles
+from watcher_preemptible.dashboard.victims import ProposedVictims, StartedVictims, Victim
+from watcher_preemptible.records.pause import PAUSED, longest_reason
 from watcher_preemptible.records.runner import cancel_plan
 from watcher_preemptible.tenants.ledger_client import reader_for_reports
-from watcher_preemptible.workflow.pause import pause, unpause
+from watcher_preemptible.workflow.pause import PauseChanged, pause, unpause
+from watcher_preemptible.workflow.stoppage import Stoppage, stop_plan
 
 
 class _Dialog(Reading, forms.ModalFormMixin, views.HorizonTemplateView):
@@ -34,7 +37,9 @@ class _Dialog(Reading, forms.ModalFormMixin, views.HorizonTemplateView):
 
     def get_context_data(self, **kwargs: Any) -> Json:
         body = f"admin/preemption/_{self.body}.html"
-        context = super().get_context_data(submit_url=self.request.path, body=body)
+        context = super().get_context_data(
+            submit_url=self.request.get_full_path(), body=body, styles=page_styles()
+        )
         try:
             return {**context, "button": self.button, **self.details(**kwargs)}
         except PreemptibleError as error:
@@ -66,7 +71,9 @@ class StartDialog(_Dialog):
             (Counter(each.inputs.resources or {}) for each in going if each.action), Counter[str]()
         )
         return {
-            "rows": self.rows(history.displaced(plan.unfinished), spared),
+            "victims": ProposedVictims(
+                self.request, Victim.among(plan.unfinished, self.names, spared)
+            ),
             "counts": Counter(each.displaces for each in going),
             "spared": len(spared),
             "freed": ", ".join(f"{amount} {name}" for name, amount in sorted(freed.items())),
@@ -89,7 +96,8 @@ class DeclineDialog(_Dialog):
 
     def details(self, **kwargs: Any) -> Json:
         plan = awaiting_approval(self.clients, kwargs["plan_id"])
-        return {"plan": plan, "rows": self.rows(history.displaced(plan.unfinished))}
+        victims = Victim.among(plan.unfinished, self.names)
+        return {"plan": plan, "victims": ProposedVictims(self.request, victims)}
 
     def act(self, **kwargs: Any) -> str:
         plan = awaiting_approval(self.clients, kwargs["plan_id"])
@@ -97,24 +105,61 @@ class DeclineDialog(_Dialog):
         return "The plan is declined."
 
 
-class PauseDialog(_Dialog):
-    page_title = "Pause all preemption?"
-    body, button, failure = "pause", "Pause", "Something went wrong"
+class StopDialog(_Dialog):
+    page_title = "Stop this plan?"
+    body, button, failure = "stop", "Stop Plan", "The stop was not confirmed"
 
     def details(self, **kwargs: Any) -> Json:
-        return {"longest": LONGEST_REASON}
+        plan = running(self.clients, kwargs["plan_id"])
+        victims = Victim.among(plan.actions, self.names)
+        return {"plan": plan, "victims": StartedVictims(self.request, victims)}
+
+    def act(self, **kwargs: Any) -> str:
+        plan = running(self.clients, kwargs["plan_id"])
+        return (
+            f"The plan is stopped. {_saved(stop_plan(self.reader, REAL_CLOCK, plan.row['uuid']))}"
+        )
+
+
+class PauseDialog(_Dialog):
+    page_title = "Pause all preemption?"
+    body, button, failure = "pause", "Pause", "Check the pause"
+
+    def details(self, **kwargs: Any) -> Json:
+        return {"longest": longest_reason(self.request.user.username)}
 
     def act(self, **kwargs: Any) -> str:
         reason = self.request.POST.get("reason", "")
         stoppage = pause(self.reader, REAL_CLOCK, self.request.user.username, reason)
-        lost = ", ".join(r.inputs.resource_name or r.server_id for r in stoppage.past_saving)
-        spared = counted(len(stoppage.spared), "victim")
-        return f"Preemption is paused. Spared {spared}. Past saving: {lost or 'none'}."
+        if stoppage.is_new:
+            return f"Preemption is paused. {_saved(stoppage)}"
+        first = stoppage.pause.reasons[0].by
+        return (
+            f"{first} had paused preemption already. Your reason now stands too. {_saved(stoppage)}"
+        )
 
 
 class UnpauseDialog(_Dialog):
     page_title = "End the pause?"
-    body, button, failure = "unpause", "Unpause", "The pause stands"
+    body, button, failure = "unpause", "Unpause", "The pause was not ended"
+
+    @property
+    def _version_seen(self) -> str:
+        """That of the pause on the page from which the user came."""
+        return str(self.request.GET.get("pause", ""))
+
+    def details(self, **kwargs: Any) -> Json:
+        if not (standing := self.reader.records.pause()):
+            raise PreemptibleError("preemption is not paused")
+        if standing.version != self._version_seen:
+            raise PauseChanged(standing)
+        return {"reasons": [(each, moment(each.since)) for each in standing.reasons]}
 
     def act(self, **kwargs: Any) -> str:
-        return "The pause has ended." if unpause(self.clients) else "Preemption was not paused."
+        ended = unpause(self.clients, self._version_seen)
+        return "The pause has ended." if ended else "Preemption was not paused."
+
+
+def _saved(stoppage: Stoppage) -> str:
+    lost = ", ".join(r.inputs.resource_name or r.server_id for r in stoppage.past_saving)
+    return f"Spared {counted(len(stoppage.spared), 'victim')}. Past saving: {lost or 'none'}."

@@ -67,8 +67,6 @@ class OpenPlans:
     waiting: list[PlanView]
     running: list[PlanView]
     failed: list[PlanView]
-    of_any_strategy: list[Json]
-    """The running plans, which hold back every audit that is not forced."""
 
     @classmethod
     def read(cls, clients: Clients, now: float, since: float) -> "OpenPlans":
@@ -89,18 +87,26 @@ class OpenPlans:
             [each for each in waiting if not each.audit.record.called_off],
             ours("PENDING ONGOING", *_APPROVABLE, REQUEST_STRATEGY),
             ours("FAILED", *_APPROVABLE, REQUEST_STRATEGY),
-            [row for row in rows if row["state"] == "ONGOING"],
         )
+
+
+def running_plans(clients: Clients, now: float) -> list[Json]:
+    """Return those of any strategy. They hold back every audit that is not forced."""
+    with reading("Watcher"):
+        return [row for row in open_plans(clients.watcher, now) if row["state"] == "ONGOING"]
+
+
+def running(clients: Clients, plan_id: object) -> PlanView:
+    """Return that plan, if it is ours and can still be stopped."""
+    row = _read_row(clients, plan_id, *_APPROVABLE, REQUEST_STRATEGY)
+    if row["state"] not in ("PENDING", "ONGOING"):
+        raise PreemptibleError(f"it is {row['state']}, and does not run")
+    return PlanView.read(clients, row)
 
 
 def awaiting_approval(clients: Clients, plan_id: object) -> PlanView:
     """Return that plan, or the one by which a later cycle has replaced it with the same victims."""
-    with reading("Watcher"):
-        row = clients.watcher.call("GET", f"/action_plans/{plan_id}")
-    if row["strategy_name"] not in _APPROVABLE:
-        raise PreemptibleError("it is not a plan of preemptions")
-    if not row["audit_uuid"]:
-        raise PreemptibleError("its audit was archived")
+    row = _read_row(clients, plan_id, *_APPROVABLE)
     plan = PlanView.read(clients, row)
     if why := plan.audit.record.called_off:
         raise PreemptibleError(f"its audit was {why}")
@@ -128,6 +134,16 @@ def start_approved(clients: Clients, plan_id: object) -> None:
             raise
         # Race: a cycle has replaced the plan since we read it, so Watcher has refused the start.
         start()
+
+
+def _read_row(clients: Clients, plan_id: object, *strategies: str) -> Json:
+    with reading("Watcher"):
+        row = clients.watcher.call("GET", f"/action_plans/{plan_id}")
+    if row["strategy_name"] not in strategies:
+        raise PreemptibleError("it is not a plan of preemptions")
+    if not row["audit_uuid"]:
+        raise PreemptibleError("its audit was archived")
+    return row
 
 
 def _successor(clients: Clients, plan: PlanView) -> PlanView | None:

@@ -4,73 +4,56 @@ import time
 from typing import Any
 
 from django.views import generic
-from horizon import views
+from horizon import tabs
 
-from watcher_preemptible.clients.calls import Json
-from watcher_preemptible.common.errors import CloudUnreadable, PreemptibleError
+from watcher_preemptible.clients.calls import Json, reading
+from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.dashboard import bars
 from watcher_preemptible.dashboard.audits import current_audits
-from watcher_preemptible.dashboard.plans import OpenPlans, PlanView
-from watcher_preemptible.dashboard.reading import SHARED_MARKUP, Reading, as_datetime
-from watcher_preemptible.records import history
+from watcher_preemptible.dashboard.plans import OpenPlans
+from watcher_preemptible.dashboard.reading import Reading, clients_of
+from watcher_preemptible.dashboard.shared.markup import moment
+from watcher_preemptible.dashboard.shared.page import TabbedPage
+from watcher_preemptible.dashboard.tabs.groups import GroupsTab
+from watcher_preemptible.dashboard.tabs.now import NowTab
+from watcher_preemptible.dashboard.tabs.past import HistoryTab, RefusedTab
+from watcher_preemptible.dashboard.tabs.pools import PoolsTab
 from watcher_preemptible.records.activity import HOUR
 from watcher_preemptible.records.audits import PREEMPTION_STRATEGY
-from watcher_preemptible.records.model import ActionRecord
+from watcher_preemptible.records.pause import last_ended_pause, read_pause
 from watcher_preemptible.records.plans import changed_at
 from watcher_preemptible.tenants.ledger_client import LedgerApi
+from watcher_preemptible.workflow.pause import HOW_ELSE_TO_STOP
 
-_RECENT_HOURS = 24
-_MOST_RECENT = 100
+# A Watcher that hangs must not keep the operator from the other way to stop.
+_PAUSE_SECONDS = 10
 
 
-class IndexView(Reading, views.HorizonTemplateView):
+class PreemptionTabs(tabs.TabGroup):
+    slug = "preemption"
+    tabs = (NowTab, HistoryTab, RefusedTab, PoolsTab, GroupsTab)
+
+
+class IndexView(TabbedPage):
     template_name = "admin/preemption/index.html"
     page_title = "Preemption"
 
     def get_context_data(self, **kwargs: Any) -> Json:
-        context: Json = super().get_context_data(
-            hours=_RECENT_HOURS, shared=SHARED_MARKUP, **kwargs
-        )
+        context = super().get_context_data(**kwargs)
         try:
-            # First, so that the way to pause or unpause is there whatever else fails.
-            if pause := self.reader.records.pause():
-                context.update(pause=pause, paused_at=as_datetime(pause.since))
-            return {**context, **self._overview()}
+            return {**context, **self._pause(), "tab_group": PreemptionTabs(self.request)}
         except PreemptibleError as error:
-            return {**context, "error": str(error)}
+            return {**context, "unknown": str(error).rstrip("."), "advice": HOW_ELSE_TO_STOP}
 
-    def _overview(self) -> Json:
-        now = time.time()
-        since = now - _RECENT_HOURS * HOUR
-        plans = OpenPlans.read(self.clients, now, since)
-        ended = [each for each in self._actions_since(since) if not each.unfinished]
-        recent = [r for r in history.preempted(ended, since) if r.outcome == history.PREEMPTED]
-
-        def whole(plan: PlanView) -> Json:
-            return {"plan": plan, "rows": self.rows(history.displaced(plan.actions))}
-
-        return {
-            "audits": [
-                {"audit": each, "remark": each.remark(plans.of_any_strategy)}
-                for each in current_audits(self.clients, now, since)
-            ],
-            "waiting": [
-                {"plan": each, "rows": self.rows(history.displaced(each.unfinished))}
-                for each in plans.waiting
-            ],
-            "running": list(map(whole, plans.running)),
-            "failed": list(map(whole, plans.failed)),
-            "recent": self.rows(reversed(recent[-_MOST_RECENT:])),
-            "moves": self.rows(reversed(history.moves(ended, since)[-_MOST_RECENT:])),
-            "total": len(recent),
-        }
-
-    def _actions_since(self, moment: float) -> list[ActionRecord]:
-        """This page has the way to pause, so it must not depend on the ledger."""
-        try:
-            return LedgerApi(self.clients).actions_since(moment)
-        except CloudUnreadable:
-            return self.reader.records.actions_since(moment)
+    def _pause(self) -> Json:
+        clients = clients_of(self.request, retries=0)
+        clients.limit_calls(_PAUSE_SECONDS)
+        with reading("Watcher"):
+            if pause := read_pause(clients.watcher):
+                return {"pause": pause, "reasons": [(r, moment(r.since)) for r in pause.reasons]}
+            if last := last_ended_pause(clients.watcher):
+                return {"last_pause": last[0], "ended_at": moment(last[1])}
+        return {}
 
 
 class HeadroomView(Reading, generic.TemplateView):
@@ -86,7 +69,7 @@ class HeadroomView(Reading, generic.TemplateView):
             # A one-shot audit's target stays for a while, so that its result can be seen.
             audits += [
                 each
-                for each in current_audits(self.clients, now, now - _RECENT_HOURS * HOUR)
+                for each in current_audits(self.clients, now, now - 24 * HOUR)
                 if each.row["audit_type"] != "ONESHOT"
                 or (each.row["state"] == "SUCCEEDED" and changed_at(each.row) > now - HOUR)
             ]
@@ -95,6 +78,6 @@ class HeadroomView(Reading, generic.TemplateView):
             }
             ordered = sorted(unique.values(), key=lambda each: not each.is_pool)
             reader = LedgerApi(self.clients).reader()
-            return {"charts": bars.charts(reader, ordered), "as_of": as_datetime(reader.as_of)}
+            return {"charts": bars.charts(reader, ordered), "as_of": moment(reader.as_of)}
         except PreemptibleError as error:
             return {"error": str(error)}

@@ -77,7 +77,7 @@ spans = _table(
     sa.Column("started", _SECONDS, nullable=False),
     sa.Column("ended", _SECONDS, nullable=False, index=True),
 )
-#: Watcher's records of the actions that have begun.
+#: Watcher's records of the actions that have begun, or were declined.
 actions = _table(
     "actions",
     sa.Column("id", _ID, primary_key=True),

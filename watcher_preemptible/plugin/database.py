@@ -84,6 +84,7 @@ class DatabaseStore:
         return reservations_among(_continuous(RESERVATION_STRATEGY), now)
 
     def pause(self) -> Pause | None:
+        """It has only its first reason. Every action asks, and an audit's message is short."""
         markers = self._db.get_audit_template_list(admin_context(), {"name": MARKER})
         return Pause.parse(vars(markers[0])) if markers else None
 

@@ -11,6 +11,9 @@ from watcher_preemptible.model.terms import TERM_NAMES, Terms
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Places, Scope
 
+CLOSED_BY_FAULT = "has invalid parameters, so nobody is preempted on its hosts"
+_UNRESOLVED = "cannot be resolved, so it governs no host, and its terms bind on all"
+
 
 class PoolState(enum.Enum):
     """The values are what operators read."""
@@ -78,6 +81,11 @@ class ResolvedPool:
     @property
     def name(self) -> str:
         return self.pool.name
+
+    @property
+    def effect_of_fault(self) -> str:
+        """What its fault means for preemption, in words that follow its name."""
+        return _UNRESOLVED if self.hosts is None else CLOSED_BY_FAULT
 
 
 def _valid_terms(values: Mapping[str, Any]) -> Terms:

@@ -20,7 +20,7 @@ from watcher_preemptible.records.audits import (
     reservations_among,
 )
 from watcher_preemptible.records.model import ActionRecord, Stamp
-from watcher_preemptible.records.pause import Pause, read_marker
+from watcher_preemptible.records.pause import Pause, read_pause
 
 _PREEMPTING = (PREEMPTION_STRATEGY, REQUEST_STRATEGY)
 
@@ -65,7 +65,7 @@ class ApiRecords:
 
     def pause(self) -> Pause | None:
         with reading("Watcher"), contextlib.suppress(EndpointNotFound):
-            return read_marker(self._watcher)
+            return read_pause(self._watcher)
         return None
 
     def _since(self, kind: str, stamp: Stamp, moment: float) -> list[Json]:

@@ -10,7 +10,10 @@ from watcher_preemptible.records.model import ActionRecord
 NOTICE = "notice"
 ORDER = "order"
 WITHDRAWAL = "withdrawal"
-_OUTCOMES = {NOTICE: "notice given", WITHDRAWAL: "notice withdrawn"}
+
+NOTICE_GIVEN = "notice given"
+NOTICE_WITHDRAWN = "notice withdrawn"
+_OUTCOMES = {NOTICE: NOTICE_GIVEN, WITHDRAWAL: NOTICE_WITHDRAWN}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from keystoneauth1.exceptions import BadRequest
+
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.clients.watcher import WatcherApi
@@ -108,11 +110,19 @@ class AuditRunner:
 
 def cancel_plan(watcher: WatcherApi, plan_id: str, even_running: bool = False) -> None:
     """Cancel a plan, unless it is too late for that."""
-    state = watcher.call("GET", path := f"/action_plans/{plan_id}")["state"]
-    if state in ("RECOMMENDED", "PENDING"):
-        _set_state(watcher, path, "CANCELLED")
-    elif state == "ONGOING" and even_running:
-        _set_state(watcher, path, "CANCELLING")
+
+    def cancel() -> None:
+        state = watcher.call("GET", path := f"/action_plans/{plan_id}")["state"]
+        if state in ("RECOMMENDED", "PENDING"):
+            _set_state(watcher, path, "CANCELLED")
+        elif state == "ONGOING" and even_running:
+            _set_state(watcher, path, "CANCELLING")
+
+    try:
+        cancel()
+    except BadRequest:
+        # Race: the plan has started or ended since it was read, so Watcher has refused the change.
+        cancel()
 
 
 def _set_state(watcher: WatcherApi, path: str, state: str) -> None:

@@ -44,7 +44,7 @@ class LedgerApi:
         return LedgerReader(self._clients, Present.parse(answer.document), answer.as_of)
 
     def actions_since(self, moment: float) -> list[ActionRecord]:
-        """Return our actions that have begun, and have changed since then."""
+        """Return our actions that have changed since then, but for those of unanswered plans."""
         listed = up_to_date(self.listing("actions", since=to_text(int(max(moment, 0))))).items
         # One that changes between two pages comes twice.
         return list({each["uuid"]: ActionRecord.parse(each) for each in listed}.values())

@@ -1,1 +1,1 @@
-"""The panel for tenants. It needs only their API."""
+"""The panel for tenants. It reads only their API, and sets a rank through Nova."""

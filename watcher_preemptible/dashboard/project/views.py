@@ -1,109 +1,126 @@
-"""The panel's page."""
+"""The panel's page, and its tabs."""
 
-import math
+import logging
 import time
+from functools import cached_property
 from typing import Any
 
-from horizon import views
+from django.utils.html import format_html
+from horizon import tabs
 from openstack_dashboard.api import base
 
 from watcher_preemptible.clients import Clients
-from watcher_preemptible.clients.calls import Json
+from watcher_preemptible.clients.calls import Json, status_of
 from watcher_preemptible.common.errors import PreemptibleError
-from watcher_preemptible.common.times import to_seconds, to_text
-from watcher_preemptible.dashboard.reading import SHARED_MARKUP, as_datetime, session_of
+from watcher_preemptible.common.times import to_text
+from watcher_preemptible.dashboard.project import tables
+from watcher_preemptible.dashboard.shared.markup import alert
+from watcher_preemptible.dashboard.shared.page import Tab, TabbedPage
+from watcher_preemptible.dashboard.shared.session import session_of
 from watcher_preemptible.readers.limits import SERVICE_TYPE
+from watcher_preemptible.records.events import NOTICE_WITHDRAWN
 from watcher_preemptible.tenants.client import TenantApi
-from watcher_preemptible.tenants.wording import advice, group_name, outlook, remarks
 
-_DAYS = 7
-_MOST_ROWS = 200
+LOG = logging.getLogger(__name__)
+
+# For all of a tab's calls together. Horizon's own part of the page needs some time too.
+_PATIENCE_SECONDS = 6
+_WITHDRAWALS_SHOWN_SECONDS = 3600
 
 
-class SpotView(views.HorizonTemplateView):
+class _SpotTab(Tab):
+    _is_outdated = False
+
+    def table(self) -> Any:
+        raise NotImplementedError
+
+    def content(self) -> Any:
+        table = self.table().render()
+        if not self._is_outdated:
+            return table
+        warning = "The spot service is behind, so a newer notice may be missing here."
+        return format_html("{}{}", alert(warning, "warning"), table)
+
+    def failure(self, error: PreemptibleError) -> str:
+        LOG.warning("Cannot show the tab %s: %s", self.slug, error)
+        if status_of(error.__cause__) == 403:
+            return "Your roles in this project do not allow you to see this."
+        return "The spot service does not answer, but your servers can still be preempted."
+
+    def listed(self, kind: str, **query: Any) -> list[Json]:
+        seconds_left = max(self._deadline - time.monotonic(), 1)
+        listing = self._api.listing(kind, seconds=seconds_left, **query)
+        self.as_of = min(listing.as_of, self.as_of or listing.as_of)
+        self._is_outdated |= bool(listing.warning)
+        return listing.items
+
+    def events_of_the_last(self, seconds: float) -> list[Json]:
+        return self.listed("events", since=to_text(int(time.time() - seconds)), notices=True)
+
+    @cached_property
+    def _deadline(self) -> float:
+        return time.monotonic() + _PATIENCE_SECONDS
+
+    @cached_property
+    def _api(self) -> TenantApi:
+        where = {SERVICE_TYPE: {"endpoint_override": base.url_for(self.request, SERVICE_TYPE)}}
+        return TenantApi(Clients(session_of(self.request), retries=0, endpoints=where))
+
+
+class ServersTab(_SpotTab):
+    name, slug = "Servers", "servers"
+    filter_hint = "Name, ID, status, flavor, zone or group"
+    refreshes = True
+
+    def table(self) -> Any:
+        servers = self.listed("servers")
+        events = self.events_of_the_last(_WITHDRAWALS_SHOWN_SECONDS)
+        latest = {each["server_id"]: each for each in events}
+        withdrawn = {
+            key: e["time"] for key, e in latest.items() if e["outcome"] == NOTICE_WITHDRAWN
+        }
+        rows = [{**each, "withdrawn_at": withdrawn.get(each["id"])} for each in servers]
+        # First those that need their owner's attention.
+        rows.sort(
+            key=lambda s: (not s["notice"], not s["withdrawn_at"], not s["shelved"], s["name"])
+        )
+        return tables.ServerTable(self.request, rows)
+
+
+class HistoryTab(_SpotTab):
+    name, slug = "History", "history"
+    filter_hint = "Server, flavor or event"
+    periods = {7: "The last 7 days", 30: "The last 30 days"}
+    refreshes = True
+
+    def table(self) -> Any:
+        return tables.EventTable(self.request, self.events_of_the_last(self.days * 86400)[::-1])
+
+
+class FlavorsTab(_SpotTab):
+    name, slug = "Flavors", "flavors"
+    filter_hint = "Flavor or zone"
+
+    def table(self) -> Any:
+        flavors = sorted(self.listed("flavors"), key=lambda each: (each["name"], each["zone"]))
+        return tables.FlavorTable(self.request, flavors)
+
+
+class QuotaTab(_SpotTab):
+    name, slug = "Quota", "quota"
+
+    def table(self) -> Any:
+        return tables.QuotaTable(self.request, self.listed("quotas"))
+
+
+class SpotTabs(tabs.TabGroup):
+    slug = "spot"
+    tabs = (ServersTab, HistoryTab, FlavorsTab, QuotaTab)
+
+
+class SpotView(TabbedPage):
     template_name = "project/spot/index.html"
     page_title = "Spot Instances"
 
     def get_context_data(self, **kwargs: Any) -> Json:
-        where = {SERVICE_TYPE: {"endpoint_override": base.url_for(self.request, SERVICE_TYPE)}}
-        api, now = TenantApi(Clients(session_of(self.request), endpoints=where)), time.time()
-        warnings: set[str] = set()
-
-        def listed(kind: str, **query: str) -> list[Json] | None:
-            try:
-                listing = api.listing(kind, **query)
-            except PreemptibleError as error:
-                warnings.add(str(error))
-                return None
-            warnings.update(filter(None, [listing.warning]))
-            return listing.items
-
-        servers, flavors, quotas = listed("servers"), listed("flavors"), listed("quotas")
-        events = listed("events", since=to_text(int(now) - _DAYS * 86400))
-        # First those that need their owner's attention.
-        ordered = sorted(
-            servers or (), key=lambda s: (not s["notice"], not s["shelved"], s["name"])
-        )
-        context: Json = super().get_context_data(days=_DAYS, most=_MOST_ROWS, **kwargs)
-        return {
-            **context,
-            "shared": SHARED_MARKUP,
-            "warnings": sorted(warnings),
-            "servers": servers and [_server(each, now) for each in ordered[:_MOST_ROWS]],
-            "more_servers": len(ordered) > _MOST_ROWS,
-            "flavors": flavors and sorted(map(_flavor, flavors), key=lambda each: each["name"]),
-            "quotas": quotas,
-            "events": events and [_event(each) for each in events[::-1][:_MOST_ROWS]],
-            "more_events": len(events or ()) > _MOST_ROWS,
-        }
-
-
-def _server(server: Json, now: float) -> Json:
-    safe_until = server["safe_until"] and to_seconds(server["safe_until"])
-    due = to_seconds(server["notice"]["at"]) if server["notice"] else now
-    return {
-        **server,
-        "terms": _terms(server["terms"]),
-        "is_known": bool(safe_until),
-        "safe_until": as_datetime(safe_until) if safe_until and safe_until > now else None,
-        "seconds_left": max(0, math.floor(due - now)),
-        "advice": advice(server),
-        "group": group_name(server),
-        "remarks": remarks(server),
-    }
-
-
-def _flavor(flavor: Json) -> Json:
-    percent = f"{100 * flavor['risk']['per_hour']:.2g}".replace("1e+02", "100")
-    return {
-        **flavor,
-        "terms": _terms(flavor["terms"]),
-        "percent": percent,
-        "boots": outlook(flavor),
-    }
-
-
-def _event(event: Json) -> Json:
-    return {**event, "time": as_datetime(to_seconds(event["time"]))}
-
-
-def _terms(terms: Json) -> str:
-    parts = [
-        f"{terms['action']}d" if terms["action"] else "deleted or shelved",
-        _span("minimum age", terms["min_age_seconds"]),
-        _span("notice", terms["notice_seconds"]),
-        terms["max_age_seconds"] and _span("maximum age", terms["max_age_seconds"]),
-        terms["priority"] and f"priority {terms['priority']}",
-        terms["moves"] and "moved instead if it can be",
-        terms.get("group") and f"members of a group go {terms['group']}",
-    ]
-    return ", ".join(filter(None, parts))
-
-
-def _span(term: str, seconds: int | None) -> str:
-    if not seconds:
-        return f"{term} unknown" if seconds is None else f"no {term}"
-    size, unit = next(
-        each for each in ((3600, "h"), (60, "min"), (1, "s")) if not seconds % each[0]
-    )
-    return f"{term} {seconds // size} {unit}"
+        return super().get_context_data(tab_group=SpotTabs(self.request), **kwargs)

@@ -63,11 +63,11 @@ def _stamp(row: Json, key: str) -> float:
 
 
 def _save(turn: Turn, rows: Iterable[Json]) -> None:
-    """Save those of ours that have begun, unless they are as before."""
+    """Save those of ours that have begun or been declined, unless they are as before."""
     table = tables.actions
     # Race: one that changes during the read is listed twice, and its later state comes last.
     bodies = {row["uuid"]: {key: row.get(key) for key in _KEPT_KEYS} for row in rows}
-    for batch in store.in_batches(filter(_has_begun, bodies.values())):
+    for batch in store.in_batches(filter(_is_worth_keeping, bodies.values())):
         stored = sa.select(table.c.id, table.c.body).where(table.c.id.in_(b["uuid"] for b in batch))
         with turn.ledger.reading() as connection:
             known = {row.id: row.body for row in connection.execute(stored)}
@@ -77,12 +77,14 @@ def _save(turn: Turn, rows: Iterable[Json]) -> None:
                 _write_events(connection, {row["server_id"] for row in changed})
 
 
-def _has_begun(body: Json) -> bool:
+def _is_worth_keeping(body: Json) -> bool:
     """A pool that only watches plans the same victims in every cycle, and nothing comes of it."""
     if body["action_type"] not in OUR_TYPES:
         return False
     record = ActionRecord.parse(body)
-    return bool(record.inputs.started_at or record.done_at or record.state in ("ONGOING", "FAILED"))
+    has_begun = record.inputs.started_at or record.done_at or record.state in ("ONGOING", "FAILED")
+    # A cycle that replaces a plan leaves its actions PENDING. Only a person's order ends them.
+    return bool(has_begun) or body["state"] in ("CANCELLED", "SKIPPED")
 
 
 def _adds_to(known: Json | None, body: Json) -> bool:

@@ -173,7 +173,13 @@ def _unknown_spans(connection: sa.Connection, period: Period, with_hosts: bool) 
 def _purged(connection: sa.Connection, period: Period) -> Iterator[str]:
     """Find the orders that Nova has from Watcher, and of which Watcher has no record."""
     orders, actions = tables.orders, tables.actions
+    # An admin who has declined a plan may well have deleted its victim by hand.
+    is_declined = sa.and_(
+        actions.c.body["state"].as_string().in_(("CANCELLED", "SKIPPED")),
+        actions.c.body[("input_parameters", "started_at")].as_string().is_(None),
+    )
     is_recorded = sa.exists().where(
+        ~is_declined,
         actions.c.server_id == orders.c.server_id,
         actions.c.created <= orders.c.at + SAME_ORDER_SECONDS,
         actions.c.updated >= orders.c.at - SAME_ORDER_SECONDS,

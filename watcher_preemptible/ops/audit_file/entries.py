@@ -93,12 +93,20 @@ class Entry:
         return mistake(self.file, ("audits", self.index, *keys), problem)
 
 
-def load_entries(file: FileName) -> list[Entry]:
-    """Return the file's audits, and after them those that its pools ask for with ``resume``."""
+def load_parameters(text: str) -> Any:
+    """Return an audit's parameters that were typed by themselves, as a file would give them."""
+    return load_yaml("parameters", _ENTRY["properties"]["parameters"], text)
+
+
+def load_entries(file: FileName, text: str | None = None) -> list[Entry]:
+    """Return the file's audits, and after them those that its pools ask for with ``resume``.
+
+    ``text`` stands in for the file's content.
+    """
     # Watcher's database does not tell names apart by their case.
     entries: dict[str, Entry] = {}
     resuming_pools = []
-    for index, fields in enumerate(load_yaml(file, _FILE)["audits"]):
+    for index, fields in enumerate(load_yaml(file, _FILE, text)["audits"]):
         entry = _entry(file, index, fields)
         if entries.setdefault(entry.name.lower(), entry) is not entry:
             raise entry.mistake(f"{entry.name} is the name of an earlier audit", "name")

@@ -29,13 +29,14 @@ def audit_metrics(clients: Clients) -> list[Metric]:
     audits = continuous_audits(clients)
     running = [audit for audit in audits if is_running(audit)]
     pause = ApiRecords(clients).pause()
+    reasons = {(each.by, each.text): each.since for each in pause.reasons} if pause else {}
     return [
         gauge("paused", "1 while all preemption is paused.", (), [[bool(pause)]]),
         gauge(
             "pause_timestamp_seconds",
-            "When the pause began.",
+            "When each person who has paused did so.",
             ("by", "reason"),
-            [(pause.by, pause.reason, pause.since)] if pause else [],
+            [(by, text, since) for (by, text), since in reasons.items()],
         ),
         gauge(
             "audit_running",

@@ -150,7 +150,8 @@ class Waiter:
             auto_trigger=bool(plan.actions),
             plan=plan.stored(),
             lease_until=self.lease_until,
-            # These two are for the ledger.
+            # These three are for the ledger and the panel.
+            seconds_kept=self.seconds_kept,
             waiting_since=self.nomination.since,
             last_heard=self.clock.now(),
             **more,

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.times import to_text
-from watcher_preemptible.ledger import queries, tables
+from watcher_preemptible.ledger import queries, store, tables
 from watcher_preemptible.ledger.boot_outcomes import WAITING
 from watcher_preemptible.ledger.follower.actions import FILLING
 from watcher_preemptible.ledger.follower.hosts import rounds_apart
@@ -27,6 +27,7 @@ from watcher_preemptible.ledger.report.ownership import is_by_owner
 from watcher_preemptible.ledger.report.period import Period
 from watcher_preemptible.ledger.report.sample import take_sample
 from watcher_preemptible.ledger.store import Progress
+from watcher_preemptible.ledger.stored_server import StoredServer
 from watcher_preemptible.records.history import cause_of
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.tenants.pricing.price import Tariff
@@ -95,8 +96,10 @@ class AdminAnswers:
         is_wanted = (table.c.updated >= since) | (table.c.outcome == WAITING)
         query = sa.select(table).where(is_wanted, table.c.id > last).order_by(table.c.id)
         with self._ledger.reading() as connection:
-            rows = connection.execute(query.limit(asked.limit + 1))
-            return Rows(as_of, {key_of(row.id): _boot(row, as_of) for row in rows}, error)
+            rows = connection.execute(query.limit(asked.limit + 1)).all()
+            servers = store.servers_by_id(connection, {row.server_id for row in rows})
+        found = {key_of(row.id): _boot(row, servers.get(row.server_id), as_of) for row in rows}
+        return Rows(as_of, found, error)
 
     def shelved(self, asked: Asked) -> Rows:
         as_of, error = self._catch_up(asked, ACTIONS, SERVERS)
@@ -166,11 +169,12 @@ class AdminAnswers:
         return as_of, {"error": next(filter(None, errors), None)}
 
 
-def _boot(row: Any, as_of: float) -> Json:
+def _boot(row: Any, stored: StoredServer | None, as_of: float) -> Json:
     ended = max(as_of, row.ended) if row.outcome == WAITING else row.ended
     return {
         **{key: getattr(row, key) for key in ("server_id", "project_id", "flavor", "outcome")},
         "id": row.id,
+        "server_name": stored and stored.server.name,
         "spot": row.is_spot,
         "since": to_text(int(row.started)),
         "waited_seconds": round(max(0, ended - row.started), 1),

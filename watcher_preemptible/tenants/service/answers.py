@@ -67,7 +67,8 @@ class Answers:
             flavor, sample = offer.flavor, risks.sample(offer.flavor)
             risk, amount = risks.of(flavor, offer.zone), tariff.price(flavor, offer.zone).amount
             boots, refusal = offer.has_room, "no-capacity" if offer.has_room is False else None
-            more = usage_of([(True, flavor_resources(flavor))])
+            resources = flavor_resources(flavor)
+            more = usage_of([(True, resources)])
             if any(
                 used.get(name, 0) + more[name] > allowed[name] for name in more & allowed.keys()
             ):
@@ -76,6 +77,7 @@ class Answers:
                 "id": flavor.id,
                 "name": flavor.name,
                 "zone": offer.zone,
+                "resources": resources,
                 "terms": offer.terms,
                 "price": {"per_hour": tidy(amount), "currency": file.currency} if amount else None,
                 "risk": {

@@ -154,8 +154,8 @@ paths:
         "200":
           description: >-
             Those recorded since then, and those that still wait. Each has id, server_id,
-            project_id, flavor, spot, since, waited_seconds, Nova's reason, and the outcome
-            waiting, served, refused or abandoned.
+            server_name, project_id, flavor, spot, since, waited_seconds, Nova's reason, and the
+            outcome waiting, served, refused or abandoned.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/page", required: [boots]}
@@ -172,7 +172,7 @@ paths:
               schema: {$ref: "#/components/schemas/page", required: [shelved]}
   /v1/admin/actions:
     get:
-      summary: Watcher's records of our actions that have begun
+      summary: Watcher's records of our actions that have begun, or were declined
       parameters: [*since, *server_id, *limit, *marker]
       responses:
         default: *refusal
@@ -347,11 +347,15 @@ components:
             that priority would serve. Each member keeps its own terms.
     flavor:
       type: object
-      required: [id, name, zone, terms, price, risk, boots_now, refusal]
+      required: [id, name, zone, resources, terms, price, risk, boots_now, refusal]
       properties:
         id: *text
         name: *text
         zone: *text
+        resources:
+          description: Its size, by Placement's resource classes, such as VCPU and MEMORY_MB.
+          type: object
+          additionalProperties: {type: integer}
         terms: {$ref: "#/components/schemas/terms"}
         price:
           type: [object, "null"]

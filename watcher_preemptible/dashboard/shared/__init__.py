@@ -1,0 +1,1 @@
+"""What both panels are made of."""

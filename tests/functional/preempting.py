@@ -27,6 +27,14 @@ class PreemptingTestCase(base.SandboxTestCase):
             self.cloud.backdate(server, age + 10 * younger)
         return servers
 
+    def archive_nova(self):
+        """Run Nova's own archive. Its databases must have no foreign keys for a plain delete."""
+        run = self.cloud.databases.in_cells
+        # Race: Nova shows a server as DELETED a moment before it marks the row.
+        unmarked = "SELECT uuid FROM instances WHERE vm_state = 'deleted' AND deleted = 0"
+        self.wait_for(lambda: not run(unmarked), "Nova to finish its deletes")
+        run("DELETE FROM instances WHERE deleted != 0")
+
     def plan_for(self, scope=RACK, **parameters):
         return self.watcher.recommend(parameters, scope=scope, force=True)["uuid"]
 

@@ -33,7 +33,7 @@ class TestPrices(manual.ManualTestCase):
         bob = self.cloud.users["bob"].project_id
         billing.wait_until_up()
         ledger.catch_up(self.cloud.admin)
-        self.cloud.databases.in_cells("DELETE FROM instances WHERE deleted != 0")  # An archive.
+        self.archive_nova()
         billing.map("vcpus", 0.1)
         billing.map("instance", 3, "flavor_id", value=self.cloud.flavor_id("ondemand.gpu"))
         billing.map("instance", 2, "availability_zone", "rate", value="zone-b")

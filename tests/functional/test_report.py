@@ -44,14 +44,6 @@ class ReportTestCase(ShellTestCase):
         self.cloud.users["alice"].nova.delete(f"/servers/{server}")
         self.cloud.wait_for_status(server, "DELETED")
 
-    def archive_nova(self):
-        """Run Nova's own archive. Its databases must have no foreign keys for a plain delete."""
-        run = self.cloud.databases.in_cells
-        # Race: Nova shows a server as DELETED a moment before it marks the row.
-        unmarked = "SELECT uuid FROM instances WHERE vm_state = 'deleted' AND deleted = 0"
-        self.wait_for(lambda: not run(unmarked), "Nova to finish its deletes")
-        run("DELETE FROM instances WHERE deleted != 0")
-
 
 class ReportTest(ReportTestCase):
     def redate(self, server, orders=(), **columns):

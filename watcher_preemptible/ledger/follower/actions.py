@@ -24,18 +24,38 @@ _KEPT_KEYS = (
 # The first round reads only what bears on the present. Older actions follow, some in each round.
 _FIRST_REACH = 86400
 _OLD_ACTIONS_A_ROUND = 500
+# On a busy cloud there is always news. An action is then missed only if it changes during each.
+_MOST_LISTINGS = 4
 
 
 def follow_actions(clients: Clients, kept_since: float, turn: Turn) -> None:
     if turn.as_of is None:
         turn.bookmark[FILLING] = None
     since = (turn.as_of or turn.began - _FIRST_REACH) - OVERLAP_SECONDS
-    latest = clients.watcher.each("actions", 1, True, sort_key="updated_at", sort_dir="desc")
-    with reading("Watcher"):
-        changed = list(takewhile(lambda row: _stamp(row, "updated_at") >= since, latest))
-    _save(turn, changed)
+    _save(turn, _changed_since(clients, since))
     if FILLING in turn.bookmark:
         _fill(clients, kept_since, turn)
+
+
+def _changed_since(clients: Clients, since: float) -> list[Json]:
+    """Return the actions that have changed since then, each as it was last listed."""
+    found: dict[str, Json] = {}
+    # Race: an action that changes between two pages moves to the head of the list, and is missed
+    # with its earlier changes, such as its notice. So the head is read again until it has no news.
+    for _ in range(_MOST_LISTINGS):
+        listed = _list_back_to(clients, since)
+        if all(found.get(row["uuid"]) == row for row in listed):
+            break
+        # One that was listed before it changed can be listed again, and its later state comes last.
+        found.update((row["uuid"], row) for row in listed)
+        since = _stamp(listed[0], "updated_at")
+    return list(found.values())
+
+
+def _list_back_to(clients: Clients, since: float) -> list[Json]:
+    latest = clients.watcher.each("actions", 1, True, sort_key="updated_at", sort_dir="desc")
+    with reading("Watcher"):
+        return list(takewhile(lambda row: _stamp(row, "updated_at") >= since, latest))
 
 
 def _fill(clients: Clients, kept_since: float, turn: Turn) -> None:
@@ -65,7 +85,6 @@ def _stamp(row: Json, key: str) -> float:
 def _save(turn: Turn, rows: Iterable[Json]) -> None:
     """Save those of ours that have begun, unless they are as before."""
     table = tables.actions
-    # Race: one that changes during the read is listed twice, and its later state comes last.
     bodies = {row["uuid"]: {key: row.get(key) for key in _KEPT_KEYS} for row in rows}
     for batch in store.in_batches(filter(_has_begun, bodies.values())):
         stored = sa.select(table.c.id, table.c.body).where(table.c.id.in_(b["uuid"] for b in batch))

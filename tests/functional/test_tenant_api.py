@@ -235,7 +235,9 @@ class TenantApiTest(PooledTestCase, ManualTestCase):
         forged = {"metadata": {"lifecycle:preempt_at": due, "lifecycle:preempt_action": "delete"}}
         self.cloud.users["alice"].nova.post(f"/servers/{young}/metadata", forged)
         told = self.server(warned)
-        self.assertEqual((due, due), (told["notice"]["at"], told["safe_until"]))
+        self.assertEqual(due, told["notice"]["at"])
+        # The deadline is rounded up, so a new notice in its place could end a second sooner.
+        self.assertIn(to_seconds(due) - to_seconds(told["safe_until"]), (0, 1))
         rows = {row["ID"]: row["Preempt At"] for row in self.as_member("server", "list")}
         self.assertEqual((due, None), (rows[warned], rows[young]))
         printed = [self.openstack(*each, user="alice")[0] for each in commands_in("tenants")[:4]]

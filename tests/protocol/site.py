@@ -90,7 +90,7 @@ class Site:
         cloud, now = self.reader.read(), self.loop.now()
         audits = ApiRecords(self.watcher.clients).continuous()
         guarantees = Guarantees(self.reader.policy(cloud.flavors), audits, now)
-        outlook = CloudOutlook(now, cloud, guarantees, {}, (), (), {}, (), True)
+        outlook = CloudOutlook(now, cloud, guarantees, {}, {}, (), {}, (), True)
         return {row["id"]: row for project in (ALICE, BOB) for row in outlook.servers_of(project)}
 
     def boot(self, flavor="ondemand.8", project=ALICE, count=1):

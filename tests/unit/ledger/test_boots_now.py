@@ -19,7 +19,9 @@ COURSE = {"flavor": "ondemand.small", "count": 4, "starts": "0 1 * * *", "second
 FIRST = [{"compute": [{"availability_zones": [{"name": "compute-1"}]}]}]
 
 
-class BootsNowTest(LedgerTestCase):
+class AnswersTestCase(LedgerTestCase):
+    """The tenants' API, on a cloud with one pool whose minimum age is 600 s."""
+
     def setUp(self):
         super().setUp()
         self.cloud.vcpus = 4
@@ -46,11 +48,18 @@ class BootsNowTest(LedgerTestCase):
             }
         )
 
-    def listed(self, kind, project=OWNER):
+    def catch_up(self):
         self.process.follow(present.HOSTS, present.ACTIONS, present.SERVERS, present.AUDITS)
+
+    def answers(self):
         options = SimpleNamespace(history_days=1, cache_seconds=10)
-        answers = Answers(Reads(self.process.ledger, options, PriceFile(1, 0)))
-        rows = list(getattr(answers, kind)(Asked(project, 100)).by_key.values())
+        return Answers(Reads(self.process.ledger, options, PriceFile(1, 0)))
+
+
+class BootsNowTest(AnswersTestCase):
+    def listed(self, kind, project=OWNER):
+        self.catch_up()
+        rows = list(getattr(self.answers(), kind)(Asked(project, 100)).by_key.values())
         self.assertNotRegex(json.dumps(rows), "secret|bob" if project == OWNER else "secret")
         return rows
 

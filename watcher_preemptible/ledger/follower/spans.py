@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from watcher_preemptible.clients import Clients
 from watcher_preemptible.clients.calls import Json
-from watcher_preemptible.clients.nova_types import InstanceAction
+from watcher_preemptible.clients.nova_types import InstanceAction, Server
 from watcher_preemptible.common.times import OVERLAP_SECONDS
 from watcher_preemptible.ledger import lives, queries, store, tables
 from watcher_preemptible.ledger.follower.boots import Refusal, record_refusal, refusal_of
@@ -98,7 +98,9 @@ def _entries(turn: Turn, servers: Sequence[StoredServer]) -> list[_Entry]:
     theirs = sa.select(spans).where(spans.c.server_id.in_(ids))
     with turn.ledger.reading() as connection:
         last = {row.server_id: row for row in connection.execute(theirs.order_by(spans.c.id))}
-        shelves = owners_shelves(queries.actions_on(connection, ids))
+        # Race: the applier takes an owner's shelve back if the server returns before it has seen
+        # it leave. Its age then goes on, and nothing would have the notes worked out again.
+        shelves = owners_shelves(r for r in queries.actions_on(connection, ids) if r.inputs.left_at)
         for stored in servers:
             key = stored.server.id
             entry = _Entry(stored, last.get(key), shelves.get(key, ()), ended=stored.ended)
@@ -145,8 +147,7 @@ def _work_out(clients: Clients, entry: _Entry, orders: Sequence[Order]) -> None:
         if server.flavor.preemptible and order.kind in _OUR_KINDS_OF_ORDERS
         if order.user_id and order.project_id not in (None, server.project_id)
     ]
-    done = [InstanceAction(o.kind, o.project_id, o.start, o.end) for o in orders if not o.had_error]
-    renewal = renewal_of(server, done[::-1], entry.under_notice)
+    renewal = renewal_of(server, _done_to(server, orders), entry.under_notice)
     facts: Json = {"resumed": renewal.resumed, "resized": renewal.resized}
     for order in changes:
         is_others = order.kind == lives.SHELVE and order.project_id != server.project_id
@@ -155,6 +156,18 @@ def _work_out(clients: Clients, entry: _Entry, orders: Sequence[Order]) -> None:
         facts["shelved_by_owner_at"] = order.start if is_owners else None
         facts["last_order"] = order.request_id
     _note(entry, **facts)
+
+
+def _done_to(server: Server, orders: Sequence[Order]) -> list[InstanceAction]:
+    """Return the orders that can have renewed a server's age, the newest first."""
+    return [
+        InstanceAction(order.kind, order.project_id, order.start, order.end)
+        for order in reversed(orders)
+        if not order.had_error
+        # Race: the orders are read after the server. A resize that has yet to launch it can still
+        # fail, which would change nothing that has the notes worked out again.
+        if order.kind != lives.RESIZE or int(order.start) <= server.launched
+    ]
 
 
 def _without_brief_unknowns(cuts: list[Cut]) -> list[Cut]:

@@ -55,8 +55,8 @@ class CloudOutlook:
     guarantees: Guarantees
     claims: Mapping[str, ActionRecord]
     """The unfinished preemption of each server that has one."""
-    failed: Collection[str]
-    """The servers whose preemption failed lately. Nova may yet carry the order out."""
+    earliest_orders: Mapping[str, float]
+    """For each server whose preemption has begun, the earliest time at which that can take it."""
     offloaded: Sequence[Server]
     our_shelves: Mapping[str, ActionRecord]
     """For each shelved server that preemption was the last to shelve, our record of that."""
@@ -134,18 +134,13 @@ class CloudOutlook:
     def _on_a_host(self, instance: Instance) -> Json:
         guarantee = self.guarantees.on(instance.flavor, [str(instance.host)])
         safe_until = guarantee.safe_until(instance.born, self.as_of)
+        # Even a notice promises no more than the terms. It can be as long as another victim's, and
+        # once it is withdrawn, the next plan owes only this server's own.
+        if safe_until is not None:
+            safe_until = min(safe_until, self.earliest_orders.get(instance.id, math.inf))
         notice = None
-        if claim := self.claims.get(instance.id):
-            inputs = claim.inputs
-            # The notice's end is worked out before it is saved, but never before the start is.
-            due = inputs.preempt_at or (inputs.started_at or 0) + (inputs.notice_seconds or 0)
-            if inputs.preempt_at:
-                notice = {"action": claim.action, "at": to_text(due), **why(claim)}
-                safe_until = due
-            elif safe_until is not None:
-                safe_until = min(safe_until, due or self.as_of)
-        elif instance.id in self.failed and safe_until is not None:
-            safe_until = min(safe_until, self.as_of)
+        if (claim := self.claims.get(instance.id)) and claim.inputs.preempt_at:
+            notice = {"action": claim.action, "at": to_text(claim.inputs.preempt_at), **why(claim)}
         return {
             **self._common(instance, self._zones[str(instance.host)]),
             "terms": _terms(guarantee),

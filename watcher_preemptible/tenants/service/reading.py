@@ -33,6 +33,7 @@ from watcher_preemptible.tenants.pricing.catalog import Catalog, catalog_of
 from watcher_preemptible.tenants.pricing.cloudkitty import LiveRates
 from watcher_preemptible.tenants.pricing.price_file import PriceFile
 from watcher_preemptible.tenants.service import following
+from watcher_preemptible.tenants.service.begun import claims_to_show, earliest_orders
 from watcher_preemptible.tenants.service.outlook import CloudOutlook
 from watcher_preemptible.tenants.service.terms import Guarantees
 
@@ -143,9 +144,6 @@ def _outlook(
     with ledger.reading() as connection:
         recent = queries.actions(connection, tables.actions.c.updated >= as_of - settings.reach)
     activity = settings.activity(recent, times[ACTIONS])
-    # Race: its action has ended since the servers were read, so a victim may still be among them.
-    done = [each for each in recent if each.done_at]
-    just_done = [r for r in done if (r.inputs.left_at or r.updated) >= int(times[SERVERS])]
 
     shelved = [each.server for each in present.servers.values() if each.server.is_shelved]
     our_shelves = queries.our_shelves(ledger, present)
@@ -154,8 +152,8 @@ def _outlook(
         as_of=as_of,
         cloud=_cloud(present, policy, activity),
         guarantees=Guarantees(policy, audits, as_of),
-        claims={each.server_id: each for each in (*just_done, *activity.claims()) if each.action},
-        failed=activity.failed().keys(),
+        claims=claims_to_show(activity, times[SERVERS]),
+        earliest_orders=earliest_orders(activity, times[SERVERS]),
         offloaded=[server for server in shelved if not server.host],
         our_shelves=our_shelves,
         resuming=to_be_resumed(shelved, our_shelves, pools_among(resuming, as_of), places),
@@ -167,7 +165,9 @@ def _outlook(
 def _cloud(present: Present, policy: Policy, activity: Activity) -> Cloud:
     """Return the hosts and their servers. Tenants are promised nothing that would need a call."""
     seen, builder, instances = present.observation, InstanceBuilder(policy, Scope(), {}), []
-    resumed = activity.resumed()
+    # Race: an unshelve is noted before Nova gets it. If Nova refuses it, the note is taken back.
+    succeeded = [each for each in activity.records if each.state == "SUCCEEDED"]
+    resumed = replace(activity, records=succeeded).resumed()
     for server_id, stored in present.servers.items():
         if stored.server.host in seen.topology.hosts and stored.server.status != SOFT_DELETED:
             instance, notes = (
@@ -176,7 +176,9 @@ def _cloud(present: Present, policy: Policy, activity: Activity) -> Cloud:
             )
             if notes.resumed or notes.resized or instance.resized or server_id in resumed:
                 last_resumed = max(notes.resumed or 0, resumed.get(server_id, 0)) or None
-                instance = replace(instance, resumed=last_resumed, resized=notes.resized)
+                # Race: the change that the notes have yet to allow for may be a revert.
+                resized = None if stored.is_pending else notes.resized
+                instance = replace(instance, resumed=last_resumed, resized=resized)
             instances.append(instance)
     summary = seen.topology.summary(activity.now, seen.summaries)
     return Cloud(activity.now, summary.hosts, instances, summary.providers, policy.flavors)

@@ -1,9 +1,11 @@
 """Judges what Watcher did to each server by Nova's records. It shares no code with the plugin."""
 
 import itertools
+import json
 import math
 from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime, timezone
 
 from oslo_utils import timeutils
 
@@ -49,6 +51,38 @@ def _renewals(deeds):
             yield deed
 
 
+def _is_about_a_later_life(promise, later_deeds):
+    """Return whether it counts a minimum age from an unshelve or a resize among those deeds.
+
+    An answer's ``as_of`` is that of the API's oldest read, so it can be from before a shelve
+    although the answer shows the server as it has come back since.
+    """
+    return any(
+        # Nova's database can round a time up, and the API rounds its own down.
+        deed.at - 1 <= min(promise.received_at, promise.safe_until - scenario.MIN_AGE)
+        for deed in later_deeds
+        if deed.action in ("unshelve", "resize")
+    )
+
+
+def _story(promise, eviction, deeds):
+    """Return what it takes to find out why a promise was broken."""
+
+    def when(moment):
+        return f"{moment - eviction.at:+.1f}"
+
+    def told(deed):
+        author = "Watcher" if deed.by_watcher else "another"
+        return f"{when(deed.at)} {'failed ' * deed.failed}{deed.action} by {author}"
+
+    evicted_at = datetime.fromtimestamp(eviction.at, timezone.utc).isoformat()
+    return (
+        f"In seconds from {evicted_at}, its answer came at {when(promise.received_at)}, "
+        f"as of {when(promise.as_of)}, and showed {json.dumps(promise.shown)}. "
+        f"Nova's deeds: {', '.join(map(told, deeds))}"
+    )
+
+
 class Checker:
     """``earliest`` says when a call that arrived at some moment may have been sent.
 
@@ -70,6 +104,7 @@ class Checker:
         self._ended_early = set()
         self._preemptions = []
         self._evictions = []
+        self._deeds_of = {}
 
     def judge_deleted(self, since):
         """Judge the servers whose story has ended."""
@@ -112,12 +147,20 @@ class Checker:
             # Its owner's resize brings another flavor's terms, and ends with one of these.
             resizes = [each.at for each in before if each.action.lower().endswith("resize")]
             since = max(resizes, default=-math.inf) + _RESIZE_SECONDS
-            given = [p for p in promises.get(server_id, ()) if since < p.as_of <= deed.at]
+            deeds = self._deeds_of[server_id]
+            given = [
+                each
+                for each in promises.get(server_id, ())
+                if since < each.as_of <= deed.at
+                if not _is_about_a_later_life(each, deeds[len(before) + 1 :])
+            ]
             self.counts["evictions held to a promise"] += any(p.safe_until > p.as_of for p in given)
-            if (early := max((p.safe_until for p in given), default=0) - deed.at) > 0:
+            longest = max(given, key=lambda each: each.safe_until, default=None)
+            if longest and (early := longest.safe_until - deed.at) > 0:
                 self.violations.append(
                     f"{deed.action} of server {server_id} ({deed.request_id}): "
-                    f"the API had called it safe for {early:.0f} s more"
+                    f"the API had called it safe for {early:.0f} s more. "
+                    + _story(longest, deed, deeds)
                 )
 
     def judge_causes(self, inputs_of_actions):
@@ -171,7 +214,7 @@ class Checker:
         for server in servers:
             if server["id"] in self._judged:
                 continue
-            deeds = self.deeds(server)
+            deeds = self._deeds_of[server["id"]] = self.deeds(server)
             own_notices = [notice for notice in notices if notice["resource_id"] == server["id"]]
             found = [
                 f"{deed.action} of server {server['id']} ({deed.request_id}): {wrong}"

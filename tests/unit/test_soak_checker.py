@@ -32,10 +32,12 @@ def violations(
     notice=None,
     truce=None,
     promise=None,
+    answered=None,
     hanging=(),
     withdrawn=None,
     ready=(),
     inputs=(),
+    whole=False,
 ):
     """Judge a server that was created at second 0. A deed is ``instance_action``'s arguments."""
     cloud = mock.Mock(users={"bob": SimpleNamespace(project_id="bob")})
@@ -66,9 +68,13 @@ def violations(
     checker.judge_all(START)
     checker.judge_truces()
     checker.judge_cancelled_moves(hanging, lambda began, ended: False)
-    checker.judge_promises({"s": [Promise(*map(seconds, map(at, promise)))]} if promise else {})
+    if promise:
+        as_of, safe_until = (seconds(at(each)) for each in promise)
+        received_at = seconds(at(answered)) if answered else as_of
+        checker.judge_promises({"s": [Promise(as_of, safe_until, received_at, {"notice": None})]})
     checker.judge_causes([{"resource_id": "s", **each} for each in inputs])
-    return [violation.partition(": ")[2] for violation in checker.violations]
+    found = [violation.partition(": ")[2] for violation in checker.violations]
+    return found if whole else [each.partition(". ")[0] for each in found]
 
 
 class CheckerTest(testtools.TestCase):
@@ -81,6 +87,30 @@ class CheckerTest(testtools.TestCase):
         self.assertEqual([], violations("shelve-1", *deeds, notice=(55, 63)))
         for none in {"notice": (50, 58), "withdrawn": 52}, {"notice": (70, 78)}:
             self.assertEqual(["its owner had shelved it"], violations("shelve-1", *deeds, **none))
+
+    def test_a_promise_to_a_server_that_has_come_back_does_not_bind_its_earlier_shelve(self):
+        deeds = ("watcher", "shelve", 60), ("watcher", "unshelve", 70)
+        self.assertEqual([], violations("shelve-2", *deeds, promise=(59, 85), answered=72))
+        self.assertEqual(
+            ["the API had called it safe for 25 s more"],
+            violations("shelve-2", *deeds, promise=(59, 85), answered=65),
+            "it was given before the return",
+        )
+        self.assertEqual(
+            ["the API had called it safe for 7 s more"],
+            violations("shelve-2", *deeds, promise=(59, 67), answered=72),
+            "it came late, but does not count from the return",
+        )
+
+    def test_a_broken_promise_is_told_with_its_answer_and_the_servers_deeds(self):
+        deeds = ("alice", "lock", 20, "Error"), ("watcher", "shelve", 60)
+        story = (
+            "the API had called it safe for 5 s more. In seconds from 2026-01-01T00:01:00+00:00, "
+            'its answer came at -2.0, as of -10.0, and showed {"notice": null}. '
+            "Nova's deeds: -40.0 failed lock by another, +0.0 shelve by Watcher"
+        )
+        found = violations("shelve-2", *deeds, promise=(50, 65), answered=58, whole=True)
+        self.assertEqual([story], found)
 
     def test_only_a_request_is_barred_from_the_owned_host(self):
         delete = ("watcher", "delete", 60)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from watcher_preemptible.clients.nova_types import Server
 from watcher_preemptible.common.aside import computed_aside
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.engine.candidates import Reason, filter_candidates, notice_owed
@@ -266,7 +267,8 @@ def _obstacles(
     all_matter = len(ids) > 1 and intent.parameters.has_request
     doubtful = [each for each in ids if all_matter or each not in listed]
     found = context.clients.concurrently(context.clients.nova.server, doubtful)
-    missing = {server_id for server_id, server in zip(doubtful, found, strict=True) if not server}
+    shown = {server_id: server for server_id, server in zip(doubtful, found, strict=True) if server}
+    missing = set(doubtful) - shown.keys()
     half_moved = _half_moved(context, list(listed.values()))
 
     obstacles = {}
@@ -279,7 +281,7 @@ def _obstacles(
             unended = "its last migration has not ended"
             obstacles[server_id] = _Obstacle(unended, {"unsettled": True})
         elif server_id not in listed:
-            obstacles[server_id] = _Obstacle("it is on no host that counts")
+            obstacles[server_id] = _Obstacle(_why_unlisted(shown[server_id], victim, intent, cloud))
         elif not listed[server_id].flavor.preemptible:
             obstacles[server_id] = _Obstacle("its flavor is not preemptible")
         elif change := intent.change(victim, listed[server_id], cloud):
@@ -288,3 +290,17 @@ def _obstacles(
             why = Reason.MOVING.value if Reason.MOVING in dropped else change
             obstacles[server_id] = _Obstacle(why)
     return obstacles
+
+
+def _why_unlisted(server: Server, victim: ActionRecord, intent: Intent, cloud: Cloud) -> str:
+    """Say why a server that Nova still has is not in the cloud that was read for its plan."""
+    if not server.host:
+        return f"it is {server.status}, and no longer on any host"
+    if victim.inputs.host not in (None, server.host):
+        return f"it has moved to {server.host}"
+    if any(host.name == server.host for host in cloud.hosts):
+        return f"it is {server.status}, and was not found among the servers on {server.host}"
+    # For a request, the read leaves out each host that could not serve it, for whatever cause.
+    if intent.parameters.has_only_request:
+        return f"its host {server.host} is disabled, down, out of scope or unfit for the request"
+    return f"its host {server.host} is no longer among those that its audit covers"

@@ -102,7 +102,7 @@ def commands(cloud: SandboxDriver) -> dict[str, Callable[[], None]]:
         return run
 
     return {
-        "capacity": command("capacity", "seeded-1000.*As the ledger saw"),
+        "capacity": command("capacity", "seeded-1000.*These figures are from the ledger"),
         "doctor": command("doctor", "ok +ledger.* targets"),
         "report": command("report", r"Total +\| +\d{4}"),
     }

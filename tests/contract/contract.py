@@ -421,7 +421,7 @@ class Contract:
         server = self.spot()
         for words, parameters in (
             ("No room can be made", {"min_instance_age": 10**6}),
-            ("The limit holds back", {"max_preemptions": 0}),
+            ("A limit on preemptions holds back", {"max_preemptions": 0}),
         ):
             outcome = self.ask(**parameters)
             self.assertEqual((False, ""), (outcome.failed, outcome.plan_id))

@@ -59,7 +59,7 @@ class RecordTest(PooledTestCase):
 
     def test_history_sums_up_whom_a_watching_pool_would_have_taken(self):
         self.assertIn(
-            "no pool only watches",
+            "no pool or reservation is in watch mode",
             self.openstack("preemptible", "history", "--watching", code=1)[1],
         )
         first, second, spared = self.old(3)

@@ -89,7 +89,7 @@ class AuditApplyTest(ShellTestCase):
     def test_it_asks_before_a_pool_takes_most_of_its_servers(self):
         servers = self.old(4)
         greedy = {**RACK, "parameters": {"cpu_free_percentage": 90}}
-        warning = "Warning: Pool rack would take 4 of its 4 spot servers now."
+        warning = "Warning: Pool rack would preempt 4 of its 4 spot servers now."
         self.assertEqual(warning, self.apply(greedy, code=1)[0])
         self.assertEqual(1, self.answer("no\n").returncode)
         self.assertEqual([{}, {}], self.settings())
@@ -182,7 +182,9 @@ class AuditApplyTest(ShellTestCase):
         self.apply()
         for name in ("taken", "once"):
             (error,) = self.apply(RACK, {**RACK, "name": name}, code=1)
-            self.assertIn("audits[1].name: an audit or template that is not ours", error)
+            self.assertIn(
+                "audits[1].name: an audit or template that 'audit apply' did not create", error
+            )
         audits, templates = self.settings()
         audits = {name: audit for name, audit in audits.items() if not name.startswith("retired:")}
         self.assertEqual(before, [audits, templates])

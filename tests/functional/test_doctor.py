@@ -131,7 +131,7 @@ class DoctorTest(ShellTestCase):
         self.assertFaults(
             "does not know the strategy workload_resumption",
             "the parameters of workload_preemption from another version",
-            "no applier knows preempt_delete",
+            "no applier knows the action type preempt_delete",
             "rival and watcher-preemptible each register preempt_shelve in watcher_actions",
         )
 
@@ -153,7 +153,7 @@ class DoctorTest(ShellTestCase):
             "flavor yes has lifecycle:preemptable='yes'",
             "flavor policy has lifecycle:preempt_policy='stop'",
             "flavor notice has lifecycle:preempt_notice='2m'",
-            "flavor typo has lifecycle:preemption_policy, so its servers are spared",
+            "flavor typo has lifecycle:preemption_policy, so its servers are never preempted",
             "flavor unflagged has terms of preemption, but no lifecycle:preemptable",
         )
 

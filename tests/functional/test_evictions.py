@@ -169,7 +169,7 @@ class EvictionTest(EvictionTestCase, SchedulingTestCase):
         self.assertShelved(barred, stopped)
         later = self.resume(ALL_BUT_ONE_HOST)["status_message"]
         self.assertIn("on compute-1, compute-2: No valid host was found", later)
-        self.assertIn("1 was not running when it was shelved", later)
+        self.assertIn("was not running when it was shelved (1)", later)
 
     def test_the_commands_and_the_exporter_refuse_to_guess_a_region(self):
         keystone = self.cloud.admin.keystone

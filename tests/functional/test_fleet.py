@@ -88,17 +88,17 @@ class TestFleet(FleetTestCase):
         fleet.find(
             r"(?s)refused  spot  \S+  spot.large in zone-a: No valid host"
             r".*refused  spot  \S+  spot.other in zone-a: No valid host[^\n]*\n"
-            r"\S+  full  spot  left alone for 0.5 s\n\S+  created  steady"
+            r"\S+  full  spot  not tried again for 0.5 s\n\S+  created  steady"
         )
         self.settles(steady=1)
 
         # At the ceiling it waits, and spot is left alone for longer each time.
         self.write(count=3)
-        fleet.find(r"(?s)left alone for 1 s.*left alone for 2 s.*waiting")
+        fleet.find(r"(?s)not tried again for 1 s.*not tried again for 2 s.*waiting")
         self.wait_for(lambda: [s["status"] for s in self.members("steady")] == ["ACTIVE"] * 2)
         rows = json.loads(self.shell(f"{STATUS} -f json", "alice").stdout)
         self.assertEqual(
-            [2, 2, "at its ceiling"], [rows[1][k] for k in ("Running", "Ceiling", "Note")]
+            [2, 2, "at its max_servers"], [rows[1][k] for k in ("Running", "Ceiling", "Note")]
         )
         self.assertIn("is being run", self.shell(DELETE, "alice", fails=True).stderr)
 
@@ -130,7 +130,7 @@ class TestFleet(FleetTestCase):
         self.cloud.set_faults(first["id"], destroy_delay=math.inf)
         plan = self.plan_for(cpu_free_percentage=50, notice_seconds=5)
         self.watcher.start_plan(plan)
-        fleet.find(rf"(?s)lost  spot  {first['name']}  under notice.*left alone for 0.5 s")
+        fleet.find(rf"(?s)lost  spot  {first['name']}  under notice.*not tried again for 0.5 s")
         self.wait_for(lambda: len(self.members("steady")) == 2)
         self.cloud.set_faults(first["id"], destroy_delay=0)
         self.watcher.wait_for_plan(plan)
@@ -165,10 +165,10 @@ class TestFleet(FleetTestCase):
         self.write(count="two")
         fleet.find("error  The last good settings stay in use: ci.yaml: count: 'two' is not valid")
         self.write(count=2, backoff_seconds=[600])
-        fleet.find(r"zone-a: Quota.*\n.*zone-a: Quota.*\n.*full  spot  left alone for 600 s")
+        fleet.find(r"zone-a: Quota.*\n.*zone-a: Quota.*\n.*full  spot  not tried again for 600 s")
         self.assertNotIn("zone-b", fleet.log.read_text())
         note = json.loads(self.shell(f"{STATUS} -f json", "alice").stdout)[0]["Note"]
-        self.assertRegex(note, r"full; tried again in \d+ s")
+        self.assertRegex(note, r"full; next try in \d+ s")
 
         self.quota(cores=-1)
         self.write(count=1, providers=[{**spot, "name": "other"}])

@@ -126,4 +126,6 @@ class UninstallTest(PooledTestCase):
             )
         self.assertEqual([], self.under_notice(servers))
         self.assertUntouched(*servers)
-        self.assertIn("nothing of ours", self.openstack("preemptible", "uninstall")[0])
+        self.assertIn(
+            "no audits, plans or templates", self.openstack("preemptible", "uninstall")[0]
+        )

@@ -80,7 +80,7 @@ class NoticeTest(NoticeTestCase):
         self.watcher.api.patch(f"/actions/{self.actions(plan)[None]['uuid']}", skip)
         self.watcher.run_plan(plan)
         self.assertUntouched(server)
-        self.assertSkipped(plan, server, "its notice was not served")
+        self.assertSkipped(plan, server, "the plan's notice action did not succeed")
 
     def test_no_tenant_trick_delays_a_deletion(self):
         alice = self.cloud.users["alice"]

@@ -65,4 +65,4 @@ class DrainTest(PreemptingTestCase):
         plan = self.watcher.plan(self.preempt([], drain_hosts="compute-1"))
         self.assertDeleted(*drained)
         self.assertUntouched(on_demand, elsewhere)
-        self.assertIn("The drained hosts keep 1 server", self.message(plan["audit_uuid"]))
+        self.assertIn("1 server will stay on the drained hosts", self.message(plan["audit_uuid"]))

@@ -205,7 +205,8 @@ class ReportsTest(PooledTestCase):
             "warning  pools: pools rack and zone share 1 host (compute-1), and disagree on min_",
             "warning  pools: pool rack shelves on 1 host (compute-1), and no audit resumes",
             "warning  pools: no pool governs 3 hosts (compute-3, compute-4, gpu-1)",
-            "FAULT    schedulers: a stock nova-scheduler runs beside ours, on 1 host (stock-1)",
+            "FAULT    schedulers: a stock nova-scheduler runs beside nova-scheduler-preemptible, "
+            "on 1 host (stock-1)",
             "FAULT    schedulers: flavor immune has a notice of 3000 s",
             "FAULT    schedulers: shelving a server of flavor spot.big took",
         )

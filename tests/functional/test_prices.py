@@ -82,7 +82,7 @@ class TestPrices(manual.ManualTestCase):
         self.assertEqual(
             (0.16, "file"), figures(json.loads(members.stdout), PRICE, "ondemand.large")
         )
-        self.assertIn("No probability is measured", members.stderr)
+        self.assertIn("The probability of preemption cannot be measured", members.stderr)
         gpus = [row["zone"] for row in json.loads(members.stdout) if row["flavor"] == "spot.gpu"]
         self.assertEqual((["zone-b"], False), (gpus, "every zone" in members.stderr))
 

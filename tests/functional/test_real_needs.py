@@ -50,7 +50,9 @@ class NeedsTest(scheduling.SchedulingTestCase):
         self.wait_for(self.audits, "an audit")
 
         second = self.cloud.boot("ondemand.large", wait=False, networks=[{"uuid": network}])
-        self.wait_for(lambda: "waits for earlier ones" in self.logged("nova"), "its check")
+        self.wait_for(
+            lambda: "waits until the earlier requests" in self.logged("nova"), "its check"
+        )
         self.cloud.set_faults(destroy_delay=0)
 
         self.cloud.wait_for_status(first, "ACTIVE")

@@ -170,7 +170,7 @@ class ReportTest(ReportTestCase):
         ledger.catch_up(cloud.admin)
 
         out, notes = self.openstack("preemptible", "capacity", "--by", "owner", "-f", "json")
-        self.assertIn("As the ledger saw", notes)
+        self.assertIn("These figures are from the ledger", notes)
         cpus = [r for r in json.loads(out) if (r["Owner"], r["Class"]) == ("alice", "VCPU")]
         self.assertEqual(
             [["owner", "alice", 2, 0], ["guest", "bob", 1, 4], ["total", None, 3, 4]],
@@ -275,7 +275,14 @@ class ReportTest(ReportTestCase):
         for is_down in (True, False):
             out, notes = self.openstack("preemptible", "history", "-f", "json")
             self.assertAlmostEqual(ran, json.loads(out)[0]["Ran Seconds"], delta=600)
-            self.assertEqual(is_down, "what Watcher still has, since the ledger does not" in notes)
+            self.assertEqual(
+                is_down, "records that Watcher still has, since the ledger does not" in notes
+            )
             notes = self.openstack("preemptible", "capacity")[1]
-            self.assertIn("Reading the whole cloud" if is_down else "As the ledger saw", notes)
+            self.assertIn(
+                "Reading Nova and Placement directly"
+                if is_down
+                else "These figures are from the ledger",
+                notes,
+            )
             self.sandbox.start("preemptible")

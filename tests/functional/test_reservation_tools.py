@@ -58,7 +58,7 @@ class ReservationToolsTest(ShellTestCase):
         (guest,) = self.old(1, "spot.large", user="bob")
         self.cloud.give_hosts("alice", "compute-1")
 
-        self.assertIn("spot.small is spot", self.apply(1, flavor="spot.small"))
+        self.assertIn("spot.small is a spot flavor", self.apply(1, flavor="spot.small"))
         self.assertIn("audits[1].parameters.project: no project", self.apply(1, project="nobody"))
         self.assertIn("rack: create", said := self.apply())
         self.assertIn("Reservation course only watches. For the start at", said)
@@ -74,11 +74,11 @@ class ReservationToolsTest(ShellTestCase):
         self.see_the_shortfall()
         self.watcher.update_audit("preemptible:course", state="CANCELLED")
         said = self.run_("plan --audit course -p count=4")
-        self.assertIn("It keeps no room (cancelled)", said)
+        self.assertIn("This reservation keeps no room (cancelled)", said)
         self.assertIn(own, said)
         self.assertUntouched(own)
         self.run_("uninstall --yes")
-        self.assertIn("nothing of ours", self.run_("uninstall"))
+        self.assertIn("no audits, plans or templates", self.run_("uninstall"))
 
     def see_the_previews(self, guest):
         plan = self.json_of("plan --audit course")
@@ -86,7 +86,7 @@ class ReservationToolsTest(ShellTestCase):
         start = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.start))
         self.assertEqual((start, 0), (plan["reservation"]["start"], plan["reservation"]["missing"]))
         self.assertIn("no room for 2 of 6", said := self.run_("plan --audit course -p count=6"))
-        self.assertIn("2  it would go in vain", said)
+        self.assertIn("2  preempting it would not help", said)
         self.assertIn("Cannot be met", self.run_("plan --audit course --project bob"))
         (row,) = self.json_of("capacity --audit course --flavor ondemand.medium")
         self.assertEqual((0, 4), (row["Fit Now"], row["Fit After Preemption"]))
@@ -96,9 +96,9 @@ class ReservationToolsTest(ShellTestCase):
         offline = f"plan --snapshot {snapshot} -p request_flavor=ondemand.medium --project"
         self.assertIn(guest, self.run_(f"{offline} {self.alice}"))
         self.assertNotIn(guest, self.run_(f"{offline} {self.cloud.users['bob'].project_id}"))
-        self.assertIn("a snapshot has no names", self.run_(f"{offline} alice", code=1))
+        self.assertIn("a snapshot has no project names", self.run_(f"{offline} alice", code=1))
         by_name = f"capacity --snapshot {snapshot} --flavor ondemand.medium --project alice"
-        self.assertIn("a snapshot has no names", self.run_(by_name, code=1))
+        self.assertIn("a snapshot has no project names", self.run_(by_name, code=1))
         self.assertIn("needs request_", self.run_("plan --audit rack --project alice", code=1))
 
     def start_its_plan_from_the_panel(self, guest):

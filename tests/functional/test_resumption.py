@@ -82,10 +82,10 @@ class ResumptionTest(ResumptionTestCase):
 
         # Both would fit on the one host. The audit's scope has only that.
         refused = self.watcher.recommend(**self.resumption())
-        self.assertIn("2 its group does not fit whole", refused["status_message"])
+        self.assertIn("there is no room for its whole group (2)", refused["status_message"])
         self.cloud.databases.run("watcher", "DELETE FROM actions")  # As a purge would.
         refused = self.watcher.recommend(**self.resumption())
-        self.assertIn("2 its group does not fit whole", refused["status_message"])
+        self.assertIn("there is no room for its whole group (2)", refused["status_message"])
         self.cloud.update_host("compute-2", status="enabled")
         self.watcher.run_plan(self.watcher.recommend(**self.resumption())["uuid"])
         self.assertEqual(hosts, [self.cloud.server(each)[HOST] for each in members])
@@ -95,7 +95,7 @@ class ResumptionTest(ResumptionTestCase):
         self.preempt(cpu_free_percentage=100)
         cloud_pool = self.watcher.create_pool(cpu_free_percentage=100)
         refused = self.watcher.recommend(**self.resumption([]))
-        self.assertIn("1 would eat a pool's headroom", refused["status_message"])
+        self.assertIn("would use up a pool's headroom (1)", refused["status_message"])
 
         self.watcher.update_audit(cloud_pool, state="CANCELLED")
         self.watcher.create_pool(name="rack", scope=RACK, cpu_free_percentage=100)

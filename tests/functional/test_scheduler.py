@@ -185,7 +185,9 @@ class SparingTest(scheduling.SchedulingTestCase):
         self.wait_for(self.audits, "an audit")
 
         second = self.cloud.boot("ondemand.large", wait=False)
-        self.wait_for(lambda: "waits for earlier ones" in self.logged("nova"), "its quota check")
+        self.wait_for(
+            lambda: "waits until the earlier requests" in self.logged("nova"), "its quota check"
+        )
         self.cloud.set_faults(destroy_delay=0)
 
         self.assertIn("quota of cores", self.fault(second))

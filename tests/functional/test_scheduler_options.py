@@ -21,8 +21,8 @@ class RemovedOptionsTest(PooledTestCase):
         self.publish()
 
         names = "min_instance_age, audit_template"
-        self.assertIn(f"takes out of nova.conf: {names}.", self.refused("ondemand.large"))
-        self.assertIn(f"takes out of nova.conf: {names}.", self.logged("nova"))
+        self.assertIn(f"removes these from nova.conf: {names}.", self.refused("ondemand.large"))
+        self.assertIn(f"removes these from nova.conf: {names}.", self.logged("nova"))
         self.assertIn(f"still has {names} in [preemptible]", "\n".join(self.doctor(code=1)))
         self.assertEqual([], self.audits())
         self.assertUntouched(*spot)

@@ -94,7 +94,7 @@ class SpareTest(scheduling.SchedulingTestCase):
         self.assertIn("3 hosts asked for, but 2 can be reserved", result.stderr)
         for name, why in (
             ("compute-1", "has a server"),
-            ("compute-2", "heading for it"),
+            ("compute-2", "being placed on it"),
             ("pinned-1", "another reason"),
             ("gpu-1", "is down"),
             ("compute-9", "no compute host"),

@@ -186,7 +186,7 @@ class TenantApiTest(PooledTestCase, ManualTestCase):
         table = self.openstack("preemptible", "history", "-f", "csv", user="alice")[0]
         self.assertIn("'=notebook", [row["Name"] for row in csv.DictReader(io.StringIO(table))])
         for flags, words in (
-            (("--project", "bob"), "only the project logged in to"),
+            (("--project", "bob"), "only the project that you are logged in to"),
             (("--watching",), "need an admin's credentials"),
         ):
             self.assertIn(

@@ -71,7 +71,7 @@ class VictimsTest(PreviewTestCase):
             (90, 8, True),
         ):
             self.assertEqual(
-                {f"Pool cloud would take {victims} of its 8 spot servers now.": asks},
+                {f"Pool cloud would preempt {victims} of its 8 spot servers now.": asks},
                 self.findings(entry("cloud", cpu_free_percentage=percentage)),
             )
         self.assertEqual({}, self.site.taken())
@@ -83,14 +83,14 @@ class VictimsTest(PreviewTestCase):
     def test_a_cap_on_one_plan_hides_nothing(self):
         self.fill(8)
         found = self.findings(entry("p", cpu_free_percentage=90, max_preemptions=2))
-        self.assertEqual({"Pool p would take 8 of its 8 spot servers now.": True}, found)
+        self.assertEqual({"Pool p would preempt 8 of its 8 spot servers now.": True}, found)
 
     def test_it_counts_under_the_other_pools_of_the_file_and_of_the_cloud(self):
         self.fill(8)
         greedy = entry("p", cpu_free_percentage=100)
-        self.assertIn("take 4 of its 8", str(self.findings(greedy, entry("w", "watch", "a"))))
+        self.assertIn("preempt 4 of its 8", str(self.findings(greedy, entry("w", "watch", "a"))))
         self.site.pool("by-hand", "b", min_instance_age=86400)
-        self.assertIn("take 0 of its 8", str(self.findings(greedy, entry("w", "watch", "a"))))
+        self.assertIn("preempt 0 of its 8", str(self.findings(greedy, entry("w", "watch", "a"))))
 
     def test_a_file_that_changes_nothing_needs_no_consent(self):
         self.fill(8)
@@ -100,7 +100,9 @@ class VictimsTest(PreviewTestCase):
     def test_a_cloud_that_cannot_be_read_needs_consent(self):
         self.site.world.down.add("neutron")
         ((words, asks),) = self.findings(entry("p")).items()
-        self.assertEqual((True, True), ("Cannot tell whom pool p would take" in words, asks))
+        self.assertEqual(
+            (True, True), ("Cannot tell which servers pool p would preempt" in words, asks)
+        )
 
 
 class RetirementTest(PreviewTestCase):
@@ -125,7 +127,10 @@ class RetirementTest(PreviewTestCase):
         for hosts, closing in (["a"], {"state": "watches"}), ([], {"exclude": not_a}):
             self.site = Site("a", "b")
             self.applied("inner", *hosts, **closing)
-            self.assertIn("on a would lose protection: it kept", self.losses(entry("outer"))[0])
+            self.assertIn(
+                "on a would lose protection: it allowed no preemption",
+                self.losses(entry("outer"))[0],
+            )
 
     def test_nothing_is_lost_where_no_pool_acts_or_another_protects_as_much(self):
         self.applied("old", "a", state="watches", notice_seconds=120)
@@ -148,7 +153,9 @@ class RefusalTest(PreviewTestCase):
         error = self.assertRaises(
             InvalidFile, self.preview(entry("p", notice_seconds="1h")).check_notices
         )
-        self.assertIn("notice_seconds: A boot can wait for less than 1760 s", str(error))
+        self.assertIn(
+            "notice_seconds: A boot can only wait for a notice of less than 1760 s", str(error)
+        )
 
     def test_a_name_that_was_applied_as_a_number_is_not_taken_for_a_new_one(self):
         self.applied("7", state="suspended")

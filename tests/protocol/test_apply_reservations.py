@@ -30,7 +30,7 @@ class ReservationsTest(pools.BreakingOffTestCase):
         ((words, asks),) = self.said(POOL, self.course(count=2))
         self.assertIn("8 servers would give way from", words)
         self.assertFalse(asks)
-        self.assertIn("8 its host is in no pool", self.said(self.course())[0][0])
+        self.assertIn("its host is in no pool (8)", self.said(self.course())[0][0])
         first, second = self.said(POOL, self.course(), self.course(count=2, name="other"))
         self.assertIn("4 servers would give way", first[0])
         self.assertIn("no room for 1 of 2 servers of ondemand.8 (8 VCPU", second[0])

@@ -64,7 +64,7 @@ class TermsTest(OneHostTestCase):
         site.one_shot(**limited, max_preemptions=1)
         site.run(planned_early)
 
-        self.assertIn("The limit holds back 2 victims", site.one_shot(**limited))
+        self.assertIn("A limit on preemptions holds back 2 victims", site.one_shot(**limited))
         self.assertEqual(["delete", "", "", "delete"], self.orders())
 
     def test_a_request_passes_over_a_notice_that_outlasts_its_time_limit(self):
@@ -131,6 +131,35 @@ class StalePlanTest(OneHostTestCase):
 
         self.assertRegex(outcomes[unmapped.id], "SKIPPED: .*it is gone")
         self.assertEqual(["", "delete"], self.orders())
+
+    def test_a_victim_that_the_read_leaves_out_is_spared_with_the_cause(self):
+        def shelve(site, victim, _plan):
+            site.world.order("shelve", victim, OWNER)
+
+        def move(site, victim, _plan):
+            site.world.order("live_migrate", victim, OWNER, host="b", block_migration="auto")
+
+        def disable(site, _victim, _plan):
+            site.world.disabled.add("a")
+
+        def narrow(site, _victim, plan):
+            scope = [{"compute": [{"host_aggregates": [{"name": "b"}]}]}]
+            site.watcher.update_audit(site.watcher.audits[plan["audit"]], scope=scope)
+
+        request = {"request_resources": {"VCPU": 8}, "request_hosts": ["a"]}
+        for change, target, words in (
+            (shelve, EMPTY, "it is SHELVED_OFFLOADED, and no longer on any host"),
+            (move, request, "it has moved to b"),
+            (disable, request, "its host a is disabled, down, out of scope or unfit"),
+            (narrow, EMPTY, "its host a is no longer among those that its audit covers"),
+        ):
+            site = self.site = Site("a", "b")
+            (victim,) = self.old(1)
+            plan = site.recommend(**target)
+            change(site, victim, plan)
+            site.loop.run()
+
+            self.assertRegex(site.run(plan)[victim.id], f"SKIPPED: .*{words}")
 
     def test_a_victim_that_is_no_longer_needed_is_spared_and_told(self):
         site = self.site
@@ -226,7 +255,7 @@ class SlowVictimTest(OneHostTestCase):
 
         site.run(plan := site.recommend(**HALF))
         said = site.watcher.audits[plan["audit"]]["status_message"]
-        self.assertIn(f"stuck while leaving, such as {stuck.id}", said)
+        self.assertIn(f"stuck being deleted or shelved, such as {stuck.id}", said)
         self.assertEqual(["delete", "delete"], self.orders())
 
 
@@ -242,7 +271,7 @@ class ResumptionTest(OneHostTestCase):
             site.one_shot(cpu_free_percentage=percentage, preemption_mode="shelve")
         site.server("a", "ondemand.2")
         too_soon = site.watcher.cycle(self.resumption(min_shelved_seconds=3600))
-        self.assertIn("2 shelved too recently", too_soon["status_message"])
+        self.assertIn("shelved too recently (2)", too_soon["status_message"])
 
         # Both would leave exactly 25% free, which the margin forbids.
         resuming = self.resumption(cpu_free_percentage=25, margin_percentage=5)
@@ -253,5 +282,5 @@ class ResumptionTest(OneHostTestCase):
 
         # It was created two hours ago, but its minimum age has begun anew.
         said = site.one_shot(cpu_free_percentage=75, preemption_mode="shelve")
-        self.assertIn("1 younger than its minimum age", said)
+        self.assertIn("younger than its minimum age (1)", said)
         self.assertEqual("ACTIVE", first.status)

@@ -296,7 +296,10 @@ class SoftDeletedTest(EvictionTestCase):
         self.assertEqual(
             ["shelve", ""], self.play(SHELVED, moves=(self.DISCARDED,), percentage=100)
         )
-        self.assertIn("1 soft-deleted", self.played.audit["status_message"])
+        self.assertIn(
+            "soft-deleted, so Nova cannot shelve it as its policy asks (1)",
+            self.played.audit["status_message"],
+        )
 
     def test_an_exclusion_binds(self):
         moves = ((0, ("exclude", 0)), (0, ("soft_delete", 0)))

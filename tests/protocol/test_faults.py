@@ -182,7 +182,7 @@ class AuditTest(ProtocolTestCase):
         self.assertEqual(
             4 * [""], self.play(FULL, FULL, (), (), percentage=50, disturbances=silence)
         )
-        self.assertIn("silent host", self.played.audit["status_message"])
+        self.assertIn("that just went down", self.played.audit["status_message"])
 
     def test_an_applier_that_cannot_read_is_named_until_it_recovers(self):
         self.assertEqual(["", ""], self.play(FULL, percentage=50, blind_applier=True))

@@ -61,7 +61,8 @@ class WholeGroupTest(GroupTestCase):
         self.take(b=2, c=2)
 
         self.assertEqual(
-            "Resume 1 server. Passed over: 3 would eat the headroom.", self.site.resume()
+            "Resume 1 server. Passed over: would use up the headroom that this audit keeps (3).",
+            self.site.resume(),
         )
         self.assertOn("---b", [*members, single])
         self.free(single)
@@ -72,10 +73,11 @@ class WholeGroupTest(GroupTestCase):
     def test_the_headroom_must_hold_with_all_of_them(self):
         members = self.shelved("a", "b")
         self.assertIn(
-            "2 would eat the headroom", self.planned(cpu_free_percentage=75)["status_message"]
+            "would use up the headroom that this audit keeps (2)",
+            self.planned(cpu_free_percentage=75)["status_message"],
         )
         self.site.pool("cloud", cpu_free_percentage=75)
-        self.assertIn("2 would eat a pool's headroom", self.site.resume())
+        self.assertIn("would use up a pool's headroom (2)", self.site.resume())
         self.assertOn("--", members)
 
     def test_a_limit_neither_splits_it_nor_keeps_it_shelved_for_ever(self):
@@ -89,7 +91,9 @@ class WholeGroupTest(GroupTestCase):
         self.site.watcher.launch(self.site.recommend(**EVERYONE))
         for _ in "while its applier is at it", "and once that has died":
             self.site.loop.sleep(6)
-            self.assertIn("1 its group is still being preempted", self.planned()["status_message"])
+            self.assertIn(
+                "its group is still being preempted (1)", self.planned()["status_message"]
+            )
             self.site.watcher.restart("applier")
         self.site.loop.run()
         self.site.resume()
@@ -111,7 +115,10 @@ class WholeGroupTest(GroupTestCase):
         plan = self.site.recommend(**EVERYONE, notice_seconds=60)
         self.site.run(plan, lambda: self.world.order("shelve", members[0], OWNER), after=10)
         blocker, *_ = self.take(a=8, b=4, c=8)
-        self.assertIn("Nothing to resume. Passed over: 2", self.site.resume())
+        self.assertIn(
+            "Nothing to resume. Passed over: would use up the headroom that this audit keeps (2).",
+            self.site.resume(),
+        )
         self.free(blocker)
         self.site.resume()
         self.assertOn("ab", members)
@@ -122,7 +129,7 @@ class WholeGroupTest(GroupTestCase):
         self.take(a=4, b=4, c=4)
         self.take(b=2, c=2)
         ends = self.site.run(plan)
-        self.assertEqual({"SKIPPED: its group does not fit whole"}, set(ends.values()))
+        self.assertEqual({"SKIPPED: there is no room for its whole group"}, set(ends.values()))
         self.assertOn("--", members)
 
     def test_a_plan_that_has_skipped_one_member_resumes_no_other(self):
@@ -144,7 +151,7 @@ class WholeGroupTest(GroupTestCase):
         self.site.resume()
         self.world.filtered.clear()
         self.site.loop.sleep(POSTPONED_SECONDS + 10)
-        self.assertIn("1 another member of its group cannot come back yet", self.site.resume())
+        self.assertIn("another member of its group cannot come back yet (1)", self.site.resume())
         self.assertOn("--", members)
 
     def test_if_nova_refuses_a_later_one_the_rest_is_soon_tried_again_before_all_others(self):
@@ -211,14 +218,14 @@ class AcrossPoolsTest(GroupTestCase):
 
     def test_a_member_that_the_scope_excludes_keeps_all_shelved(self):
         summary = self.site.resume(scope_of(exclude=self.members[:1]))
-        self.assertIn("4 the scope excludes a member of its group", summary)
+        self.assertIn("the scope excludes a member of its group (4)", summary)
 
 
 class PolicyTest(GroupTestCase):
     def test_affinity_needs_one_host_for_all(self):
         members = self.shelved("a", "a", policy="affinity")
         *_, blocker = self.take(a=4, b=4, c=4)
-        self.assertIn("2 its group does not fit whole", self.site.resume())
+        self.assertIn("there is no room for its whole group (2)", self.site.resume())
         self.free(blocker)
         self.site.resume()
         self.assertOn("cc", members)
@@ -238,7 +245,9 @@ class PolicyTest(GroupTestCase):
                 self.site.one_shot()
                 blockers = self.take(**{host: self.world.free(host) for host in full})
 
-                self.assertIn("1 fits on no host that its server group allows", self.site.resume())
+                self.assertIn(
+                    "fits on no host that its server group allows (1)", self.site.resume()
+                )
                 self.free(blockers[-1])
                 self.site.resume()
                 self.assertEqual(full[-1], victim.host)
@@ -247,7 +256,7 @@ class PolicyTest(GroupTestCase):
         members = self.shelved("a", "b", policy="anti-affinity", together=False)
         self.take(b=8, c=8)
         self.assertEqual(
-            "Resume 1 server. Passed over: 1 fits on no host that its server group allows.",
+            "Resume 1 server. Passed over: fits on no host that its server group allows (1).",
             self.site.resume(),
         )
         self.assertOn("a-", members)

@@ -234,7 +234,10 @@ class AuditTest(GroupTestCase):
 
         self.patch(self.site.world, "order", refusing)
         ends = self.site.run(plan)
-        self.assertEqual("SKIPPED: the member that it was to go with has stayed", ends[along.id])
+        self.assertEqual(
+            "SKIPPED: it was only to go along with another member of its group, which has stayed",
+            ends[along.id],
+        )
         self.assert_taken()
 
     def test_the_pause_stops_the_rest_of_a_group(self):

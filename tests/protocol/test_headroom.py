@@ -68,7 +68,7 @@ class ResumptionTest(testtools.TestCase):
         site = Site("a")
         large, small = self.shelve(site, "a", 8, 4)
         site.pool("cloud", cpu_free_percentage=50)
-        self.assertIn("1 would eat a pool's headroom", site.resume())
+        self.assertIn("would use up a pool's headroom (1)", site.resume())
         self.assertEqual([None, "a"], [large.host, small.host])
 
     def test_it_turns_to_a_host_whose_pool_has_room(self):

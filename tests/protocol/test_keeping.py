@@ -79,7 +79,7 @@ class DestinationTest(KeepingTestCase):
         self.world.filtered.update("bcde")
         site.drain("a")
         self.assertEqual(["live_migrate"] * 4 + ["delete"], self.tries(mover))
-        self.assertIn("not moved: Nova refuses 4 hosts", site.said[-1].reason)
+        self.assertIn("not moved: Nova has refused 4 hosts", site.said[-1].reason)
 
     def test_it_stays_if_so_many_hosts_refuse_that_the_drain_has_to_end(self):
         self.patch(move, "_MOST_HOSTS", 2)
@@ -168,7 +168,7 @@ class WhoMovesTest(KeepingTestCase):
         mover = site.server("a", "move.4")
         mover.task = "image_uploading"
         (left,) = site.drain("a").remaining()
-        self.assertEqual(([], "once it is at rest"), (self.tries(mover), left.could_go))
+        self.assertEqual(([], "once its task has ended"), (self.tries(mover), left.could_go))
 
 
 class QueueTest(KeepingTestCase):

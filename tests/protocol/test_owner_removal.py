@@ -94,7 +94,7 @@ class OwnerRemovalTest(NoticeTestCase):
         self.at(35, self.owner, "shelve", again)
         self.run_plan()
         self.assertEqual(
-            "Nothing to resume. Passed over: 1 was not running when it was shelved.",
+            "Nothing to resume. Passed over: was not running when it was shelved (1).",
             self.site.resume(),
         )
 

@@ -217,7 +217,7 @@ class BootTest(PolicyTestCase):
 
     def test_its_fault_names_the_cause_and_no_server(self):
         for cause, words in (
-            ({"min_instance_age": DAY}, "some are too young"),
+            ({"min_instance_age": DAY}, "some are younger than their minimum age"),
             ({"max_preemptions_per_hour": 0}, "a limit on preemptions"),
             ({"exclude": [NOT_BOB]}, "some are excluded or protected"),
             ({"exclude": [{"compute_nodes": [{"name": "a"}]}]}, "a pool excludes their hosts"),
@@ -283,8 +283,8 @@ class DrainTest(PolicyTestCase):
         self.assertEqual((["shelve", ""], {}), (self.orders(), self.site.warned()))
         records = [row.record for row in self.site.watcher.actions.values()]
         self.assertEqual(
-            "is on a, which is being drained; its terms were broken by force: "
-            "its minimum age of 86400 s, its notice of 120 s, that its pool only watches",
+            "is on a, which is being drained; its terms were broken by force: its minimum age of "
+            "86400 s, its notice of 120 s, its pool's watch mode",
             preempted(records)[0].reason,
         )
         self.assertIn("terms were broken", for_its_owner(events_of(records)[0])["reason"])

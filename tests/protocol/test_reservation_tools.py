@@ -118,17 +118,17 @@ class ReservationsTest(ToolsTestCase):
         nowhere = [{"compute": [{"host_aggregates": [{"name": "gone"}]}]}]
         for words, parameters, fields in (
             ("no flavor has the name or id gone", {"flavor": "gone"}, {}),
-            ("spot.8 is spot", {"flavor": "spot.8"}, {}),
-            ("project: none has the id", {"project": "d" * 32}, {}),
+            ("spot.8 is a spot flavor", {"flavor": "spot.8"}, {}),
+            ("project: no project has the id", {"project": "d" * 32}, {}),
             ("gone", {}, {"scope": nowhere}),
-            ("interval: give seconds", {}, {"interval": "* * * * *"}),
+            ("interval: a reservation needs a number of seconds", {}, {"interval": "* * * * *"}),
             ("is FAILED", {}, {"state": "FAILED"}),
         ):
             self.change(parameters, **fields, status_message=f"Nothing preempted: {words}")
             self.assertFinds(words, self.found())
             self.assertEqual({"fault": 1}, self.metrics())
         self.change(force=False)
-        self.assertFinds("is not forced", self.found())
+        self.assertFinds("was created without --force", self.found())
         self.change(status_message="Nothing preempted: cannot read Nova")
         self.assertFinds("cannot read Nova", self.found())
 

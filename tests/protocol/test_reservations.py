@@ -234,7 +234,7 @@ class SparingTest(ReservationTestCase):
         course = self.site.reservation("course", NINE, count=4)
         self.site.live_until(START + 60, course)
         self.assertIn("no room for 1 of 4 servers of ondemand.4 (4 VCPU", course["status_message"])
-        self.assertIn("Passed over: 1 protected", course["status_message"])
+        self.assertIn("Passed over: protected (1)", course["status_message"])
         self.site.live_until(NINE + 60, course)
         self.assert_taken()
 

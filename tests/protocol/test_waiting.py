@@ -69,7 +69,7 @@ class WaitingBootTest(SiteTestCase):
         for host in "cd":
             site.world.fall_silent(host)
 
-        self.assertIn("silent host", site.one_shot(cpu_free_percentage=50))
+        self.assertIn("that just went down", site.one_shot(cpu_free_percentage=50))
         self.assertIn("No room was made within", site.boot("ondemand.4"))
         self.assertEqual({}, site.taken())
         self.assertLess(len(site.watcher.audits), 6)

@@ -165,7 +165,7 @@ class OwnersTest(testtools.TestCase):
             self.assertEqual([fits], rows)
             self.assertIn(words, notes)
         self.assertEqual(([[10, 13]], ""), self.run_command("--by", "cloud", "--flavor", "spot"))
-        self.assertIn("add --flavor", self.run_command("--project", "p")[1])
+        self.assertIn("needs --flavor", self.run_command("--project", "p")[1])
 
     def test_by_owner_it_fits_as_for_those_owners(self):
         self.assertCountEqual(

@@ -82,4 +82,8 @@ class FlavorDemandTest(testtools.TestCase):
     def test_it_says_when_only_novas_filters_could_tell(self):
         self.assertEqual([], decided(cloud({}), request_flavor="f").warnings)
         (warning,) = decided(cloud({"hw:mem_page_size": "large"}), request_flavor="f").warnings
-        self.assertIn("Only Placement is checked; Nova may refuse for hw:mem_page_size", warning)
+        self.assertIn(
+            "Only Placement is checked; Nova's filters may still refuse because of "
+            "hw:mem_page_size",
+            warning,
+        )

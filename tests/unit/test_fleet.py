@@ -115,7 +115,7 @@ class World:
 
 
 def rests(*seconds):
-    return [f"left alone for {each} s" for each in seconds]
+    return [f"not tried again for {each} s" for each in seconds]
 
 
 class KeeperTest(testtools.TestCase):

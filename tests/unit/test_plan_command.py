@@ -84,7 +84,7 @@ class PlanCommandTest(testtools.TestCase):
             "VCPU free: 0.0% to 25.0% (target 25%)",
             "1  protected: the scope excludes it",
             "1  younger than its minimum age",
-            "Warning: Flavor of-misspelt has lifecycle:preemptible, which does not count",
+            "Warning: Flavor of-misspelt has lifecycle:preemptible, which has no effect",
         ):
             self.assertIn(words, out)
         self.assertNotIn("\x1b", out)
@@ -106,7 +106,7 @@ class PlanCommandTest(testtools.TestCase):
         self.path.write_text("[" * 1_000_000)
         self.assertRefused("nested")
         self.path.write_text("[" + "{}," * 1_000_000 + "{}]")
-        self.assertRefused("is no snapshot: its 1000002 objects and lists are nearly empty")
+        self.assertRefused("is not a snapshot: its 1000002 objects and lists are nearly empty")
         with self.path.open("wb") as file:
             file.truncate(MAX_BYTES + 1)
         self.assertRefused("larger than the limit of 256 MiB")

@@ -109,7 +109,7 @@ class PolicyTest(testtools.TestCase):
         mistaken = pool("p", "a", exclude=[{"projects": [{"uuid": typed}]}])
         found = policy(mistaken, pool("outer", HOSTS), unknown_projects={typed})
         self.assertEqual(["outer"], [each.name for each in found.acting_pools])
-        self.assertIn("does not exist", found.exclusion("a", "s", meant, {}))
+        self.assertIn("an unknown project id", found.exclusion("a", "s", meant, {}))
         self.assertIsNone(found.exclusion("a", "s", other, {}))
 
     @hypothesis.settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -291,7 +291,7 @@ class DecisionTest(testtools.TestCase):
         )
         decision = decided(document, drain_hosts="a,b")
         self.assertEqual(["b0", "b1"], victims(decision))
-        self.assertIn("The limit holds back 2 victims.", decision.shortfalls)
+        self.assertIn("A limit on preemptions holds back 2 victims.", decision.shortfalls)
 
     def test_a_shielded_server_past_its_maximum_age_gets_a_warning(self):
         servers = vm("shielded", spot(1), protected="why"), vm("young", spot(1), created=ago(9))

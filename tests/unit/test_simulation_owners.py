@@ -83,7 +83,7 @@ class OwnersTest(testtools.TestCase):
                 self.assertNotIn(victim.host, closed_to[booting[0]])
 
     def test_owners_that_have_no_server_are_doubted(self):
-        self.assertIn("a project that owns 1 host", *doubts(ALICES, [spot(0, 1)], []))
+        self.assertIn("no server of the owners of 1 host", *doubts(ALICES, [spot(0, 1)], []))
         self.assertEqual([], [*doubts(ALICES, [of("Alice", spot(0, 1))], [])])
 
 

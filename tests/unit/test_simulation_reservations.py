@@ -251,7 +251,7 @@ class ReservationTest(ReservationCase):
     def test_mistakes(self):
         for name, words in (
             ("nope", "no flavor has the name or id nope"),
-            ("cheap", "cheap is spot"),
+            ("cheap", "cheap is a spot flavor"),
         ):
             error = self.assertRaises(InvalidFile, self.setting, course(flavor=name))
             self.assertIn(f"audits[0].parameters: flavor: {words}", str(error))

@@ -10,11 +10,15 @@ class AuditApply(Command):
     """Make Watcher's pools, reservations and resumption audits match a YAML file."""
 
     def add_arguments(self, add: Arguments) -> None:
-        add("<file>", "All the audits to keep; others applied earlier retire")
+        add(
+            "<file>",
+            "YAML file of all audits. One that was applied earlier and is not in it is retired",
+        )
         add("--dry-run", "Show what would change, and change nothing")
         add(
             "--yes",
-            "Do not ask, even if an audit would take most of its servers, or hosts lose protection",
+            "Do not ask, even if an audit would preempt most of its spot servers, or servers "
+            "would lose protection",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:

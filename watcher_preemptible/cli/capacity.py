@@ -39,7 +39,7 @@ class ShowCapacity(Lister):
     def add_arguments(self, add: Arguments) -> None:
         add_source_arguments(add)
         add.parameters()
-        add("--by", "What to sum over", choices=_GROUPS, default="host")
+        add("--by", "What to group the rows by", choices=_GROUPS, default="host")
         shown = add.one_of()
         shown(
             "--flavor <flavor>",
@@ -59,7 +59,9 @@ class ShowCapacity(Lister):
 
         given = parse_parameters(parsed_args.parameters)
         if parsed_args.project is not None and parsed_args.flavor is None:
-            raise InvalidParameters("--project: says whose servers are to fit, so add --flavor")
+            raise InvalidParameters(
+                "--project: needs --flavor, since it only says whose new servers are to fit"
+            )
         source = CloudSource(self, parsed_args)
         project = source.reserved_for if parsed_args.project is None else parsed_args.project
         has_project = project is not None and parsed_args.flavor is not None
@@ -72,7 +74,10 @@ class ShowCapacity(Lister):
         if source.is_whole_cloud:
             cloud, parameters = read_reclaimable(self.reader, given)
             if not cloud.policies:
-                self.note("There is no pool, so boots preempt nobody. This shows what one could.")
+                self.note(
+                    "There is no pool, so boots preempt nobody. This shows what a pool could "
+                    "reclaim."
+                )
         else:
             cloud = source.cloud()
         if project_id is not None:

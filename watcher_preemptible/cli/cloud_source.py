@@ -25,7 +25,8 @@ def add_source_arguments(add: Arguments) -> None:
     source = add.one_of()
     source(
         "--audit <audit>",
-        "Use this audit's scope and parameters (id, or name, as in the audit file too)",
+        "Use this audit's scope and parameters (its id, its name in Watcher, or its name in the "
+        "audit file)",
     )
     source("--snapshot <file>", "Read this snapshot file instead of the cloud")
 
@@ -39,7 +40,10 @@ class CloudSource:
     @property
     def inherited(self) -> Mapping[str, Any]:
         if self.is_reservation:
-            raise InvalidParameters("--audit: a reservation needs its pools; give --audit-file")
+            raise InvalidParameters(
+                "--audit: a reservation cannot be simulated without its pools; give both with "
+                "--audit-file"
+            )
         return self._audit.parameters if self._audit else {}
 
     @property
@@ -94,9 +98,14 @@ class CloudSource:
         assert self._audit
         audit, command = self._audit, self._command
         if why := audit.called_off or ("failed" if audit.state == "FAILED" else None):
-            command.note(f"It keeps no room ({why}). This is what it would do if it ran.")
+            command.note(
+                f"This reservation keeps no room ({why}). This is what it would do if it ran."
+            )
         elif not audit.auto_trigger:
-            command.note("It only watches, so it keeps no room. This is what it would recommend.")
+            command.note(
+                "This reservation only watches, so it keeps no room. This is what it would "
+                "recommend."
+            )
         running = replace(audit, state="ONGOING", parameters={**audit.parameters, **given})
         own, live = running.as_reservation(), command.reader
         others = [each for each in live.reservations() if each.id != own.id]
@@ -121,7 +130,8 @@ class CloudSource:
         known = {bare_id(each.project_id) for each in cloud.instances}.union(*cloud.owners.values())
         if not (bare_id(name_or_id) in known or re.fullmatch("[0-9a-f]{32}", bare_id(name_or_id))):
             raise InvalidParameters(
-                f"--project: {plain(name_or_id, 80)} is no id, and a snapshot has no names"
+                f"--project: {plain(name_or_id, 80)} is not an id, and a snapshot has no project "
+                "names"
             )
         return name_or_id
 

@@ -21,12 +21,12 @@ class Drain(Lister):
 
     def add_arguments(self, add: Arguments) -> None:
         add("<host>", "A compute host, as its service is named", nargs="+")
-        add("--dry-run", "Show who would go and who would stay, and change nothing")
-        add("--wait", "Go on until the servers that are too young have come of age, and gone")
+        add("--dry-run", "Show which servers would go and which would stay, and change nothing")
+        add("--wait", "Wait for servers to reach their minimum age, and then drain them too")
         add(
             "--force",
-            "Break the terms: take young servers, give no notice, and pass over a pool that only "
-            "watches. Exclusions, limits and the pause still hold",
+            "Break the terms: preempt servers below their minimum age, give no notice, and act "
+            "even where the pool only watches. Exclusions, limits and the pause still hold",
         )
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:
@@ -68,7 +68,7 @@ class Drain(Lister):
         self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Iterable[Any]
     ) -> int:
         super().produce_output(parsed_args, column_names, data)
-        verb = "would stay" if parsed_args.dry_run else "left"
+        verb = "would stay" if parsed_args.dry_run else "stayed"
         self.note(f"{counted(self._staying, 'spot server')} {verb}.")
         return 0
 
@@ -77,10 +77,10 @@ class Drain(Lister):
         return int(bool(self._staying) and not parsed_args.dry_run)
 
     def _show(self, row: "PreemptionRow") -> None:
-        detail = row.message or ""
+        detail = f": {row.message}" if row.message else ""
         if row.outcome == "under notice":
-            detail = f"until {to_text(row.preempt_at or 0)}"
-        self.note(f"{row.name or row.server_id} on {row.host}: {row.outcome} {detail}".rstrip())
+            detail = f" until {to_text(row.preempt_at or 0)}"
+        self.note(f"{row.name or row.server_id} on {row.host}: {row.outcome}{detail}")
 
 
 def _past(action: str) -> str:

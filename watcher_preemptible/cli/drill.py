@@ -26,7 +26,7 @@ class Drill(Command):
             "--seconds",
             metavar="<seconds>",
             type=int,
-            help="How long the notice stands (default: the flavor's notice, or else 60)",
+            help="Seconds until the notice is withdrawn (default: the flavor's notice, or else 60)",
         )
         parser.add_argument(
             "--action",
@@ -46,7 +46,7 @@ class Drill(Command):
         name = plain(server["name"], 80)
         if standing := server["metadata"].get(TIME_KEY):
             raise PreemptibleError(
-                f"{name} is under notice already, for {plain(standing, 40)}; that stays as it is"
+                f"{name} is under notice already, for {plain(standing, 40)}; no drill was started"
             )
         terms = Flavor("", 0, 0, 0, extra_specs=server["flavor"].get("extra_specs", {})).terms
         action = parsed_args.action or (SHELVE if terms.policy == SHELVE else DELETE)
@@ -59,8 +59,8 @@ class Drill(Command):
                 delivered = post_notice(self.clients, server["id"], action, at)
                 if delivered == Delivery.NOTHING:
                     raise PreemptibleError(
-                        f"cannot give {name} a notice: its metadata is at the quota, or Nova does "
-                        f"not change that while it is {plain(server['status'])}"
+                        f"cannot give {name} a notice: its metadata quota is used up, or Nova "
+                        f"does not change metadata while a server is {plain(server['status'])}"
                     )
                 if delivered == Delivery.TIME_ONLY:
                     self.say(f"The metadata of {name} has room only for the notice's time.")

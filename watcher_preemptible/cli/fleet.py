@@ -102,9 +102,9 @@ class FleetStatus(FleetCommand, Lister):
             if name not in ceilings:
                 note = "no longer in the file"
             elif backoff.resting(now):
-                note = f"{backoff.why}; tried again in {math.ceil(backoff.until - now)} s"
+                note = f"{backoff.why}; next try in {math.ceil(backoff.until - now)} s"
             elif ceiling is not None and sum(s.counts_towards_ceiling for s in own) >= ceiling:
-                note = "at its ceiling"
+                note = "at its max_servers"
             else:
                 note = None
             rows.append((name, *(states[state] for state in State), ceiling, note))
@@ -154,4 +154,4 @@ class FleetDelete(FleetCommand):
                 raise PreemptibleError(f"Nova is still deleting servers after {_WAIT_SECONDS} s")
         self.say(f"Deleted {counted(len(deleted), 'server')}.")
         if problems:
-            raise PreemptibleError(f"{counted(len(problems), 'server')} left: {problems[0]}")
+            raise PreemptibleError(f"{counted(len(problems), 'server')} not deleted: {problems[0]}")

@@ -73,7 +73,8 @@ class History(Lister):
         add("--server <server>", "Only this server (name or id), which may be gone")
         kind = add.one_of()
         kind(
-            "--watching", "Sum up whom the pools and reservations that only watch would have taken"
+            "--watching",
+            "List the servers that pools and reservations in watch mode would have preempted",
         )
         kind("--moves", "List the servers that were moved instead, and the moves that failed")
         kind("--resumptions", "List the shelved servers that were brought back")
@@ -138,10 +139,15 @@ class History(Lister):
         records.check()
         continuous = records.continuous() + records.continuous(RESERVATION_STRATEGY)
         if not (audits := [each for each in continuous if not each.auto_trigger]):
-            raise InvalidParameters("--watching: no pool only watches or did, nor any reservation")
+            raise InvalidParameters(
+                "--watching: no pool or reservation is in watch mode, or has been"
+            )
         actions = records.actions_since(max(since, min(a.created for a in audits)), "created_at")
         found = would_have_taken(audits, (each for each in actions if each.created < until))
-        self.note(f"{counted(len({w.latest.server_id for w in found}), 'server')} would have gone.")
+        self.note(
+            f"{counted(len({w.latest.server_id for w in found}), 'server')} would have been "
+            "preempted."
+        )
         return found
 
     def _is_tenant(self) -> bool:
@@ -171,7 +177,7 @@ class History(Lister):
         query = {"since": to_text(int(max(since, 0))), "notices": with_notices or None}
         events = TenantApi(self.clients).listing("events", **query)
         if since and (first := events.document.get("since")) and since < to_seconds(first):
-            self.note(f"This cloud shows tenants nothing from before {first}.")
+            self.note(f"This cloud shows tenants no events from before {first}.")
         if events.warning:
             self.note(events.warning)
         return list(map(row_of, events.items))
@@ -196,7 +202,10 @@ class History(Lister):
     def _project_id(self, name_or_id: str) -> str:
         if self._as_tenant:
             if name_or_id not in (self.token.project_id, self.token.project_name):
-                raise InvalidParameters("--project: a member sees only the project logged in to")
+                raise InvalidParameters(
+                    "--project: without the admin role, you see only the project that you are "
+                    "logged in to"
+                )
             return str(self.token.project_id)
         return project_named(self.clients, name_or_id)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from watcher_preemptible.policy.parameters import Parameters
 
 _COLUMNS = ("ID", "Name", "Host", "Flavor", "Action", "Reason")
-_IN_VAIN = "it would go in vain, since the whole room cannot be made"
+_IN_VAIN = "preempting it would not help, since not all of the reserved room can be made"
 
 
 class Plan(Lister):

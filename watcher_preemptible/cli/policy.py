@@ -13,7 +13,10 @@ class ShowPolicy(Lister):
     """Show each term of preemption that applies, and where it comes from."""
 
     def add_arguments(self, add: Arguments) -> None:
-        add("--host <host>", "Only on this compute host (default: on all, in groups)")
+        add(
+            "--host <host>",
+            "Only on this compute host (default: all hosts, grouped by equal terms)",
+        )
         subject = add.one_of()
         subject("--flavor <flavor>", "For a new server of this flavor (name or id)")
         subject("--server <server>", "For this server, on its host (name or id)")

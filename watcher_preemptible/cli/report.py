@@ -29,7 +29,7 @@ class Report(Lister):
         add("--month <month>", "The month in UTC, such as 2026-01 (default: this one, so far)")
         add(
             "--by <key>",
-            f"What a row is: one or more of {', '.join(_KEYS)} (default: project)",
+            f"What to group the rows by: one or more of {', '.join(_KEYS)} (default: project)",
             action="extend",
             nargs="+",
         )
@@ -47,7 +47,7 @@ class Report(Lister):
         for line in self._gaps:
             self.note(line)
         if self._gaps:
-            raise PreemptibleError("This report is not whole.")
+            raise PreemptibleError("This report is incomplete, for the reasons above.")
         return int(status)
 
     def take_action(self, parsed_args: argparse.Namespace) -> Table:

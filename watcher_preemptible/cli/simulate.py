@@ -47,16 +47,18 @@ class Simulate(Lister):
         add("--interval <seconds>", "Time between the cycles of the audit", **period)
         add(
             "--at-boot",
-            "Run our scheduler, which preempts for on-demand boots and keeps the headroom",
+            "Simulate nova-scheduler-preemptible, which preempts for on-demand boots and keeps "
+            "the headroom",
         )
         add(
             "--boot-time-limit <seconds>",
-            "How long such a boot waits, on top of a notice",
+            "With --at-boot, how long a boot waits for room, on top of its victims' notice",
             **period,
         )
         add(
             "--headroom-filter",
-            "Keep spot boots out of the headroom, as a stock scheduler does with our filter",
+            "Keep spot boots out of the headroom, as nova-scheduler does with "
+            "PreemptibleHeadroomFilter",
         )
         add("--resume", "Unshelve servers when there is room again")
         add(
@@ -85,7 +87,7 @@ class Simulate(Lister):
             default="6h",
         )
         add("--retry-for <time>", "Let refused servers try again for this long", type=_seconds)
-        add("--retry-interval <time>", "Time between those tries", **period)
+        add("--retry-interval <time>", "With --retry-for, the time between two tries", **period)
         add(
             "--date-format <format>",
             "How arrivals are written, if not in seconds or ISO 8601: '%%d/%%m/%%Y %%H:%%M'",

@@ -42,7 +42,7 @@ class SpareReserve(SpareCommand):
         _add_which_arguments(add, "This many hosts, those with the most RAM first")
         add(
             "--preempt",
-            "If too few are empty, empty hosts that hold only servers that may be preempted",
+            "If too few hosts are empty, also drain hosts whose servers may all be preempted",
         )
         add(
             "--audit-template <template>",

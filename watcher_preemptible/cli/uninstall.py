@@ -10,16 +10,19 @@ class Uninstall(Command):
     """Remove all our audits, plans and templates from Watcher, before the package is removed."""
 
     def add_arguments(self, add: Arguments) -> None:
-        add("--dry-run", "Count them, and change nothing")
-        add("--yes", "Do not ask")
+        add("--dry-run", "Count what would be removed, and change nothing")
+        add("--yes", "Do not ask for confirmation")
 
     def take_action(self, parsed_args: argparse.Namespace) -> None:
         from watcher_preemptible.ops.uninstall import Belongings, uninstall
 
         if not (found := Belongings.read(self.clients)):
-            self.say("Watcher has nothing of ours.")
+            self.say("Watcher has no audits, plans or templates of watcher-preemptible.")
             return
-        self.say(f"Watcher has {found} of ours. Without them, nobody is preempted or resumed.")
+        self.say(
+            f"Watcher has {found} of watcher-preemptible. Without them, no server is preempted or "
+            "resumed."
+        )
         if parsed_args.dry_run:
             self.say("This was a dry run: nothing has changed.")
             return

@@ -385,7 +385,9 @@ class NovaApi:
             marker = next((s["id"] for s in page["servers"][::-1] if s["id"] not in tried), None)
             if marker is None:
                 if page.get("servers_links"):
-                    raise CloudUnreadable("cannot read Nova: its list of servers does not go on")
+                    raise CloudUnreadable(
+                        "cannot read Nova: its list of servers does not advance to the next page"
+                    )
                 break
             tried.add(marker)
             query["marker"] = marker

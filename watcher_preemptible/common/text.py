@@ -1,6 +1,7 @@
 """Text that is safe to show, whoever chose it."""
 
 import unicodedata
+from collections.abc import Mapping
 
 # Controls, invisible formatting (direction overrides), surrogates and line separators.
 _UNSAFE_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
@@ -29,3 +30,8 @@ def bare_id(uuid: object) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """Return each reason with the number of servers that have it: "locked (2); protected (1)"."""
+    return "; ".join(f"{reason} ({count})" for reason, count in counts.items())

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from watcher_preemptible.common.text import counted
+from watcher_preemptible.common.text import counted, tally
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.targets.headroom import Share
 from watcher_preemptible.model.cloud import Instance
@@ -111,6 +111,6 @@ class Decision:
         elif self.request and self.request.fits_before >= self.request.count:
             parts.append("The request fits already.")
         if self.shortfalls and self.passed_over:
-            tally = "; ".join(f"{len(some)} {why.value}" for why, some in self.passed_over.items())
-            parts.append(f"Passed over: {tally}.")
+            counts = {why.value: len(some) for why, some in self.passed_over.items()}
+            parts.append(f"Passed over: {tally(counts)}.")
         return " ".join([*parts, *self.warnings])

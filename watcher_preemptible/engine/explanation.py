@@ -61,12 +61,15 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
         warnings.append("This set of victims is not proven to be the smallest.")
     if going and (name := parameters.request_flavor):
         for key in left_to_filters(find_flavor(cloud.flavors, name))[:1]:
-            warnings.append(f"Only Placement is checked; Nova may refuse for {plain(key, 80)}.")
+            warnings.append(
+                "Only Placement is checked; Nova's filters may still refuse because of "
+                f"{plain(key, 80)}."
+            )
     if drained := set(parameters.drain_hosts):
         leaving = [*going, *(each.instance for each in moves)]
         staying = without([each for each in cloud.instances if each.host in drained], leaving)
         if staying:
-            warnings.append(f"The drained hosts keep {counted(len(staying), 'server')}.")
+            warnings.append(f"{counted(len(staying), 'server')} will stay on the drained hosts.")
     passed_over = _preemptible_among(dropped)
     if max_age := parameters.max_instance_age:
         warnings += _overdue(passed_over, cloud.taken_at, max_age)
@@ -103,7 +106,10 @@ def number(amount: Amount) -> int | float:
 
 def silent_hosts(names: Sequence[str]) -> str:
     some = ", ".join(map(plain, names[:5]))
-    return f"Counting on {counted(len(names), 'silent host')}, such as {some}, to come back."
+    return (
+        f"Counting on {counted(len(names), 'host')} that just went down, such as {some}, to come "
+        "back."
+    )
 
 
 def _left_over(candidates: list[Instance], going: list[Instance]) -> list[Instance]:
@@ -176,7 +182,7 @@ def _with_broken_terms(victim: Victim, cloud: Cloud, in_force: TermsInForce) -> 
     if notice := notice_owed(instance, terms):
         broken.append(f"its notice of {notice} s")
     if cloud.policy_on(instance.host).governance is Governance.WATCHES:
-        broken.append("that its pool only watches")
+        broken.append("its pool's watch mode")
     if not broken:
         return victim
     return victim._replace(reason=f"{victim.reason}; {TERMS_BROKEN}: {', '.join(broken)}")
@@ -192,11 +198,14 @@ def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]
     if mobility.immovable:
         why = plain(mobility.immovable, 100)
     elif instance.status not in RUNNING:
-        why = f"it is {plain(instance.status)}, and only a running server can be"
+        why = f"it is {plain(instance.status)}, and only a running server can be live-migrated"
     elif instance.id in kept_from:
-        why = "a pool would pay more for its headroom"
+        why = "the move would use up a pool's headroom, and restoring that would cost more"
     elif mobility.refused_by:
-        why = f"Nova refuses {counted(len(mobility.refused_by), 'host')}, and no other would do"
+        why = (
+            f"Nova has refused {counted(len(mobility.refused_by), 'host')}, and no other host can "
+            "take it"
+        )
     else:
         why = "no host could take it now"
     return victim._replace(reason=f"{victim.reason}; not moved: {why}")
@@ -223,7 +232,7 @@ def _shortfalls(
         if shortfall := share.shortfall:
             yield f"Short by {number(shortfall)} {share.resource_class}."
     if held_back:
-        yield f"The limit holds back {counted(held_back, 'victim')}."
+        yield f"A limit on preemptions holds back {counted(held_back, 'victim')}."
 
 
 def _closed_pools(cloud: Cloud, dropped: Dropped) -> Iterator[str]:
@@ -252,17 +261,17 @@ def _unmeasured(usage: Usage, shares: Sequence[Share]) -> Iterator[str]:
         if share.resource_class == DISK and not usage.can_measure_disk(usage.hosts):
             yield DISK_NOT_MEASURED
         elif not share.capacity:
-            yield f"No counted host has any {share.resource_class}."
+            yield f"No host that is in scope, enabled and up has any {share.resource_class}."
 
 
 def _warnings(cloud: Cloud, dropped: Dropped) -> Iterator[str]:
     if stuck := dropped.get(Reason.STUCK):
         some = ", ".join(plain(instance.id) for instance in stuck[:3])
-        yield f"{counted(len(stuck), 'server')} stuck while leaving, such as {some}."
+        yield f"{counted(len(stuck), 'server')} stuck being deleted or shelved, such as {some}."
     in_use = map(attrgetter("flavor"), dropped.get(Reason.ON_DEMAND, ()))
     unflagged = (each for each in {*cloud.flavors.values(), *in_use} if not each.preemptible)
     for name in sorted({each.name for each in unflagged if MISSPELT_FLAG in each.extra_specs}):
-        yield f"Flavor {plain(name)} has {MISSPELT_FLAG}, which does not count; use {FLAG}."
+        yield f"Flavor {plain(name)} has {MISSPELT_FLAG}, which has no effect; use {FLAG}."
 
 
 def _preemptible_among(dropped: Dropped) -> Dropped:

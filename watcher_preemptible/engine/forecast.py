@@ -4,7 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from watcher_preemptible.common.text import counted, plain
+from watcher_preemptible.common.text import counted, plain, tally
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.decision import Decision
@@ -76,13 +76,11 @@ class Forecast:
         flavor, each = self.occurrence.flavor, self.occurrence.request.demand.resources
         amounts = ", ".join(f"{self.missing * amount} {name}" for name, amount in each.items())
         passed_over = self.decision.passed_over.items()
-        tally = [
-            f"{len(some)} {why.value}" for why, some in passed_over if why not in _NO_HINDRANCE
-        ]
+        counts = {why.value: len(some) for why, some in passed_over if why not in _NO_HINDRANCE}
         return (
             f"Cannot be met at {self.start}: there is no room for {self.missing} of "
             f"{counted(self.parameters.request_count, 'server')} of {plain(flavor.name, 60)} "
-            f"({amounts})." + (f" Passed over: {'; '.join(tally)}." if tally else "")
+            f"({amounts})." + (f" Passed over: {tally(counts)}." if counts else "")
         )
 
     def summary(self) -> str:
@@ -90,7 +88,7 @@ class Forecast:
         if shortfall := self.shortfall():
             return shortfall
         if not self.decision.displaced_ids:
-            return f"Nobody has to go for the start at {self.start}."
+            return f"No server has to give way for the start at {self.start}."
         count, when = len(self.decision.displaced_ids), max(self.plan_at, self.cloud.taken_at)
         begins = self.reservation.parameters.schedule.local(when)
         servers = counted(count, "server")

@@ -11,8 +11,10 @@ from watcher_preemptible.engine.gangs import second_members
 from watcher_preemptible.model.cloud import Instance
 from watcher_preemptible.policy.parameters import Parameters
 
-_IN_PART = "a limit does not allow its whole group"
-_SECOND = "a second member of its group, since nobody else of its level would serve"
+_IN_PART = "a limit on preemptions does not allow taking its whole group"
+_SECOND = (
+    "its group loses a second member, since no other server of its priority would free the room"
+)
 
 
 def with_reasons_of_groups(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
-from watcher_preemptible.common.text import counted
+from watcher_preemptible.common.text import counted, tally
 from watcher_preemptible.engine.returning import Room, Shelved
 from watcher_preemptible.engine.targets.admission import Admission
 from watcher_preemptible.engine.targets.usage import Usage
@@ -16,7 +16,7 @@ from watcher_preemptible.policy import schema, validation
 
 __all__ = ["Resumption", "ResumptionParameters", "Shelved", "decide_resumption"]
 
-_EATS_HEADROOM = "would eat the headroom"
+_EATS_HEADROOM = "would use up the headroom that this audit keeps"
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,7 @@ class Resumption:
         count = len(self.resumed)
         text = f"Resume {counted(count, 'server')}." if count else "Nothing to resume."
         reasons = Counter(reason for _shelved, reason in self.passed_over)
-        tally = "; ".join(f"{number} {reason}" for reason, number in reasons.items())
-        return f"{text} Passed over: {tally}." if tally else text
+        return f"{text} Passed over: {tally(reasons)}." if reasons else text
 
 
 def decide_resumption(
@@ -78,14 +77,14 @@ def decide_resumption(
         if hosts := replace(room, admission=Admission()).hosts_for(each):
             room = room.after(each, hosts[0])
         headroom.charge([each])
-        result.passed_over.append((each, "already returning"))
+        result.passed_over.append((each, "already being unshelved"))
     unsettled = {each.server_group for each in returning if each.server_group}
 
     # 2. Take the others in turn, a group as one.
     for members in _in_turn(each for each in waiting if not each.returning):
         reason = _why_not_yet(members, parameters, in_scope.taken_at, len(result.resumed))
         if any(each.server_group in unsettled for each in members):
-            reason = "a member of its server group is still returning"
+            reason = "a member of its server group is still being unshelved"
         if not reason and not headroom.allows([m for m in members if not m.other_hosts]):
             reason = _EATS_HEADROOM
         if reason or not (placed := room.place(members)):
@@ -132,9 +131,9 @@ def _why_no_room(members: Sequence[Shelved], room: Room) -> str:
         if admission.occurrences and replace(room, admission=only_pools).place(members):
             return "would take a reservation's room"
         if admission.pools and replace(room, admission=Admission()).place(members):
-            return "would eat a pool's headroom"
+            return "would use up a pool's headroom"
     if len(members) > 1:
-        return "its group does not fit whole"
+        return "there is no room for its whole group"
     if members[0].server_group and room.hosts_for(replace(members[0], server_group=None)):
         return "fits on no host that its server group allows"
     return "fits on no host"

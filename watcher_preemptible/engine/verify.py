@@ -25,9 +25,10 @@ from watcher_preemptible.policy.parameters import Parameters
 
 NOT_NEEDED = str(Reason.NOT_NEEDED.value)
 _NO_ROOM = "its destination can no longer take it"
-_ANOTHER_STAYS = "another server of its set must stay"
-_CAN_MOVE = "it can be moved now"
-_MUST_NOT_MOVE = "its move would now cost more than it saves"
+_ANOTHER_STAYS = "another server in its plan must stay, so the whole plan is given up"
+_TOO_LITTLE = "this plan would no longer free enough room for the request"
+_CAN_MOVE = "it can now be live-migrated instead"
+_MUST_NOT_MOVE = "moving it would now cause more preemption than it avoids"
 
 
 def verify_each(
@@ -144,7 +145,7 @@ def verify_whole(
     moves = [Move(mover, destination, REQUEST, "") for mover, destination in found or ()]
     fit = RequestFit(after_moves(usage, moves).after(going), request)
     if len(moves) < len(movers) or not fit.met:
-        return spare_all(_ANOTHER_STAYS if staying else "its set no longer makes the room")
+        return spare_all(_ANOTHER_STAYS if staying else _TOO_LITTLE)
 
     # 3. The request still needs each mover, and each gang.
     def is_needed(gang: Gang) -> bool:

@@ -74,7 +74,7 @@ def unresolvable(flavor: Flavor) -> str | None:
     """Say why Placement's part of a flavor cannot be told from the flavor, if it cannot."""
     for key, place in DEFINED_ELSEWHERE.items():
         if flavor.extra_specs.get(key):
-            return f"has {key}, whose devices only {place} defines"
+            return f"has {key}, whose devices are defined only in {place}"
     return None
 
 

@@ -34,9 +34,9 @@ _ONCE = {
     Reason.STUCK: "once its host is repaired",
     Reason.HOST_NOT_COUNTED: "once its host is up",
     Reason.MOVING: "once that has ended",
-    Reason.BUSY: "once it is at rest",
+    Reason.BUSY: "once its task has ended",
     Reason.LOCKED: "once it is unlocked",
-    Reason.CANNOT_SHELVE: "once it is at rest",
+    Reason.CANNOT_SHELVE: "once its state allows a shelve",
     Reason.SOFT_DELETED: "once Nova reclaims it",
     Reason.POOL_WATCHES: "once its pool acts",
     Reason.POOL_SUSPENDED: "once its pool is resumed",
@@ -99,7 +99,7 @@ class HostDrain:
             if instance.id not in going and instance.id not in routes:
                 return self._staying(instance, reasons.get(instance.id, Reason.ON_DEMAND), cloud)
             if paused:
-                return Remaining(instance, None, PAUSED, "once it is unpaused")
+                return Remaining(instance, None, PAUSED, "once preemption is unpaused")
             if instance.id in routes:
                 return Remaining(instance, MIGRATE, f"{routes[instance.id]} has room for it", "now")
             victim, notice = going[instance.id], notice_owed(instance, in_force.on(instance.host))
@@ -129,7 +129,10 @@ class HostDrain:
             elif waiting:
                 due = min(filter(None, waiting.values()))
                 if due != announced:
-                    say(f"{counted(len(waiting), 'server')} left; waiting until {to_text(due)}.")
+                    say(
+                        f"{counted(len(waiting), 'server')} cannot go yet; waiting until "
+                        f"{to_text(due)}."
+                    )
                 announced = due
                 self._clock.sleep(min(max(due - self._clock.now(), 1), _LOOK_SECONDS))
 
@@ -155,7 +158,9 @@ class HostDrain:
                         server.created,
                         server.updated,
                     )
-                    reason = f"is on {server.host}, but a revert of its move brings it back"
+                    reason = (
+                        f"is on {server.host}, but reverting its resize or migration brings it back"
+                    )
                     # Nova does not show the flavor to which a resize would be reverted.
                     yield Remaining(
                         instance, None, reason, "once that is confirmed", may_be_spot=was_resized

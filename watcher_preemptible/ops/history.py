@@ -26,7 +26,7 @@ def read_history(
         records, shelved = _from_the_ledger(clients, since, say)
     except CloudUnreadable as error:
         if not isinstance(error, NoService):
-            say(f"This is what Watcher still has, since {error}")
+            say(f"Showing only the records that Watcher still has, since {error}")
         records = _from_watcher(clients, since)
         shelved = _shelved_by_novas_log(clients, records, say)
     return [
@@ -64,7 +64,7 @@ def _shelved_by_novas_log(
     try:
         logs = dict(zip(ids, clients.concurrently(clients.nova.orders, ids), strict=True))
     except CloudUnreadable as error:
-        say(f"Ran Seconds includes any time shelved: {error}")
+        say(f"The column Ran Seconds includes any time spent shelved: {error}")
         return {}
     return {
         record.id: shelved_seconds(

@@ -94,17 +94,17 @@ class PolicyReport:
         if self._pause:
             value, source = "no: paused", f"pause {self._pause}"
         elif own.governance is Governance.NO_POOL and own.pool:
-            value = "no: the pool cannot be resolved"
+            value = "no: the pool's scope cannot be resolved"
         elif own.governance is Governance.NO_POOL:
             value, source = "no: the host is in no pool", "no pool"
         elif own.governance is not Governance.ACTS:
             value = _CLOSURES[own.governance]
         elif not scheduler:
-            value, source = "no: no scheduler of ours is known", "Watcher"
+            value, source = "no: no nova-scheduler-preemptible is known to run", "Watcher"
         elif not scheduler.enabled:
             value, source = "no: disabled", "nova.conf: enabled"
         elif names := ", ".join(scheduler.removed_options):
-            value, source = "no: removed options are still written", f"nova.conf: {names}"
+            value, source = "no: nova.conf still has obsolete options", f"nova.conf: {names}"
         elif host in self.policy.owners:
             value = "yes, for the host's owners"
         return Line("boots preempt", value, source)

@@ -18,7 +18,7 @@ from watcher_preemptible.workflow.pause import pause
 
 _PLAN_SECONDS = 120
 _PASSES = 4
-_AGAIN = "Preemption is paused. Run this again"
+_AGAIN = "Preemption stays paused. Run this command again"
 _RUNNING = ("PENDING", "ONGOING", "CANCELLING")
 
 

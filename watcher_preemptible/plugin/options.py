@@ -19,28 +19,31 @@ OPTIONS = [
         "shelve_timeout",
         default=DEFAULT_SHELVE_TIMEOUT,
         min=1,
-        help="The same for shelving, which uploads the server's disk, and for unshelving.",
+        help="Seconds that shelving, which uploads the server's disk, or unshelving may take. "
+        "After that its action fails.",
     ),
     cfg.IntOpt(
         "move_timeout",
         default=ReadSettings.move_timeout,
         min=1,
         help="Seconds that a live migration may take, from its start in Nova, before it is "
-        "aborted. For a request it gets at most half of the time that is left.",
+        "aborted. A migration that makes room for a waiting request gets at most half of "
+        "that request's remaining time.",
     ),
     cfg.IntOpt(
         "max_moves_per_host",
         default=ReadSettings.max_moves_per_host,
         min=1,
-        help="Most of our live migrations that run from or to one host at once. Keep it at "
-        "Nova's max_concurrent_live_migrations.",
+        help="Maximum number of live migrations that preemption runs from or to one host at once. "
+        "Keep it equal to Nova's max_concurrent_live_migrations.",
     ),
     cfg.IntOpt(
         "host_grace_period",
         default=ReadSettings.host_grace_period,
         min=0,
-        help="Seconds after its last heartbeat during which a host that is down causes no "
-        "preemption. It has an effect only above Nova's service_down_time.",
+        help="Seconds after its last heartbeat during which a host that is down is expected back, "
+        "so that its loss causes no preemption. It has an effect only if it is longer than "
+        "Nova's service_down_time.",
     ),
     cfg.IntOpt(
         "api_timeout",
@@ -53,8 +56,8 @@ OPTIONS = [
         default=DEFAULT_RETRIES,
         min=0,
         max=10,
-        help="How often to repeat a call that could not connect or timed out. "
-        "An order is repeated only if its server shows no sign of it.",
+        help="How often to repeat a call that could not connect or timed out. A call that changes "
+        "a server is repeated only if the server shows no sign that Nova received it.",
     ),
     cfg.FloatOpt(
         "cpu_used_ratio",

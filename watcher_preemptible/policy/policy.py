@@ -189,7 +189,7 @@ class Policy:
         if self.unknown_projects and difflib.get_close_matches(
             bare_id(project_id), mistyped, 1, _MISTYPED_SIMILARITY
         ):
-            return "a pool excludes a project that does not exist, with an id like its project's"
+            return "a pool excludes an unknown project id, which may be this project's id mistyped"
         return None
 
     def _membership(self, host: str) -> _Membership:

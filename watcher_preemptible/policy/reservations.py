@@ -67,7 +67,9 @@ def _parsed(given: dict[str, Any]) -> ReservationParameters:
     values = validation.validated(given, schema.RESERVATION)
     options = values.get("options", {})
     for name in sorted(options.keys() - {_MARGIN}):
-        raise InvalidParameters(f"options: {plain(name, 60)}: no such option; there is {_MARGIN}")
+        raise InvalidParameters(
+            f"options: {plain(name, 60)}: no such option; the only one is {_MARGIN}"
+        )
     margin = options.get(_MARGIN)
     if margin is not None and not (type(margin) is int and 0 <= margin <= LONGEST_MARGIN):
         raise validation.invalid(f"options: {_MARGIN}", margin, f"give 0 to {LONGEST_MARGIN}")
@@ -155,9 +157,13 @@ class ResolvedReservation:
         """Raises :class:`PreemptibleError` with what is wrong with it."""
         parameters = ReservationParameters.parse(reservation.parameters)
         if not reservation.interval:
-            raise InvalidParameters("interval: give seconds, so that it is known when victims go")
+            raise InvalidParameters(
+                "interval: a reservation needs a number of seconds, not a cron expression"
+            )
         if parameters.project in unknown_projects:
-            raise InvalidParameters(f"project: none has the id {plain(parameters.project, 80)}")
+            raise InvalidParameters(
+                f"project: no project has the id {plain(parameters.project, 80)}"
+            )
         flavor, scope = reserved_flavor(flavors, parameters.flavor), Scope.parse(reservation.scope)
         scope.check_projects(unknown_projects)
         in_scope = scope.hosts(*places).intersection(places.nodes)
@@ -205,7 +211,9 @@ def reserved_flavor(flavors: Mapping[str, Flavor], name_or_id: str) -> Flavor:
     """Return the flavor of a reservation, or raise :class:`InvalidParameters`."""
     flavor = find_flavor(flavors, name_or_id, "flavor")
     if flavor.preemptible:
-        raise InvalidParameters(f"flavor: {plain(flavor.name, 80)} is spot; give an on-demand one")
+        raise InvalidParameters(
+            f"flavor: {plain(flavor.name, 80)} is a spot flavor; give an on-demand one"
+        )
     if why := unresolvable(flavor):
         raise InvalidParameters(f"flavor: {plain(flavor.name, 80)} {why}")
     return flavor

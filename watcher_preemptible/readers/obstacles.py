@@ -58,7 +58,9 @@ class Outages:
         try:
             return None if self._clients.glance.takes_a_snapshot() else Obstacle.IMAGE_QUOTA
         except CloudUnreadable as error:
-            LOG.warning("Servers that need a snapshot are left alone: %s", error)
+            LOG.warning(
+                "Servers that need a snapshot are not shelved or resumed for now: %s", error
+            )
             return Obstacle.NO_GLANCE
 
     @cached_property
@@ -66,7 +68,7 @@ class Outages:
         try:
             return self._clients.cinder.stranded_volumes()
         except CloudUnreadable as error:
-            LOG.warning("Servers with volumes are left alone: %s", error)
+            LOG.warning("Servers with volumes are not preempted or resumed for now: %s", error)
             return None
 
 

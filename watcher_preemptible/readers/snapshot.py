@@ -147,7 +147,7 @@ def _read_json(path: str | os.PathLike[str]) -> Any:
     # An object takes twenty times its text in memory, so millions of tiny ones are not parsed.
     objects = data.count(b"{") + data.count(b"[")
     if objects > max(1_000_000, len(data) // _LEAST_BYTES_PER_OBJECT):
-        raise InvalidFile(f"is no snapshot: its {objects} objects and lists are nearly empty")
+        raise InvalidFile(f"is not a snapshot: its {objects} objects and lists are nearly empty")
     try:
         return json.loads(data, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:

@@ -237,7 +237,7 @@ def _host(
     ratios = [each["metadata"][RATIO_KEY] for each in aggregates if RATIO_KEY in each["metadata"]]
     ratio, bad = used_ratio(ratios, default_cpu_ratio)
     if bad:
-        LOG.warning("Host %s has the %s %r; using %s", service.host, RATIO_KEY, bad, ratio)
+        LOG.warning("Host %s has an invalid %s, %r; using %s", service.host, RATIO_KEY, bad, ratio)
     names = tuple(sorted(aggregate["name"] for aggregate in aggregates))
     lately_up = not service.up and (service.last_heartbeat or 0) > lately
     return Host(

@@ -58,8 +58,9 @@ class SchedulerRecord:
         if not self.enabled or notice < limit:
             return None
         return (
-            f"A boot can wait for less than {limit:g} s of notice. Shorten the notice, or raise "
-            f"[DEFAULT] long_rpc_timeout in nova.conf, which counts up to {LONGEST_WAIT}."
+            f"A boot can only wait for a notice of less than {limit:g} s. Shorten the notice, or "
+            f"raise [DEFAULT] long_rpc_timeout in nova.conf (more than {LONGEST_WAIT} does not "
+            "help)."
         )
 
 

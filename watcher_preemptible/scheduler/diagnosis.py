@@ -45,7 +45,11 @@ class Diagnosis:
         try:
             return None if self._fits_an_empty_host(filters, spec) else refusals.NEVER_FITS
         except CloudUnreadable as error:
-            LOG.warning("Taking server %s to lack only room: %s", spec.instance_uuid, error)
+            LOG.warning(
+                "Cannot check whether server %s fits an empty host; assuming that it does: %s",
+                spec.instance_uuid,
+                error,
+            )
             return None
 
     def _fits_an_empty_host(self, filters: NovaFilters, spec: Any) -> bool:

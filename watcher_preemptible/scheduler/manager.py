@@ -86,7 +86,10 @@ class PreemptibleSchedulerManager(hooks.HookedManager):
         self.host_manager.enabled_filters = [PreemptibleOwnersFilter(), *others]
         self._removed_options = options.removed_but_written(SECTION)
         if self._removed_options:
-            LOG.error("%s Pools set these now.", refusals.removed_options(self._removed_options))
+            LOG.error(
+                "%s Set them on a pool in the audit file instead.",
+                refusals.removed_options(self._removed_options),
+            )
 
     @functools.cached_property
     def _scheduler(self) -> Scheduler:

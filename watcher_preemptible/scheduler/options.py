@@ -22,7 +22,7 @@ OPTIONS = [
     cfg.BoolOpt(
         "enabled",
         default=True,
-        help="Whether an on-demand request that finds no host asks Watcher for room.",
+        help="Whether spot servers are preempted for an on-demand request that finds no host.",
     ),
     cfg.IntOpt(
         "time_limit",
@@ -36,14 +36,15 @@ OPTIONS = [
         "max_attempts",
         default=3,
         min=1,
-        help="Most plans that may preempt for one request.",
+        help="Maximum number of action plans that may preempt servers for one request.",
     ),
     cfg.IntOpt(
         "max_waiting",
         default=32,
         min=1,
-        help="Most requests that wait at once on this scheduler, with all its workers; one more "
-        "fails at once. Never more than half of [DEFAULT] executor_thread_pool_size may wait.",
+        help="Maximum number of requests that wait for room on this scheduler, over all its "
+        "workers. A further request fails at once. Never more than half of [DEFAULT] "
+        "executor_thread_pool_size may wait.",
     ),
     cfg.StrOpt(
         "victim_selection",

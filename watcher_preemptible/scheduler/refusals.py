@@ -19,7 +19,7 @@ SERVICE_FAILED = "A service that is needed to place this server failed."
 
 
 def removed_options(names: Sequence[str]) -> str:
-    return f"Nobody is preempted until the operator takes out of nova.conf: {', '.join(names)}."
+    return f"No room is made until the operator removes these from nova.conf: {', '.join(names)}."
 
 
 def over_quota(excess: Excess) -> str:

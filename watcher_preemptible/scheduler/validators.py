@@ -8,11 +8,13 @@ _NUMBERS = {
     flavor.NOTICE: "Seconds of warning that a server gets before it is preempted.",
     flavor.PRIORITY: "Servers with a lower priority are preempted first.",
     flavor.MIN_AGE: "Seconds before a server may be preempted.",
-    flavor.MAX_AGE: "Seconds after which a server is preempted even without pressure.",
+    flavor.MAX_AGE: "Seconds after which a server is preempted even if its room is not needed.",
 }
 _WORDS = {
     flavor.FLAG: "Whether servers of this flavor may be preempted.",
-    flavor.MIGRATE: "Whether a server is live-migrated if that saves it.",
+    flavor.MIGRATE: (
+        "Whether a server is live-migrated instead of preempted, where that is possible."
+    ),
     flavor.POLICY: "What a preemption does to a server.",
     flavor.GROUP: "Whether the members of a server group are preempted together, or apart.",
 }

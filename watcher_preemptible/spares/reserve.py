@@ -83,7 +83,7 @@ def choose(
             victims = {**_drainable(clients, hosts, scope, parameters), **victims}
     if name is not None and not victims:
         what = "a server" if eviction is None else "a server that may not be preempted"
-        raise SpareError(f"{name} has {what}, or one is heading for it")
+        raise SpareError(f"{name} has {what}, or one is being placed on it")
     best = sorted(victims, key=lambda host: (len(victims[host]), -host.ram, host.name))
     return [HostChoice(host, victims[host]) for host in compute.first(best, count, "reserved")]
 

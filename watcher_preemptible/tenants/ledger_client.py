@@ -75,10 +75,10 @@ def reader_for_reports(clients: Clients, say: Callable[[str], None]) -> LiveRead
     """Return the ledger's reader, or else one that reads the cloud itself."""
     try:
         reader = LedgerApi(clients).reader()
-        say(f"As the ledger saw the cloud at {to_text(reader.as_of)}.")
+        say(f"These figures are from the ledger, as of {to_text(reader.as_of)}.")
         return reader
     except NoService:
         pass  # It is optional for whoever calls this, and doctor tells of its absence.
     except CloudUnreadable as error:
-        say(f"Reading the whole cloud, since {error}")
+        say(f"Reading Nova and Placement directly, since {error}")
     return LiveReader(clients, ApiRecords(clients))

@@ -34,13 +34,15 @@ class Displace(Step):
         if reason := self.record.inputs.spared:
             raise Spared(reason)
         if self.record.inputs.goes_along and not self.record.inputs.group_has_begun:
-            raise Spared("the member that it was to go with has stayed")
+            raise Spared(
+                "it was only to go along with another member of its group, which has stayed"
+            )
         # Watcher runs an action even if the notice before it failed or was skipped.
         if self.record.inputs.notice_seconds and not any(
             each.type == NOTICE_TYPE and each.state == "SUCCEEDED"
             for each in context.store.actions_of(plan_id)
         ):
-            raise Spared("its notice was not served")
+            raise Spared("the plan's notice action did not succeed")
         self._intent = just_read or Intent.of(context, self.record).still_wanted(
             context, self.record
         )

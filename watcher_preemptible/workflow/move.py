@@ -95,7 +95,9 @@ class Migrate(Displace):
         self._note(immovable=None, postponed=None)
         timeout = self.context.reader.settings.delete_timeout
         if not self.context.clock.wait_until(self._watch.has_left_source, timeout):
-            raise PreemptibleError(f"its migration still holds room on {self._server.host}")
+            raise PreemptibleError(
+                f"its migration still holds an allocation on {self._server.host}"
+            )
         LOG.info("Moved server %s to %s", self.server_id, self._destination)
         self.context.notify(MOVED, self.record)
 

@@ -122,7 +122,7 @@ def propose_resumption(context: Context, audit: AuditRecord) -> Proposal:
             flavor=shelved.flavor.name,
             resources=shelved.demand.resources,
             group_id=shelved.group_id,
-            reason=f"has waited since {to_text(int(shelved.shelved_at))}, and fits",
+            reason=f"has been shelved since {to_text(int(shelved.shelved_at))}, and now fits",
         )
         for shelved, hosts in resumption.resumed
     ]

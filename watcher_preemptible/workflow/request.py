@@ -66,7 +66,7 @@ def still_wanted(context: Context, parameters: Parameters) -> Parameters:
         count = context.reader.still_to_come(parameters)
         # Those on their way may be waiting for the room of this very plan.
         if not (count or context.reader.still_to_come(parameters, on_their_way=False)):
-            raise Spared("its reservation awaits no more servers")
+            raise Spared("its reservation needs no more room")
         return replace(parameters, request_count=count)
     if not (servers := parameters.request_servers):
         return parameters

@@ -35,14 +35,16 @@ def propose_reservation(
     for occurrence in reservation.occurrences(now):
         start = reservation.parameters.schedule.local(occurrence.start)
         if now < occurrence.clearing_from - _LOOK_AHEAD_SECONDS:
-            proposals.append(Proposal(f"Nothing to preempt. It next starts at {start}."))
+            proposals.append(
+                Proposal(f"Nothing to preempt. The reservation next starts at {start}.")
+            )
         elif has_its_room(context.reader, policy, occurrence, now):
             proposals.append(Proposal(f"Nothing to preempt. No room is missing for {start}."))
         elif forecast := read_forecast(context.reader, reservation, occurrence, read):
             proposals.append(_proposal(forecast))
             if proposals[-1].actions:  # The next cycle turns to the other occurrence.
                 return proposals[-1]
-    proposals.append(Proposal("Nothing to preempt. It awaits no more servers."))
+    proposals.append(Proposal("Nothing to preempt. The reservation needs no more room."))
     return next((each for each in proposals if each.message), proposals[0])
 
 

@@ -72,7 +72,9 @@ class Shelve(Evict):
             self._recover(server)
         elif self._look_due() and is_frozen(clients, server, clock.now()):
             # No reset: a call to Glance that only hangs would go on to switch the guest off.
-            raise PreemptibleError("Nova took the shelve, but has not passed it to the host")
+            raise PreemptibleError(
+                "Nova accepted the shelve request, but has not passed it to the host"
+            )
         else:
             with contextlib.suppress(*API_ERRORS):  # Nova may be quicker, or the next round does.
                 self._help_along(server)

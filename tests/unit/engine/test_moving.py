@@ -199,7 +199,7 @@ class WhoIsSavedTest(testtools.TestCase):
         mover = drained(vm("m", movable(4), created=ago(7200)))
         four = host("b", *(vm(f"s{n}", spot(1)) for n in range(4)), VCPU=8)
         (victim,) = self.assertDrain({}, ["m"], pooled(mover, four, **half)).victims
-        self.assertIn("a pool would pay more", victim.reason)
+        self.assertIn("would use up a pool's headroom", victim.reason)
         hidden = anonymized(snapshot_of(parse_snapshot(pooled(mover, four, **half))))
         self.assertEqual(["server-1"], victims(decided(hidden, drain_hosts="host-1")))
         self.assertDrain({"m": "b"}, [], pooled(mover, host("b", vm("s", spot(4)), VCPU=8), **half))

@@ -146,13 +146,16 @@ class TogetherTest(DecisionTestCase):
         for target in (room_for(4), {"cpu_free_percentage": 50}):
             decision = self.assert_takes("a0 a1", cloud, max_preemptions=3, **target)
             self.assertTrue(decision.satisfied)
-            self.assertIn("a limit does not allow its whole group", reasons(decision)["a0"])
+            self.assertIn(
+                "a limit on preemptions does not allow taking its whole group",
+                reasons(decision)["a0"],
+            )
 
     def test_a_group_that_the_next_plan_can_take_whole_is_not_broken_in_vain(self):
         decision = self.assert_takes(
             "a1 a2 a3", self.two_jobs(), cpu_free_percentage=100, max_preemptions=4
         )
-        self.assertIn("The limit holds back 3 victims.", decision.shortfalls)
+        self.assertIn("A limit on preemptions holds back 3 victims.", decision.shortfalls)
 
     def test_an_hourly_limit_does_not_break_two_jobs(self):
         cloud = self.two_jobs()
@@ -242,7 +245,7 @@ class ApartTest(DecisionTestCase):
 
     def test_a_second_goes_when_nobody_else_would_serve(self):
         decision = self.assert_takes("b0 w0 w1", self.cluster(1), cpu_free_percentage=70)
-        self.assertIn("a second member of its group", reasons(decision)["w1"])
+        self.assertIn("its group loses a second member", reasons(decision)["w1"])
         self.assertNotIn("second", reasons(decision)["w0"])
 
     def test_it_is_no_shield_against_a_lower_level(self):

@@ -25,7 +25,7 @@ class SilentHostsTest(testtools.TestCase):
     def test_its_free_share_still_counts(self):
         decision = decided(two_empty(**SILENT), cpu_free_percentage=50)
         self.assertEqual([], victims(decision))
-        self.assertIn("2 silent hosts, such as x, y", decision.summary())
+        self.assertIn("2 hosts that just went down, such as x, y", decision.summary())
 
     def test_a_request_that_would_fit_there_takes_nobody(self):
         for method in ("preference", "fewest"):

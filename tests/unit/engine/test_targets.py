@@ -538,15 +538,19 @@ class ReportTest(testtools.TestCase):
             {why.name: [each.id for each in some] for why, some in decision.passed_over.items()},
         )
         self.assertEqual(
-            ["Short by 2 VCPU.", "The limit holds back 1 victim."], decision.shortfalls
+            ["Short by 2 VCPU.", "A limit on preemptions holds back 1 victim."], decision.shortfalls
         )
 
     def test_warnings(self):
         misspelt = flavor(2, specs={"lifecycle:preemptible": "true"})
         for document, parameters, words in (
-            (first(misspelt), cpu(0), "lifecycle:preemptible, which does not count"),
+            (first(misspelt), cpu(0), "lifecycle:preemptible, which has no effect"),
             (first(task_state="deleting"), cpu(0), "1 server stuck"),
-            (FOUR, {"resource_free_percentage": {"PGPU": 5}}, "No counted host has any PGPU"),
-            (first(flavor(2)), {"drain_hosts": "h"}, "keep 1 server"),
+            (
+                FOUR,
+                {"resource_free_percentage": {"PGPU": 5}},
+                "No host that is in scope, enabled and up has any PGPU",
+            ),
+            (first(flavor(2)), {"drain_hosts": "h"}, "1 server will stay"),
         ):
             self.assertIn(words, " ".join(decided(document, **parameters).warnings))

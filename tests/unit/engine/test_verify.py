@@ -27,7 +27,9 @@ class VerifyWholeTest(testtools.TestCase):
 
     def test_one_that_may_not_go_spares_the_other(self):
         why = spared(A, {**B, "created": ago(5)}, PAYING, min_instance_age=60)
-        self.assertEqual("another server of its set must stay", why["a"])
+        self.assertEqual(
+            "another server in its plan must stay, so the whole plan is given up", why["a"]
+        )
         self.assertIn("young", why["b"])
 
     def test_one_that_is_gone_or_leaving_has_done_its_part(self):
@@ -41,7 +43,8 @@ class VerifyWholeTest(testtools.TestCase):
 
     def test_a_set_that_is_too_small_is_spared(self):
         self.assertEqual(
-            {"its set no longer makes the room"}, {*spared(A, B, PAYING, wanted=5).values()}
+            {"this plan would no longer free enough room for the request"},
+            {*spared(A, B, PAYING, wanted=5).values()},
         )
 
     def test_a_set_that_is_too_large_is_spared_unless_the_filters_need_it(self):

@@ -20,7 +20,8 @@ class AcceptedSets:
         return 0
 
     def with_others_protected(self, cloud: Cloud) -> Cloud:
-        members, why = set[str]().union(*self._sets), "it is in no set that Nova accepts"
+        members = set[str]().union(*self._sets)
+        why = "the snapshot lists it in no set of victims that Nova's filters accepted"
         instances = [
             each if each.id in members or each.protected else replace(each, protected=why)
             for each in cloud.instances

@@ -163,7 +163,8 @@ def kept_by(
     if not pool.request:
         return None
     rooms = keep([pool.request], usage, newcomers, without_spot)
-    return _closing(keeper, "the room for its request would be taken", rooms, usage, newcomers)
+    why = "it would take the room kept for the pool's request_flavor or request_resources"
+    return _closing(keeper, why, rooms, usage, newcomers)
 
 
 def _of_reservations(
@@ -171,7 +172,9 @@ def _of_reservations(
 ) -> KeptRoom | None:
     names = ", ".join(each.id.name for each, kept in rooms if kept.amounts or kept.clearing)
     kept = [kept for _occurrence, kept in rooms]
-    return _closing(f"reservation {names}", "its room would be taken", kept, usage, newcomers)
+    return _closing(
+        f"reservation {names}", "it would take the reserved room", kept, usage, newcomers
+    )
 
 
 def _closing(

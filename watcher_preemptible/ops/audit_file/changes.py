@@ -62,7 +62,10 @@ def changes_for(entries: Sequence[tuple[Entry, list[Json]]], owned: Owned) -> li
 def _change(entry: Entry, scope: list[Json], owned: Owned) -> Change:
     full_name = FILE_PREFIX + entry.name
     if full_name.lower() in owned.foreign_names:
-        raise entry.mistake(f"an audit or template that is not ours is named {full_name}", "name")
+        raise entry.mistake(
+            f"an audit or template that 'audit apply' did not create is already named {full_name}",
+            "name",
+        )
     if other := [n for n in owned.names if n != entry.name and n.lower() == entry.name.lower()]:
         raise entry.mistake(f"differs only in case from the applied {other[0]}", "name")
     audits, template = owned.audits_named(entry.name), owned.templates.get(entry.name)

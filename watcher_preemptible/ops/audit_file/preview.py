@@ -93,9 +93,13 @@ class Preview:
             # A cap on one plan only spreads the victims over a few cycles.
             victims = len(decide(*without_caps(cloud, parameters)).victims)
         except PreemptibleError as error:
-            return Finding(f"Cannot tell whom pool {pool.name} would take: {error}", True)
+            return Finding(
+                f"Cannot tell which servers pool {pool.name} would preempt: {error}", True
+            )
         spot = sum(each.flavor.preemptible for each in cloud.instances)
-        words = f"Pool {pool.name} would take {victims} of its {counted(spot, 'spot server')} now."
+        words = (
+            f"Pool {pool.name} would preempt {victims} of its {counted(spot, 'spot server')} now."
+        )
         return Finding(words, _is_most(victims, spot))
 
     def _next_start_of(self, reservation: Reservation) -> Finding:
@@ -109,7 +113,9 @@ class Preview:
         try:
             forecast = read_next_forecast(self._reader, resolved, self._now)
         except PreemptibleError as error:
-            words = f"Cannot tell whom reservation {reservation.name} would take: {error}"
+            words = (
+                f"Cannot tell which servers reservation {reservation.name} would preempt: {error}"
+            )
             return Finding(words, reservation.acts)
         if not forecast:
             return Finding(f"{its} ends before its next start.", False)
@@ -141,7 +147,7 @@ class Preview:
             names = {each.name for each in self._after.pools}
         closed = not (before.governance is Governance.ACTS or before.governance.is_ungoverned)
         if closed and before.pool and before.pool not in names:
-            yield before.pool, "it kept the host closed"
+            yield before.pool, "it allowed no preemption there"
         for pool in (each for each in self._before.binding(host) if each.name not in names):
             kept = after.terms.strengthened_by(pool.terms)
             lost = [

@@ -27,7 +27,7 @@ def not_working(installation: Installation) -> Iterator[Fault]:
         name, state = audit["name"], audit["state"]
         if state in ("FAILED", "CANCELLED") and not name.startswith(RETIRED_PREFIX):
             is_pool = audit["strategy_name"] == PREEMPTION_STRATEGY
-            binds = ", but its terms and exclusions still bind" if is_pool else ""
+            binds = ", but its terms and exclusions still apply" if is_pool else ""
             yield Fault(
                 f"audit {name} is {state}, and will never run again{binds}",
                 "Run 'openstack preemptible audit apply'. If it was meant to end, "
@@ -61,8 +61,8 @@ def unreachable_targets(installation: Installation) -> Iterator[Fault]:
             if shortfalls := _shortfalls(installation, audit):
                 yield Fault(
                     f"audit {audit['name']} falls short even if all spot servers go: {shortfalls}",
-                    "Lower the target, widen the scope or add hosts. "
-                    "Until then a percentage takes every candidate that helps.",
+                    "Lower the target, widen the scope or add hosts. Until then a percentage "
+                    "target preempts every spot server that brings it closer.",
                 )
         except PreemptibleError as error:
             yield Fault(f"audit {audit['name']}: {error}", "Correct its parameters or its scope.")

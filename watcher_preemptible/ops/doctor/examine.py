@@ -83,5 +83,5 @@ def _run(name: str, check: Check, installation: Installation) -> Result:
     except NotApplicable as reason:
         return Result(name, faults, skipped=str(reason))
     except CloudUnreadable as error:
-        faults.append(Fault(str(error), "Bring it back, and run this again."))
+        faults.append(Fault(str(error), "Restore that service, and run doctor again."))
     return Result(name, faults)

@@ -17,7 +17,7 @@ def not_following(installation: Installation) -> Iterator[Fault]:
         answer = LedgerApi(installation.clients).sources()
     except NoService:
         yield Fault(
-            "the catalog has no tenants' API, so no ledger keeps the hours to bill",
+            "the catalog has no tenants' API, so nothing records the spot hours to bill",
             "Install that service. The report, the exporter and the panels need it too.",
             is_warning=True,
         )

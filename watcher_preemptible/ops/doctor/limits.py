@@ -17,7 +17,7 @@ def misspelt(installation: Installation) -> Iterator[Fault]:
         if not is_resource_name(name):
             meant = _meant_by(name) or "a name like spot:servers or spot:class:VCPU"
             yield Fault(
-                f"the registered limit {plain(name, 80)} limits nothing",
+                f"the registered limit {plain(name, 80)} has an unknown name, so it limits nothing",
                 f"Replace it with {meant}.",
             )
 

@@ -28,7 +28,8 @@ def mistaken(installation: Installation) -> Iterator[Fault]:
         if not installation.schedulers:
             yield Fault(
                 "hosts have owners, but no nova-scheduler-preemptible is known to run",
-                "Run it. A stock one keeps others off them only with PreemptibleOwnersFilter.",
+                "Run it, or enable PreemptibleOwnersFilter in nova-scheduler. Otherwise any "
+                "project can boot on-demand servers on those hosts.",
                 is_warning=True,
             )
 
@@ -42,7 +43,11 @@ def _problems(
     if (value := metadata.get(OWNERS_KEY)) is None:
         return
     if not (named := owners_named_in(value)):
-        yield f"has an empty {OWNERS_KEY}, so it opens its hosts to nobody", _GIVE_IDS
+        yield (
+            f"has an empty {OWNERS_KEY}, so it names no project that may boot on-demand servers "
+            "on its hosts",
+            _GIVE_IDS,
+        )
     unknown = [each for each in dict.fromkeys(named) if not exists(each)]
     # A name with a space in it is read as several projects.
     if len(unknown) > 1 and _id_if_named(projects, value.strip()):
@@ -53,7 +58,10 @@ def _problems(
             f"has the owner {plain(each, 80)}, and no project has that id",
             f"That is a project's name. In {OWNERS_KEY}, replace it with {project_id}."
             if project_id
-            else f"Correct it in {OWNERS_KEY}, or take it out. It opens the hosts to nobody.",
+            else (
+                f"Correct it in {OWNERS_KEY}, or take it out. As it is, it gives no project access "
+                "to the hosts."
+            ),
         )
 
 

@@ -11,7 +11,10 @@ from watcher_preemptible.records.schedulers import SPREADING_SIGNS, SchedulerRec
 _Properties = Mapping[str, str]
 # Small, so that a tenant's soft anti-affinity outweighs them. The other multipliers are to be 0.
 _PACKING = {"cpu_weight_multiplier": -0.1, "ram_weight_multiplier": -0.1}
-_WHY = "Packing needs fewer victims; the manual's rollout says what it costs."
+_WHY = (
+    "Filling one host after another needs fewer victims; the manual's page Rollout says what it "
+    "costs."
+)
 
 
 def spread_pools(policy: Policy, schedulers: Sequence[SchedulerRecord]) -> Iterator[Fault]:

@@ -16,11 +16,12 @@ _LONGEST_PLAN = MAX_NOTICE_SECONDS + DEFAULT_SHELVE_TIMEOUT
 _PATIENCE_AND_FIX = {
     "PENDING": (
         900,
-        "Cancel it. If others follow, start watcher-applier or raise [watcher_applier] workers.",
+        "Cancel it. If more plans get stuck, start watcher-applier or raise [watcher_applier] "
+        "workers.",
     ),
     "ONGOING": (
         _LONGEST_PLAN,
-        "Restart the watcher-applier that has it, which cancels it.",
+        "Restart the watcher-applier that runs the plan. The restart cancels it.",
     ),
 }
 
@@ -45,7 +46,8 @@ def stuck(installation: Installation) -> Iterator[Fault]:
         yield Fault(
             f"the notice of server {record.server_id} is overdue: it ran out at "
             f"{to_text(record.inputs.preempt_at or 0)}, and plan {record.plan_id} has not gone on",
-            "Restart the watcher-applier that has it. A pool's next cycle withdraws the notice.",
+            "Restart the watcher-applier that runs the plan. A pool's next cycle withdraws the "
+            "notice.",
         )
     with reading("Watcher"):
         plans = list(open_plans(installation.clients.watcher, math.inf))

@@ -46,7 +46,10 @@ def unknown_actions(installation: Installation) -> Iterator[Fault]:
     if not ours:
         raise NotApplicable("no preemption has been planned lately")
     if unknown := sorted({action["action_type"] for action in ours if not action["description"]}):
-        yield Fault(f"no applier knows {', '.join(unknown)}", _INSTALL.format("watcher-applier"))
+        yield Fault(
+            f"no applier knows the action type {', '.join(unknown)}",
+            _INSTALL.format("watcher-applier"),
+        )
 
 
 def name_clashes(installation: Installation) -> Iterator[Fault]:

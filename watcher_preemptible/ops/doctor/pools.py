@@ -13,7 +13,7 @@ from watcher_preemptible.policy.pools import PoolState, ResolvedPool
 from watcher_preemptible.policy.scope import Scope
 from watcher_preemptible.records.audits import RESUMPTION_STRATEGY
 
-_MAKE_A_POOL = "Write one into an audit file, and run 'openstack preemptible audit apply'."
+_MAKE_A_POOL = "Define a pool in an audit file, and run 'openstack preemptible audit apply'."
 _SHOW = "'openstack preemptible policy show' says what holds on each host."
 
 
@@ -43,7 +43,7 @@ def surprising(installation: Installation) -> Iterator[Fault]:
     if loose := [host for hosts in groups for host in hosts]:
         yield Fault(
             f"no pool governs {listing('host', loose)}, so boots preempt nobody there",
-            "Add them to a pool, or exclude them from one if that is meant.",
+            "Add them to a pool, or exclude them from one if that is intended.",
             is_warning=True,
         )
 
@@ -51,10 +51,16 @@ def surprising(installation: Installation) -> Iterator[Fault]:
 def _broken(pool: ResolvedPool) -> Fault | None:
     if not pool.fault:
         return None
-    effect = "cannot be resolved, so it governs no host, and its terms bind on all"
+    effect = (
+        "has a scope that cannot be resolved, so it governs no host, and its terms and exclusions "
+        "apply to all hosts"
+    )
     if pool.hosts is not None:
         effect = "has invalid parameters, so nobody is preempted on its hosts"
-    return Fault(f"pool {pool.name} {effect}: {pool.fault}", "Correct it, or retire it.")
+    return Fault(
+        f"pool {pool.name} {effect}: {pool.fault}",
+        "Correct it, or retire it: remove it from the audit file, or rename it to 'retired:NAME'.",
+    )
 
 
 def _overlaps(policy: Policy) -> Iterator[Fault]:

@@ -18,7 +18,8 @@ def not_kept(installation: Installation) -> Iterator[Fault]:
     if any(each.acts for each in reservations) and not installation.schedulers:
         yield Fault(
             "there are reservations, but no nova-scheduler-preemptible is known to run",
-            "Run it. A stock one keeps their room only with PreemptibleHeadroomFilter.",
+            "Run it, or enable PreemptibleHeadroomFilter in nova-scheduler. Otherwise any boot "
+            "can take the reserved room.",
             is_warning=True,
         )
 
@@ -38,14 +39,19 @@ def why_faulty(installation: Installation, audit_id: str) -> str | None:
 def _faults_of(installation: Installation, reservation: Reservation) -> Iterator[Fault]:
     its = f"reservation {reservation.name}"
     if why := why_faulty(installation, reservation.id):
-        yield Fault(f"{its} keeps no room: {why}", "Correct it, or retire it.")
+        yield Fault(
+            f"{its} keeps no room: {why}",
+            "Correct it, or retire it: remove it from the audit file, or rename it to "
+            "'retired:NAME'.",
+        )
         return
     if reservation.state is PoolState.SUSPENDED:
         yield Fault(f"{its} is suspended, so it keeps no room", "Resume it.", is_warning=True)
         return
     if any(a["uuid"] == reservation.id and not a["force"] for a in installation.audits):
         yield Fault(
-            f"{its} is not forced, so it misses its time while any other plan runs",
+            f"{its} was created without --force, so Watcher skips its cycles while any other plan "
+            "runs",
             "Create it again with --force, or from the audit file.",
         )
     resolved = installation.policy.resolved(reservation)
@@ -57,6 +63,6 @@ def _faults_of(installation: Installation, reservation: Reservation) -> Iterator
     if forecast:
         yield Fault(
             f"{its}: {forecast.shortfall()}",
-            "Lower its count, widen its scope or free some room. Until then it takes nobody.",
+            "Lower its count, widen its scope or free some room. Until then it preempts nobody.",
             is_warning=not reservation.acts,
         )

@@ -21,7 +21,8 @@ def at_odds(installation: Installation) -> Iterator[Fault]:
             yield Fault(
                 f"nova.conf on {each.host} still has {', '.join(each.removed_options)} in "
                 "[preemptible], so its boots preempt nobody",
-                "Move these to a pool of the audit file, take them out, and restart the scheduler.",
+                "Set these on a pool in the audit file, remove them from nova.conf, and restart "
+                "the scheduler.",
             )
     yield from _not_alike(installation, latest := installation.schedulers[0])
     if latest.enabled:
@@ -36,8 +37,10 @@ def _not_alike(installation: Installation, latest: SchedulerRecord) -> Iterator[
     up = {each["host"] for each in services if each.get("state") == "up"}
     if stock := up.difference(each.host for each in ours):
         yield Fault(
-            f"a stock nova-scheduler runs beside ours, on {listing('host', list(stock))}",
-            "Run nova-scheduler-preemptible there, of this release. If it is, read its log.",
+            "a stock nova-scheduler runs beside nova-scheduler-preemptible, on "
+            f"{listing('host', list(stock))}",
+            "Run this release's nova-scheduler-preemptible there. If it runs already, read its "
+            "log.",
         )
     waiting = attrgetter("enabled", "time_limit", "rpc_timeout")
     if others := [each.host for each in ours if waiting(each) != waiting(latest)]:
@@ -73,5 +76,6 @@ def _shelves_too_slow(installation: Installation, time_limit: int) -> Iterator[F
             yield Fault(
                 f"shelving a server of flavor {flavor} took {took:.0f} s in the last day, and "
                 f"after the notice a boot waits only for its time_limit of {time_limit} s",
-                "Raise time_limit, or such a boot fails although its victim goes.",
+                "Raise [preemptible] time_limit in nova.conf, or such a boot fails although its "
+                "victim is shelved.",
             )

@@ -20,10 +20,12 @@ _FIXES = {
     Reason.INVALID_FLAVOR: "Correct the flavor, then resize or delete these servers.",
 }
 _REMOVALS = {
-    Obstacle.NAME: "Rename them: at most 247 characters, and none beyond U+FFFF.",
+    Obstacle.NAME: (
+        "Rename them: at most 247 characters, and no emoji or other character beyond U+FFFF."
+    ),
     **dict.fromkeys(
         (Obstacle.VTPM, Obstacle.SHARE, Obstacle.ACCELERATOR),
-        "Have their owners resize them to a flavor with the policy delete.",
+        "Have their owners resize them to a flavor with lifecycle:preempt_policy=delete.",
     ),
 }
 

@@ -29,7 +29,7 @@ def down_in_nova(installation: Installation) -> Iterator[Fault]:
         hosts = [service["host"] for service in down if service["binary"] == binary]
         yield Fault(
             f"{binary} is down on {listing('host', hosts)}",
-            "Start it, or disable or delete the service if that is meant.",
+            "Start it, or disable or delete the service if it is meant to be down.",
         )
 
 
@@ -38,7 +38,7 @@ def down_behind_nova(installation: Installation) -> Iterator[Fault]:
     try:
         clients.neutron.check()
     except CloudUnreadable as error:
-        yield Fault(str(error), "Bring it back. Until then nothing is preempted.")
+        yield Fault(str(error), "Restore that service. Until then nothing is preempted.")
     try:
         if stranded := clients.cinder.stranded_volumes():
             yield Fault(
@@ -46,13 +46,18 @@ def down_behind_nova(installation: Installation) -> Iterator[Fault]:
                 "Start it. Until then their servers are not preempted.",
             )
     except CloudUnreadable as error:
-        yield Fault(str(error), "Bring it back. Until then no server with a volume is preempted.")
+        yield Fault(
+            str(error), "Restore that service. Until then no server with a volume is preempted."
+        )
     try:
         if not clients.glance.takes_a_snapshot():
             yield Fault(
                 "this project's image quota is used up",
-                "If it is Watcher's, raise it. Until then only servers on volumes are shelved.",
+                "If Watcher's user works in this project, raise the quota. Until then only "
+                "servers on volumes are shelved.",
                 is_warning=True,
             )
     except CloudUnreadable as error:
-        yield Fault(str(error), "Bring it back. Until then only servers on volumes are shelved.")
+        yield Fault(
+            str(error), "Restore that service. Until then only servers on volumes are shelved."
+        )

@@ -29,21 +29,23 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: The applier skips every preemption. The doctor says why.
+          summary: Watcher's applier skips every preemption.
+          description: Run 'openstack preemptible doctor' to see why.
 
       - alert: PreemptionNoticeOverdue
         expr: watcher_preemptible_overdue_notices > 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: A notice has run out, and its plan does not go on. The doctor names it.
+          summary: A server's notice has run out, but its action plan has not gone on.
+          description: Run 'openstack preemptible doctor' to see the server and the plan.
 
       - alert: PreemptionPaused
         expr: watcher_preemptible_pause_timestamp_seconds
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.by }} has paused all preemption: {{ $labels.reason }}"
-          description: "Since {{ $value | humanizeTimestamp }}. Boots make no room meanwhile."
+          description: "Since {{ $value | humanizeTimestamp }}. No room is made for boots."
 
       - alert: PreemptionShortfall
         expr: watcher_preemptible_audit_shortfall > 0
@@ -70,20 +72,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.audit }} lacks room for {{ $value }} of {{ $labels.flavor }}."
-          description: It takes nobody until all its room can be made. The doctor says more.
+          description: >-
+            The reservation preempts no server until all its room can be made.
+            Run 'openstack preemptible doctor' to see what is missing.
 
       - alert: ReservationFaulty
         expr: watcher_preemptible_reservation_fault == 1 unless watcher_preemptible_audit_fault == 1
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.audit }} keeps no room. The doctor says why."
+          summary: "The reservation {{ $labels.audit }} keeps no room."
+          description: Run 'openstack preemptible doctor' to see why.
 
       - alert: PreemptionsFailing
         expr: watcher_preemptible_failures_last_hour > 0
         labels: {severity: warning}
         annotations:
           summary: A preemption has failed in the last hour.
+          description: Look for FAILED actions in 'openstack optimize action list'.
 
       - alert: PreemptionDataStale
         expr: >-
@@ -115,7 +121,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} preempted servers wait to come back."
+          summary: "{{ $value }} preempted servers are shelved, and wait to be resumed."
       - alert: ServerShelvedForLong
         # One that has reached its maximum age is never resumed.
         expr: max(watcher_preemptible_shelved_oldest_seconds{cause!="lifetime"}) > 86400

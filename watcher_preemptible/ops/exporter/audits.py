@@ -79,7 +79,8 @@ def applier_metrics(recent: RecentActions) -> list[Metric]:
         ),
         gauge(
             "overdue_notices",
-            "Notices that ran out over a minute ago, with neither an order nor a withdrawal.",
+            "Notices that ran out over a minute ago, and whose server was neither preempted nor "
+            "spared.",
             (),
             [[len(overdue_notices(records, now))]],
         ),

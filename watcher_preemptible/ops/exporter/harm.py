@@ -64,7 +64,7 @@ class HarmCounter:
             gauge("waiting_boots", "On-demand servers that wait for room.", (), [[len(waits)]]),
             gauge(
                 "longest_wait_seconds",
-                "How long the first of them has waited.",
+                "The longest time that a waiting on-demand server has waited for room.",
                 (),
                 [[max(waits, default=0)]],
             ),
@@ -99,13 +99,13 @@ def _shelved_metrics(shelved: list[Json], now: float) -> list[Metric]:
     return [
         gauge(
             "shelved_servers",
-            "Servers that preemption has shelved, and that are still so.",
+            "Servers that preemption has shelved, and that are still shelved.",
             ("cause",),
             [(cause, len(own)) for cause, own in ages.items()],
         ),
         gauge(
             "shelved_oldest_seconds",
-            "How long the first of them has been shelved.",
+            "The longest time that a preempted server has been shelved.",
             ("cause",),
             [(cause, max(own, default=0)) for cause, own in ages.items()],
         ),

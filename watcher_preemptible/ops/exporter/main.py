@@ -54,7 +54,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--port", "PORT", 9839, "the port of /metrics and /prices", int)
     add("--refresh", "SECONDS", 60, "how often to read audits, counts and the risk", seconds)
     add("--capacity-refresh", "SECONDS", 300, "how often to work out the capacity", seconds)
-    age = "the age from which a server is reclaimable, where that is more than its pools' minimum"
+    age = "count a server as reclaimable only from this age, if its pools ask for less"
     add("--min-instance-age", "SECONDS", None, age, int)
     add("--prices", "FILE", None, "the price file; without it there is no /prices")
     add("--price-refresh", "SECONDS", 2700, "how often to read CloudKitty", seconds)

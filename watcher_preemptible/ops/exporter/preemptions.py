@@ -82,7 +82,7 @@ class PreemptionCounter:
             ),
             counter(
                 "notices_ended_early",
-                "Those of them whose tenant ended the notice.",
+                "Servers preempted since the exporter started whose tenant ended the notice early.",
                 ("by",),
                 self._early.items(),
             ),

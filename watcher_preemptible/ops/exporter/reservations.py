@@ -47,7 +47,7 @@ def reservation_metrics(reader: LiveReader, audits: Sequence[Json], now: float) 
         ),
         gauge(
             "reservation_start_timestamp_seconds",
-            "Its next start, or the last while that still lacks room.",
+            "The reservation's next start, or its latest start while that still lacks room.",
             ("audit",),
             starts,
         ),

@@ -34,7 +34,7 @@ def number(text: str, english: bool) -> float:
     """``english`` says that commas part the cells, which makes the point the decimal mark."""
     digits = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", text)
     if not english and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
-        raise ValueError("its mark may be for thousands or for decimals; write it without one")
+        raise ValueError("its separator may be for thousands or for decimals; write it without one")
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", digits):
         digits = digits.replace(",", "")
     elif re.fullmatch(r"[1-9]\d{0,2}((\.\d{3}){2,}|(\.\d{3})+,\d*)", digits):

@@ -25,7 +25,8 @@ def doubts(cloud: Cloud, jobs: Sequence[Job], settings: Sequence[Setting]) -> It
     if count := sum(job.count for job in jobs if has_uncounted_gpus(job.flavor)):
         yield (
             f"The GPUs of {counted(count, 'server')} take no room, since they have no count, or "
-            "the hosts have no one class for them. Give them in a column resources:CLASS."
+            "the hosts have no single resource class for GPUs. Give them in a column "
+            "resources:CLASS."
         )
     grouped = [job for job in jobs if job.group and job.flavor.preemptible]
     if count := sum(not job.flavor.terms.group for job in grouped):
@@ -37,7 +38,7 @@ def doubts(cloud: Cloud, jobs: Sequence[Job], settings: Sequence[Setting]) -> It
     requested = {audit.preemption.request_flavor for audit in audits if audit.preemption}
     flavors.update(find_flavor(cloud.flavors, name) for name in requested if name)
     for name, why in sorted({(each.name, why) for each in flavors if (why := unresolvable(each))}):
-        yield f"The flavor {name} {why}. They are left out."
+        yield f"The flavor {name} {why}. Those devices are left out."
 
     period = period_of(jobs)
     if period < (interval := max((audit.interval for audit in audits), default=0)):
@@ -53,8 +54,8 @@ def doubts(cloud: Cloud, jobs: Sequence[Job], settings: Sequence[Setting]) -> It
     projects = {bare_id(job.project) for job in jobs if job.project}
     if count := sum(projects.isdisjoint(owners) for owners in cloud.owners.values()):
         yield (
-            f"No server is of a project that owns {counted(count, 'host')}, where only spot will "
-            "run. Give the owners' ids in the column project."
+            f"The workload has no server of the owners of {counted(count, 'host')}, so only spot "
+            "will run there. Give the owners' ids in the column project."
         )
     # Most settings have the same reservations, and each doubt is worth saying once.
     yield from dict.fromkeys(

@@ -93,7 +93,10 @@ def _jobs(sheet: Sheet, cloud: Cloud, times: "_Times", warn: Warn) -> list[Job]:
             "rows their size in the columns vcpus, ram, disk and spot, or name another flavor"
         )
     if retired := flavors.retired_with_size:
-        warn(f"No flavor has the name or id {_with_lines(retired)}. Those rows' own sizes count.")
+        warn(
+            f"No flavor has the name or id {_with_lines(retired)}. The sizes in those rows are "
+            "used instead."
+        )
     return jobs
 
 

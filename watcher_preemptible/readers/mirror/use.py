@@ -156,4 +156,4 @@ class UseMirror:
                         self._adopt(*whole)
                 self.read({})
             except CloudUnreadable as error:
-                LOG.warning("Cannot read the hosts' use: %s", error)
+                LOG.warning("Cannot read the hosts' resource usage: %s", error)

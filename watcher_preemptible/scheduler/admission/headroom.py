@@ -55,13 +55,22 @@ class HeadroomAdmission:
             if kept and (latest := self.policy.latest()) is not policy:
                 kept = check.kept(latest, {}) if latest else []
         except CloudUnreadable as error:
-            LOG.warning("Cannot tell what is kept from server %s: %s", spec.instance_uuid, error)
+            LOG.warning(
+                "Cannot tell which headroom or reserved room server %s must leave free: %s",
+                spec.instance_uuid,
+                error,
+            )
             if flavor.preemptible:
                 raise exception.NoValidHost(reason=refusals.SERVICE_FAILED) from None
             return {}  # The reservation's next cycle makes up for it.
         limits: dict[str, int] = {}
         for each in kept:
-            LOG.info("Server %s is kept from %s: %s", spec.instance_uuid, each.keeper, each.why)
+            LOG.info(
+                "Server %s may not use the room that %s keeps: %s",
+                spec.instance_uuid,
+                each.keeper,
+                each.why,
+            )
             for host, most in (*each.limits.items(), *((host, 0) for host in each.hosts)):
                 limits[host] = min(most, limits.get(host, most))
         return {host: most for host, most in limits.items() if host in check.offered}

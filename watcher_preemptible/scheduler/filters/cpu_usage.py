@@ -81,5 +81,5 @@ def _ratio(state: Any) -> Fraction:
     values = frozenset(filter_utils.aggregate_values_from_key(state, RATIO_KEY))
     ratio, bad = _used_ratio(values, connection.SECTION.cpu_used_ratio)
     if bad:
-        LOG.warning("Host %s has the %s %r; using %s", state.host, RATIO_KEY, bad, ratio)
+        LOG.warning("Host %s has an invalid %s, %r; using %s", state.host, RATIO_KEY, bad, ratio)
     return ratio

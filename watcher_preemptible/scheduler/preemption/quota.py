@@ -24,7 +24,7 @@ def check_quota(waiter: Waiter) -> None:
         return
     earlier = _earlier(waiter)
     if (why := _shortage(waiter, earlier)) and earlier:
-        LOG.info("A server %s waits for earlier ones", why)
+        LOG.info("A server %s waits until the earlier requests have ended", why)
         # One that was served meanwhile has counted twice. And a server in ERROR counts too, so
         # failing now would put the others over the quota.
         waiter.wait_for(lambda: not _earlier(waiter))

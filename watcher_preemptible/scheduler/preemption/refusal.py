@@ -13,22 +13,22 @@ OVER_THE_LIMIT = f"{CANNOT_MAKE_ROOM}: a limit on preemptions does not allow it 
 NO_HOST = "No host could take this server, even after preemption."
 CANNOT_BE_CHECKED = (
     "Nothing is preempted for a server whose request groups depend on each other, as with "
-    "same_subtree: it could not be checked that the room would do."
+    "same_subtree: there is no way to check that the freed room would fit it."
 )
 HOSTS_DOWN = "Nothing is preempted while most hosts are down."
 PAUSED = "The operator has paused preemption, so no room is made."
 CANCELLED = "The plan that was making room was cancelled."
 TOO_MANY_WAIT = "Too many requests are waiting for room already."
 SERVICE_FAILED = "A service that is needed to make room failed."
-NO_ENGINE = "No decision engine of Watcher's made the plan."
-APPLIER_BUSY = "No applier of Watcher's started the plan: [watcher_applier] workers may be too low."
+NO_ENGINE = "Watcher's decision engine did not make the plan in time."
+APPLIER_BUSY = "Watcher's applier did not start the plan: [watcher_applier] workers may be too low."
 APPLIER_FAILED = "Watcher's applier could not check the plan."
 
 _NO_POOL = "their hosts are in no pool (an operator makes one with 'preemptible audit apply')"
 _RESERVED = "some room is reserved for now"
 _CAUSES = {
-    Reason.TOO_YOUNG: "some are too young",
-    Reason.NOTICE_TOO_LONG: "some are owed a longer notice than a boot can wait",
+    Reason.TOO_YOUNG: "some are younger than their minimum age",
+    Reason.NOTICE_TOO_LONG: "some need a longer notice than a boot can wait",
     Reason.PROTECTED: "some are excluded or protected",
     Reason.HOST_EXCLUDED: "a pool excludes their hosts",
     Reason.LOCKED: "some are locked",

@@ -25,13 +25,13 @@ _LONGEST_RETRY_SECONDS = 5
 class Outcome(enum.Enum):
     """Why a wait has ended without a host."""
 
-    CALLED_OFF = "an operator has called the plan off"
-    SPARED = "the applier has spared the set, or could not take it"
+    CALLED_OFF = "an operator has cancelled the plan or paused preemption"
+    SPARED = "the applier has spared the victims, or could not preempt them"
     LOST = "Watcher's engine, applier or database has lost the plan"
     VICTIM_LEFT = "an owner has removed a victim, and the others may not be needed"
     SLOW = "the victims are slow to leave"
-    OUTDATED = "the cloud has changed, and there may be a better way"
-    ROOM_LOST = "the room has not come, or Nova refuses it"
+    OUTDATED = "the cloud has changed, and there may be a better choice of victims"
+    ROOM_LOST = "the room was not freed, or Nova's scheduler refuses the host"
 
 
 class Wait:

@@ -188,7 +188,11 @@ class Waiter:
             try:
                 self._set_lease(now + LEASE_SECONDS)
             except API_ERRORS as error:
-                LOG.warning("Cannot renew the lease of %s: %s", self.servers[0], describe(error))
+                LOG.warning(
+                    "Cannot renew the lease that shows Watcher that %s still waits: %s",
+                    self.servers[0],
+                    describe(error),
+                )
                 self._renew_at = self.clock.now() + 1
 
     def _set_lease(self, until: float) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 FULL = "full"
 OVER_SPOT_QUOTA = "over the spot quota"
-DYING = "losing servers young"
+DYING = "its servers are lost soon after they boot"
 
 _YOUNG_DEATHS = 3
 _MAX_DOUBLINGS = 4

@@ -96,7 +96,9 @@ class Fleet:
             if name in names[:index]:
                 raise mistake(path, ("providers", index, "name"), f"{name} is used twice")
         if values.get("return_to_spot") and values.get("one_job"):
-            problem = "would cut jobs short; with one_job, the fleet returns as they finish"
+            problem = (
+                "would cut jobs short; with one_job, the fleet returns to spot as its jobs finish"
+            )
             raise mistake(path, ["return_to_spot"], problem)
         if "prices" in values and not is_url(values["prices"]):
             values["prices"] = str(_beside(path, values["prices"]))

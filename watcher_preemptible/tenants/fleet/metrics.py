@@ -56,8 +56,12 @@ class Metrics(Collector):
                 events.add_metric([fleet.name, provider], self._events[kind, provider])
             yield events
         for name, description, value in (
-            ("wanted_servers", "The file's count.", fleet.count),
-            ("last_pass_timestamp_seconds", "When it was last tended.", self._runner.last_pass),
+            ("wanted_servers", "The number of servers that the fleet file asks for.", fleet.count),
+            (
+                "last_pass_timestamp_seconds",
+                "When the fleet's servers were last checked.",
+                self._runner.last_pass,
+            ),
         ):
             figure = GaugeMetricFamily(_PREFIX + name, description, labels=["fleet"])
             figure.add_metric([fleet.name], value)

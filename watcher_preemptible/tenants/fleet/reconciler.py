@@ -76,7 +76,7 @@ class Reconciler:
         for trial in trials(self.servers):
             self._judge(trial)
         for server in surplus(self.blueprint.fleet, counted(self.servers)):
-            self._remove(server, "beyond the count")
+            self._remove(server, "the fleet has more servers than its count")
         self._fill()
         self._begin_return()
 
@@ -178,7 +178,7 @@ class Reconciler:
         wanted = min(missing, _MAX_BUILDS - self.count(State.BUILDING))
         started = [self._start(searches.pop(0) if searches else Search()) for _ in range(wanted)]
         if not all(started) and not self._waiting:
-            self._report(Event("waiting", detail="every provider is full or at its ceiling"))
+            self._report(Event("waiting", detail="every provider is full or at its max_servers"))
         self._waiting = not all(started)
 
     def _begin_return(self) -> None:
@@ -238,5 +238,5 @@ class Reconciler:
 
     def _report_rest(self, provider: str, kind: str) -> None:
         backoff = self._memory.backoffs[provider]
-        detail = f"left alone for {round(backoff.until - backoff.since, 3):g} s"
+        detail = f"not tried again for {round(backoff.until - backoff.since, 3):g} s"
         self._report(Event(kind, provider, detail=detail))

@@ -40,7 +40,7 @@ class Runner:
         self._report(Event("started", detail=f"count {self.reconciler.blueprint.fleet.count}"))
         while True:
             self._attempt("The last good settings stay in use", self._reload)
-            self._attempt("The fleet is not tended", self._tend)
+            self._attempt("The fleet's servers are not checked or replaced for now", self._tend)
             busy = self.reconciler.count(State.BUILDING)
             time.sleep(min(interval, _BUSY_INTERVAL) if busy else interval)
 

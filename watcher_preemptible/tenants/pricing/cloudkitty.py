@@ -71,7 +71,9 @@ def read_rates(clients: Clients, names: HashmapNames) -> LiveRates:
         except EndpointNotFound:
             return LiveRates()
         except (ValueError, KeyError, TypeError) as error:
-            raise CloudUnreadable("cannot read CloudKitty: the answer is no hashmap") from error
+            raise CloudUnreadable(
+                "cannot read CloudKitty: its answer is not a set of hashmap rules"
+            ) from error
     return LiveRates(core_rate, ram_rate * (1024 if names.ram_unit == "MiB" else 1), by_flavor)
 
 

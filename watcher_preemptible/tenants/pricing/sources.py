@@ -67,7 +67,7 @@ def read_table(file: PriceFile, clients: Clients) -> list[Quote]:
     try:
         sample = LedgerApi(clients).risk_sample(file.interruption.history_seconds)
     except CloudUnreadable as error:
-        LOG.warning("No probability is measured: %s", error)
+        LOG.warning("The probability of preemption cannot be measured: %s", error)
     return quotes(file, catalog, live, sample)
 
 

@@ -1,8 +1,9 @@
 """Watcher in memory: its database, its API, its decision engine and its applier."""
 
 import functools
+import itertools
 import time
-from uuid import uuid4
+import uuid
 
 import greenlet
 from keystoneauth1 import exceptions
@@ -139,6 +140,7 @@ class FakeWatcher:
         self.on_audit = lambda audit: None
         #: Those that are not archived, by id.
         self.templates = {}
+        self._template_ids = map("template-{}".format, itertools.count())
         #: Whether it is cut off from its database.
         self.is_cut_off = False
         self.clients = FakeClients(world, self)
@@ -201,7 +203,11 @@ class FakeWatcher:
         if kind == "audit_templates":
             if any(row["name"] == body["name"] for row in self.templates.values()):
                 raise exceptions.Conflict
-            row = {**body, "uuid": str(uuid4()), "created_at": to_text(int(self.loop.time))}
+            row = {
+                **body,
+                "uuid": next(self._template_ids),
+                "created_at": to_text(int(self.loop.time)),
+            }
             return self.templates.setdefault(row["uuid"], row)
         if self.plans[uuid]["state"] not in ("RECOMMENDED", "PENDING"):
             raise exceptions.BadRequest
@@ -286,7 +292,7 @@ class FakeWatcher:
 
     def _save(self, audit, proposal):
         state = "RECOMMENDED" if proposal.actions else "SUCCEEDED"
-        plan = {"uuid": f"plan-{uuid4()}", "audit": audit["uuid"]}
+        plan = {"uuid": f"plan-{uuid.uuid4()}", "audit": audit["uuid"]}
         plan.update(state=state, status_message=proposal.summary, actions=[])
         self._engine.store.save(self.plans, plan)
         actions = [{"action_type": k, "input_parameters": i.stored()} for k, i in proposal.actions]

@@ -1,6 +1,6 @@
 """The plans that wait, run or have failed, and the one that an approval is meant for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from watcher_preemptible.clients import Clients
@@ -19,6 +19,7 @@ from watcher_preemptible.records.audits import (
 )
 from watcher_preemptible.records.model import ActionRecord, routes_of
 from watcher_preemptible.records.plans import changed_at, open_plans
+from watcher_preemptible.workflow.request import Spared, asked_by, still_reserved
 
 # Watcher supersedes a plan after a day, unless it is told otherwise.
 _LONGEST_WAIT = 7 * 24 * 3600
@@ -48,15 +49,15 @@ class PlanView:
     def spared_now(self, reader: LiveReader) -> dict[str, str]:
         """Return the victims that would be spared if it started now, each with the reason."""
         record, ids = self.audit.record, {each.server_id for each in self.unfinished}
-        start = next((each.inputs.reserved_at for each in self.actions if each.displaces), None)
-        parameters = record.as_reservation().preemption(start) if start else record.preemption()
-        if (own := parameters.occurrence) and own.start != start:
-            return dict.fromkeys(ids, "its reservation no longer starts at that time")
-        cloud = reader.read(Scope.parse(record.scope), parameters, victims=ids)
-        count = reader.still_to_come(parameters)
-        if not (count or reader.still_to_come(parameters, on_their_way=False)):
-            return dict.fromkeys(ids, "its reservation awaits no more servers")
-        parameters = replace(parameters, request_count=count)
+        if not ids:
+            return {}
+        try:
+            parameters = asked_by(record, self.unfinished[0], REAL_CLOCK.now())
+            cloud = reader.read(Scope.parse(record.scope), parameters, victims=ids)
+            if parameters.occurrence:
+                parameters = still_reserved(reader, parameters)
+        except Spared as why:
+            return dict.fromkeys(ids, str(why))
         routes = routes_of(self.unfinished)
         gone = dict.fromkeys(ids.difference(each.id for each in cloud.instances), "it is gone")
         return verify_each(cloud, parameters, ids - routes.keys(), routes) | gone

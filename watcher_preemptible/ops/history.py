@@ -52,7 +52,7 @@ def _from_the_ledger(
 def _from_watcher(clients: Clients, since: float) -> list[ActionRecord]:
     records = ApiRecords(clients)
     records.check()
-    return list({each.id: each for each in records.actions_since(since)}.values())
+    return records.actions_since(since)
 
 
 def _shelved_by_novas_log(

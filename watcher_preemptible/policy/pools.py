@@ -12,7 +12,10 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.scope import Places, Scope
 
 CLOSED_BY_FAULT = "has invalid parameters, so nobody is preempted on its hosts"
-_UNRESOLVED = "cannot be resolved, so it governs no host, and its terms bind on all"
+_UNRESOLVED = (
+    "has a scope that cannot be resolved, so it governs no host, and its terms and exclusions "
+    "apply to all hosts"
+)
 
 
 class PoolState(enum.Enum):

@@ -1,7 +1,6 @@
 """Reads the records through Watcher's API."""
 
 import contextlib
-from collections.abc import Callable, Iterator
 from itertools import takewhile
 
 from keystoneauth1.exceptions import EndpointNotFound
@@ -19,6 +18,7 @@ from watcher_preemptible.records.audits import (
     pools_among,
     reservations_among,
 )
+from watcher_preemptible.records.changed_actions import changed_actions
 from watcher_preemptible.records.model import ActionRecord, Stamp
 from watcher_preemptible.records.pause import Pause, read_pause
 
@@ -39,10 +39,15 @@ class ApiRecords:
             self._watcher.call("GET", "/actions", limit=1)
 
     def actions_since(self, moment: float, stamp: Stamp = "updated_at") -> list[ActionRecord]:
-        return [ActionRecord.parse(action) for action in self._since("actions", stamp, moment)]
+        if stamp == "created_at":
+            return list(map(ActionRecord.parse, self._created_since("actions", moment)))
+        with reading("Watcher"), contextlib.suppress(EndpointNotFound):
+            changed = changed_actions(self._watcher, moment, self.first_page)
+            return list(map(ActionRecord.parse, changed))
+        return []
 
     def audits_since(self, moment: float) -> list[AuditRecord]:
-        audits = self._since("audits", "created_at", moment)
+        audits = self._created_since("audits", moment)
         ours = [audit for audit in audits if audit.get("strategy_name") in _PREEMPTING]
         return [AuditRecord.parse(audit) for audit in reversed(ours)]
 
@@ -68,17 +73,12 @@ class ApiRecords:
             return read_pause(self._watcher)
         return None
 
-    def _since(self, kind: str, stamp: Stamp, moment: float) -> list[Json]:
+    def _created_since(self, kind: str, moment: float) -> list[Json]:
         # Ids grow with the time of creation, and have an index.
-        order = "id" if stamp == "created_at" else stamp
         newest = self._watcher.each(
-            kind, self.first_page, kind == "actions", sort_key=order, sort_dir="desc"
+            kind, self.first_page, kind == "actions", sort_key="id", sort_dir="desc"
         )
-        return _first(newest, lambda row: row[stamp] and to_seconds(row[stamp]) >= moment)
-
-
-def _first(rows: Iterator[Json], wanted: Callable[[Json], object]) -> list[Json]:
-    # A cloud without Watcher can still be previewed.
-    with reading("Watcher"), contextlib.suppress(EndpointNotFound):
-        return list(takewhile(wanted, rows))
-    return []
+        # A cloud without Watcher can still be previewed.
+        with reading("Watcher"), contextlib.suppress(EndpointNotFound):
+            return list(takewhile(lambda row: to_seconds(row["created_at"]) >= moment, newest))
+        return []

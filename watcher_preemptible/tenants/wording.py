@@ -40,6 +40,8 @@ def terms(offered: Json) -> str:
 def _term(name: str, seconds: int | None) -> str:
     if not seconds:
         return f"{name} unknown" if seconds is None else f"no {name}"
+    if not seconds % 86400:
+        return f"{name} {counted(seconds // 86400, 'day')}"
     length, unit = next(
         each for each in ((3600, "h"), (60, "min"), (1, "s")) if not seconds % each[0]
     )

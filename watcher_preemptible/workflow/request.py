@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.audits import AuditRecord
 from watcher_preemptible.records.model import ActionRecord
 from watcher_preemptible.records.pause import PAUSED
@@ -38,13 +39,13 @@ def check_allowed(context: Context, record: ActionRecord) -> AuditRecord | None:
     return audit
 
 
-def asked_by(context: Context, audit: AuditRecord, record: ActionRecord) -> Parameters:
+def asked_by(audit: AuditRecord, record: ActionRecord, now: float) -> Parameters:
     """Return what an action's audit asks for now. Raises :class:`Spared` if its time has gone."""
     if not (start := record.inputs.reserved_at):
         return audit.preemption()
     parameters = audit.as_reservation().preemption(start)
     is_unchanged = parameters.occurrence and parameters.occurrence.start == start
-    if not (is_unchanged and audit.in_force(context.clock.now())):
+    if not (is_unchanged and audit.in_force(now)):
         raise Spared("its reservation no longer starts at that time")
     return parameters
 
@@ -55,6 +56,15 @@ def check_expiry(context: Context, parameters: Parameters) -> None:
         raise Spared("the request has expired")
 
 
+def still_reserved(reader: LiveReader, parameters: Parameters) -> Parameters:
+    """Return a reservation's parameters for the servers yet to come, or raise :class:`Spared`."""
+    count = reader.still_to_come(parameters)
+    # Those on their way may be waiting for the room of this very plan.
+    if not (count or reader.still_to_come(parameters, on_their_way=False)):
+        raise Spared("its reservation needs no more room")
+    return replace(parameters, request_count=count)
+
+
 def still_wanted(context: Context, parameters: Parameters) -> Parameters:
     """Return the parameters for the servers that still wait, or raise :class:`Spared`.
 
@@ -63,11 +73,7 @@ def still_wanted(context: Context, parameters: Parameters) -> Parameters:
     """
     check_expiry(context, parameters)
     if parameters.occurrence:
-        count = context.reader.still_to_come(parameters)
-        # Those on their way may be waiting for the room of this very plan.
-        if not (count or context.reader.still_to_come(parameters, on_their_way=False)):
-            raise Spared("its reservation needs no more room")
-        return replace(parameters, request_count=count)
+        return still_reserved(context.reader, parameters)
     if not (servers := parameters.request_servers):
         return parameters
     if not (waiting := context.reader.waiting(servers)):

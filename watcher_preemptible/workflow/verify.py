@@ -62,7 +62,7 @@ class Intent:
         """Raises :class:`Spared` if it asks for nothing any more."""
         if not (audit := check_allowed(context, victim)):
             raise Spared("it belongs to no audit")
-        parameters = asked_by(context, audit, victim)
+        parameters = asked_by(audit, victim, context.clock.now())
         if victim.inputs.group_has_begun:  # It no longer matters whether the request waits.
             parameters = replace(
                 parameters, request_servers=(), request_expires_at=None, occurrence=None

@@ -48,7 +48,7 @@ def _what_is_to_come(server: Json) -> Any:
         safe_until = moment(to_seconds(server["safe_until"]))
         said.append(wording.lack_of_safety(server, time.time()) or f"Safe until {safe_until}.")
     if reached_at := server["max_age_at"]:
-        said.append(f"Maximum age at {moment(to_seconds(reached_at))}.")
+        said.append(f"It reaches its maximum age at {moment(to_seconds(reached_at))}.")
     return lines([*said, *wording.remarks(server)])
 
 

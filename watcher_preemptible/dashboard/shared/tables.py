@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.utils.html import conditional_escape, format_html
+from django.utils.html import conditional_escape, format_html, strip_tags
+from django.utils.safestring import SafeData
 from horizon import tables
 from horizon.tables.base import Cell
 from horizon.utils.functions import get_page_size
+
+_LONGEST_WORD = 18
 
 
 def column(title: str, content: Callable[[Any], object], **options: Any) -> Any:
@@ -25,14 +28,19 @@ class LabelledCell(Cell):
 
     @property
     def value(self) -> Any:
-        return format_html("<div>{}</div>", super().value)
+        content = super().value
+        text = (
+            strip_tags(content.replace("<br>", " ")) if isinstance(content, SafeData) else content
+        )
+        # If any word might be broken, the browser would crush the columns of short names.
+        has_long_word = any(len(word) > _LONGEST_WORD for word in str(text).split())
+        return format_html('<div class="{}">{}</div>', "any-length" * has_long_word, content)
 
 
 class TableOptions:
     """Each table's ``Meta`` derives from this, since Horizon passes none on to a subclass."""
 
     cell_class = LabelledCell
-    css_classes = ("stacking",)
     footer = False
     multi_select = False
 
@@ -48,6 +56,9 @@ class Table(tables.DataTable):
 
     def __init__(self, request: Any, rows: Sequence[Any]) -> None:
         super().__init__(request, rows, needs_form_wrapper=False)
+
+    def css_classes(self) -> str:
+        return "stacking"
 
     def get_object_id(self, datum: Any) -> str:
         return str(id(datum))  # No action posts a row back, so it only has to be unique.

@@ -39,7 +39,7 @@ class HistoryTab(_PastTab):
             records = LedgerApi(self.clients).actions_since(since)
             self.names.learn_requesters(self.boots().items)
         except CloudUnreadable as error:
-            records = list({r.id: r for r in self.reader.records.actions_since(since)}.values())
+            records = self.reader.records.actions_since(since)
             if not isinstance(error, NoService):
                 warning = alert(f"This is what Watcher still has, since {error}", "warning")
         victims = (Victim(record, self.names) for record in records if _is_history(record))

@@ -11,6 +11,7 @@ from watcher_preemptible.clients.calls import NOT_FOUND, Json, reading
 from watcher_preemptible.common.times import OVERLAP_SECONDS, to_seconds
 from watcher_preemptible.ledger import store, tables
 from watcher_preemptible.ledger.store import Turn
+from watcher_preemptible.records.changed_actions import changed_actions
 from watcher_preemptible.records.events import events_of
 from watcher_preemptible.records.model import OUR_TYPES, ActionRecord
 
@@ -24,38 +25,17 @@ _KEPT_KEYS = (
 # The first round reads only what bears on the present. Older actions follow, some in each round.
 _FIRST_REACH = 86400
 _OLD_ACTIONS_A_ROUND = 500
-# On a busy cloud there is always news. An action is then missed only if it changes during each.
-_MOST_LISTINGS = 4
 
 
 def follow_actions(clients: Clients, kept_since: float, turn: Turn) -> None:
     if turn.as_of is None:
         turn.bookmark[FILLING] = None
     since = (turn.as_of or turn.began - _FIRST_REACH) - OVERLAP_SECONDS
-    _save(turn, _changed_since(clients, since))
+    with reading("Watcher"):
+        changed = changed_actions(clients.watcher, since, first_page=1)
+    _save(turn, changed)
     if FILLING in turn.bookmark:
         _fill(clients, kept_since, turn)
-
-
-def _changed_since(clients: Clients, since: float) -> list[Json]:
-    """Return the actions that have changed since then, each as it was last listed."""
-    found: dict[str, Json] = {}
-    # Race: an action that changes between two pages moves to the head of the list, and is missed
-    # with its earlier changes, such as its notice. So the head is read again until it has no news.
-    for _ in range(_MOST_LISTINGS):
-        listed = _list_back_to(clients, since)
-        if all(found.get(row["uuid"]) == row for row in listed):
-            break
-        # One that was listed before it changed can be listed again, and its later state comes last.
-        found.update((row["uuid"], row) for row in listed)
-        since = _stamp(listed[0], "updated_at")
-    return list(found.values())
-
-
-def _list_back_to(clients: Clients, since: float) -> list[Json]:
-    latest = clients.watcher.each("actions", 1, True, sort_key="updated_at", sort_dir="desc")
-    with reading("Watcher"):
-        return list(takewhile(lambda row: _stamp(row, "updated_at") >= since, latest))
 
 
 def _fill(clients: Clients, kept_since: float, turn: Turn) -> None:
@@ -64,7 +44,7 @@ def _fill(clients: Clients, kept_since: float, turn: Turn) -> None:
     older = clients.watcher.each(
         "actions", 100, True, sort_key="id", sort_dir="desc", marker=marker
     )
-    wanted = takewhile(lambda row: _stamp(row, "created_at") >= kept_since, older)
+    wanted = takewhile(lambda row: to_seconds(row["created_at"]) >= kept_since, older)
     with reading("Watcher"):
         try:
             rows = list(islice(wanted, _OLD_ACTIONS_A_ROUND))
@@ -76,10 +56,6 @@ def _fill(clients: Clients, kept_since: float, turn: Turn) -> None:
         turn.bookmark[FILLING] = rows[-1]["uuid"]
     else:
         del turn.bookmark[FILLING]
-
-
-def _stamp(row: Json, key: str) -> float:
-    return to_seconds(row[key]) if row[key] else 0
 
 
 def _save(turn: Turn, rows: Iterable[Json]) -> None:

@@ -51,14 +51,8 @@ def surprising(installation: Installation) -> Iterator[Fault]:
 def _broken(pool: ResolvedPool) -> Fault | None:
     if not pool.fault:
         return None
-    effect = (
-        "has a scope that cannot be resolved, so it governs no host, and its terms and exclusions "
-        "apply to all hosts"
-    )
-    if pool.hosts is not None:
-        effect = "has invalid parameters, so nobody is preempted on its hosts"
     return Fault(
-        f"pool {pool.name} {effect}: {pool.fault}",
+        f"pool {pool.name} {pool.effect_of_fault}: {pool.fault}",
         "Correct it, or retire it: remove it from the audit file, or rename it to 'retired:NAME'.",
     )
 

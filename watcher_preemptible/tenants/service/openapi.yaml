@@ -383,8 +383,8 @@ components:
         refusal: {enum: [no-capacity, over-quota, null]}
     server:
       type: object
-      required: [id, name, project_id, status, flavor, zone, terms, safe_until, notice, shelved,
-        group, rank]
+      required: [id, name, project_id, status, flavor, zone, terms, safe_until, max_age_at, notice,
+        shelved, group, rank]
       properties:
         project_id: *text
         id: *text
@@ -398,8 +398,16 @@ components:
           format: date-time
           description: >-
             It is not preempted before then, unless an operator shortens its terms, migrates it or
-            forces a drain, or its owner resizes, shelves or deletes it. A time that has
-            passed means at any moment. Null if its terms are unknown, or if it is on no host.
+            forces a drain, or its owner resizes it, reverts a resize, shelves or deletes it, or
+            ends its notice early. A time that has passed means at any moment. Under a notice it
+            can be earlier than the deadline, since a withdrawn notice can be followed by a
+            shorter one. Null if its terms are unknown, or if it is on no host.
+        max_age_at:
+          type: [string, "null"]
+          format: date-time
+          description: >-
+            When it reaches its maximum age. From then on it is warned and preempted even if nobody
+            needs the room. Null if there is no maximum, or if it is on no host.
         notice:
           type: [object, "null"]
           required: [action, at, cause, reason]

@@ -138,13 +138,14 @@ class CloudOutlook:
         # once it is withdrawn, the next plan owes only this server's own.
         if safe_until is not None:
             safe_until = min(safe_until, self.earliest_orders.get(instance.id, math.inf))
-        notice = None
+        notice, max_age = None, guarantee.max_age
         if (claim := self.claims.get(instance.id)) and claim.inputs.preempt_at:
             notice = {"action": claim.action, "at": to_text(claim.inputs.preempt_at), **why(claim)}
         return {
             **self._common(instance, self._zones[str(instance.host)]),
             "terms": _terms(guarantee),
             "safe_until": None if safe_until is None else to_text(math.floor(safe_until)),
+            "max_age_at": to_text(int(instance.born + max_age)) if max_age else None,
             "notice": notice,
         }
 
@@ -156,6 +157,7 @@ class CloudOutlook:
             **self._common(server, server.pinned_zone),
             "terms": _terms(self.guarantees.on(flavor, hosts)),
             "safe_until": None,
+            "max_age_at": None,
             "notice": None,
         }
 

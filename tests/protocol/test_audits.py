@@ -89,6 +89,18 @@ class TermsTest(OneHostTestCase):
         self.assertEqual([""], self.orders())
 
 
+class LimitedRequestTest(OneHostTestCase):
+    def test_one_younger_server_goes_if_the_limit_does_not_allow_the_two_oldest(self):
+        for limit in "max_preemptions", "max_preemptions_per_hour":
+            site = self.site = Site("a")
+            self.old(2)
+            site.server("a", "spot.4", age=OLD - 100)
+            site.cycle(
+                site.pool("all", request_flavor="ondemand.4", notice_seconds=30, **{limit: 1})
+            )
+            self.assertEqual(["", "", "delete"], self.orders(), limit)
+
+
 class StalePlanTest(OneHostTestCase):
     def test_a_flavor_given_the_shelve_policy_stops_a_planned_delete(self):
         (server,) = self.old(1)

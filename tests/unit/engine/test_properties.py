@@ -1,5 +1,6 @@
 """On random small clouds, the engine agrees with rules that are worked out by brute force."""
 
+import copy
 import itertools
 import os
 import random
@@ -11,10 +12,15 @@ import testtools
 from tests.sampling import cases
 from tests.unit.engine.clouds import decided, victims
 from tests.unit.engine.oracle import Puzzle
+from watcher_preemptible.engine.decide import decide
 from watcher_preemptible.engine.selection.budget import WORK
+from watcher_preemptible.engine.verify import verify_each
+from watcher_preemptible.policy.parameters import Parameters
+from watcher_preemptible.readers.snapshot import parse_snapshot
 
 SEEDS = int(os.environ.get("WATCHER_PREEMPTIBLE_SEEDS", cases(150)))
 KINDS = [(True, False), (False, True), (True, True)]
+METHODS = "preference", "fewest"
 FEWEST = "watcher_preemptible.engine.selection.fewest"
 
 
@@ -25,6 +31,14 @@ def puzzles(seeds=SEEDS, **size):
 
 def fewest(puzzle):
     return decided(puzzle.document, victim_selection="fewest", **puzzle.parameters)
+
+
+def limited(puzzle, most):
+    """Yield a snapshot and parameters for each kind of limit that allows that many victims."""
+    yield puzzle.document, {"max_preemptions": most}
+    pool = {"name": "all", "hourly_limits": [{"pool": "all", "most": most}]}
+    hosts = [{**each, "pool": pool} for each in puzzle.document["hosts"]]
+    yield {**puzzle.document, "hosts": hosts}, {}
 
 
 class PropertiesTest(testtools.TestCase):
@@ -112,9 +126,7 @@ class PropertiesTest(testtools.TestCase):
             self.assertEqual(expected, list(map(victims, pool.map(fewest, some))))
 
     def test_the_cap_holds_and_a_request_is_served_whole_or_not_at_all(self):
-        for (label, puzzle), method in itertools.product(
-            puzzles(SEEDS // 3), ("preference", "fewest")
-        ):
+        for (label, puzzle), method in itertools.product(puzzles(SEEDS // 3), METHODS):
             parameters = {**puzzle.parameters, "victim_selection": method, "max_preemptions": 2}
             decision = decided(puzzle.document, **parameters)
             chosen = victims(decision)
@@ -123,3 +135,25 @@ class PropertiesTest(testtools.TestCase):
             if chosen and not puzzle.percentages:
                 self.assertTrue(puzzle.request_fits(chosen), label)
             self.assertEqual(puzzle.satisfied(chosen), decision.satisfied, label)
+
+    def test_a_request_is_served_if_any_set_within_the_limit_would_do(self):
+        mattered = 0
+        for label, puzzle in puzzles(SEEDS // 2, servers=6):
+            if puzzle.request_fits(()) or not puzzle.request_fits(puzzle.eligible):
+                continue
+            alone = copy.copy(puzzle)
+            alone.percentages = {}
+            # With one to spare, the percentages get a share of the limit.
+            limit, walked = alone.fewest() + len(puzzle.eligible) % 2, puzzle.walk()
+            mattered += limit < len(alone.walk())
+            for method, (document, terms) in itertools.product(METHODS, limited(puzzle, limit)):
+                values = {**puzzle.parameters, **terms, "victim_selection": method}
+                cloud, parameters = parse_snapshot(document), Parameters.parse(values)
+                chosen, case = victims(decide(cloud, parameters)), (label, method, terms)
+
+                self.assertTrue(puzzle.request_fits(chosen), case)
+                self.assertLessEqual(len(chosen), limit, case)
+                self.assertEqual({}, verify_each(cloud, parameters, chosen, {}), case)
+                if method == "preference" and len(walked) <= limit:
+                    self.assertEqual(walked, chosen, case)
+        self.assertGreater(mattered, SEEDS // 15, "the puzzles are too easy to tell anything")

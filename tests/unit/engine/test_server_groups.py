@@ -157,6 +157,10 @@ class TogetherTest(DecisionTestCase):
         )
         self.assertIn("A limit on preemptions holds back 3 victims.", decision.shortfalls)
 
+    def test_a_loner_serves_a_request_if_the_limit_does_not_allow_the_needed_members(self):
+        cloud = snapshot(full("h", member("a1", "A"), member("a2", "A"), vm("loner", spot(4))))
+        self.assert_takes("loner", cloud, **room_for(4, max_preemptions=1))
+
     def test_an_hourly_limit_does_not_break_two_jobs(self):
         cloud = self.two_jobs()
         for each in cloud["hosts"]:

@@ -114,13 +114,17 @@ def within_limits(
         # A request gains only from all of a host's victims, so those stay together.
         refused = sorted(victims, key=attrgetter("host")) if targets.fit else victims
         if method.has_groups and not targets.fit:
-            refused = members_of(_gangs_in_turn(victims, allowed_due))
+            refused = members_of(gangs_in_turn(victims, allowed_due))
         candidates = limits.narrowed(candidates, refused)
         allowed_due = in_order_of(due, candidates)
         chosen = select(candidates, targets, method, allowed_due)
-    if chosen is wanted:
-        return wanted
+    return wanted if chosen is wanted else with_held_back(chosen, wanted, targets, due)
 
+
+def with_held_back(
+    chosen: Selection, wanted: Selection, targets: Targets, due: list[Instance]
+) -> Selection:
+    """Return the chosen victims, with those of the wanted ones that the targets still miss."""
     proven = wanted.proven and chosen.proven
     after = targets.after(targets.headroom.usage.counted_parts(chosen.victims))
     if after.met and not without(due, chosen.victims):  # Others have served as well.
@@ -146,13 +150,13 @@ def _cut_down(
     taken = rest.victims[:cap]
     if method.has_groups:
         taken = []
-        for gang in _gangs_in_turn(rest.victims, [*first, *due]):
+        for gang in gangs_in_turn(rest.victims, [*first, *due]):
             taken += gang if len(taken) + len(gang) <= cap else ()
     victims = in_order_of(candidates, taken)
     return Selection(victims, wanted.proven and request.proven and rest.proven)
 
 
-def _gangs_in_turn(victims: list[Instance], urgent: list[Instance]) -> list[Gang]:
+def gangs_in_turn(victims: list[Instance], urgent: list[Instance]) -> list[Gang]:
     """Order their gangs for a limit to cut: the urgent first, and second members last by level."""
     place_of = {each.id: place for place, each in reversed(list(enumerate(urgent)))}
     seconds = {each.id for each in second_members(victims)}

@@ -47,14 +47,14 @@ def gangs_within_limits(
         anybody = select(counted, targets, singly, due)
         best = max(best, within_limits(anybody, limits, counted, targets, singly, due), key=merit)
 
-    victims = _whole_or_as_needed(best.victims, limits, candidates, targets, due)
+    victims = whole_or_as_needed(best.victims, limits, candidates, targets, due)
     # Gangs that go in part are outside any proof.
     is_whole = len(with_their_gangs(victims, candidates)) == len(victims)
     proven = best.proven and (is_whole or method.name != "fewest")
     return Selection(victims, proven, without(list(best.over_the_cap), victims))
 
 
-def _whole_or_as_needed(
+def whole_or_as_needed(
     victims: list[Instance],
     limits: VictimLimits,
     candidates: list[Instance],

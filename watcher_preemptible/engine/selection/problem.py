@@ -8,8 +8,8 @@ from watcher_preemptible.engine.candidates import Reason, in_order_of, without
 from watcher_preemptible.engine.decision import Move
 from watcher_preemptible.engine.due import due_among
 from watcher_preemptible.engine.gangs import with_their_gangs
-from watcher_preemptible.engine.selection.cap import VictimLimits, within_limits
-from watcher_preemptible.engine.selection.gang_limits import gangs_within_limits
+from watcher_preemptible.engine.selection.cap import VictimLimits
+from watcher_preemptible.engine.selection.limits import apply_limits
 from watcher_preemptible.engine.selection.select import Method, Selection, select, still_needed
 from watcher_preemptible.engine.targets.combined import Targets
 from watcher_preemptible.engine.targets.headroom import Headroom
@@ -67,6 +67,5 @@ class Problem:
             left = targets.after(usage.counted_parts(with_due))
             taken = in_order_of(candidates, without(wanted.victims, with_due))
             wanted = Selection([*with_due, *still_needed(taken, left, method)], wanted.proven)
-        hold = gangs_within_limits if method.has_groups else within_limits
-        chosen = hold(wanted, limits, candidates, targets, method, due)
+        chosen = apply_limits(wanted, limits, candidates, targets, method, due)
         return Choice(targets, chosen, causes, candidates, self.dropped)

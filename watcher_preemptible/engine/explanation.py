@@ -83,7 +83,9 @@ def explain(cloud: Cloud, parameters: Parameters, choice: Choice) -> Decision:
     if in_force.initiator is Initiator.FORCED_DRAIN:
         victims = [_with_broken_terms(victim, cloud, in_force) for victim in victims]
     if parameters.seeks_moves:
-        victims = [_with_why_not_moved(victim, cloud, kept_from) for victim in victims]
+        victims = [
+            _with_why_not_moved(victim, cloud, kept_from, headroom, shares) for victim in victims
+        ]
     shortfalls = [*_shortfalls(headroom, shares, outcome, len(over_the_cap))]
     if shortfalls:
         shortfalls += _closed_pools(cloud, dropped)
@@ -188,7 +190,13 @@ def _with_broken_terms(victim: Victim, cloud: Cloud, in_force: TermsInForce) -> 
     return victim._replace(reason=f"{victim.reason}; {TERMS_BROKEN}: {', '.join(broken)}")
 
 
-def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]) -> Victim:
+def _with_why_not_moved(
+    victim: Victim,
+    cloud: Cloud,
+    kept_from: Collection[str],
+    headroom: Headroom,
+    shares: Sequence[Share],
+) -> Victim:
     """Add to the reason of a victim whose flavor asks for a move what stood in the way."""
     instance, mobility = victim.instance, cloud.mobility_of(victim.instance)
     if not (instance.flavor.terms.movable and victim.cause in (DRAIN, REQUEST)):
@@ -199,6 +207,8 @@ def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]
         why = plain(mobility.immovable, 100)
     elif instance.status not in RUNNING:
         why = f"it is {plain(instance.status)}, and only a running server can be live-migrated"
+    elif victim.cause == REQUEST and _percentages_need(instance, headroom, shares):
+        why = "a percentage needs its room too, and a move frees nothing in total"
     elif instance.id in kept_from:
         why = "the move would use up a pool's headroom, and restoring that would cost more"
     elif mobility.refused_by:
@@ -209,6 +219,16 @@ def _with_why_not_moved(victim: Victim, cloud: Cloud, kept_from: Collection[str]
     else:
         why = "no host could take it now"
     return victim._replace(reason=f"{victim.reason}; not moved: {why}")
+
+
+def _percentages_need(victim: Instance, headroom: Headroom, shares: Sequence[Share]) -> bool:
+    """Return whether a percentage would fall short, or further short, if the victim stayed."""
+    freed = dict(zip(headroom.classes, headroom.vector(victim), strict=True))
+    return any(
+        replace(share, free_after=share.free_after - freed.get(share.resource_class, 0)).shortfall
+        > share.shortfall
+        for share in shares
+    )
 
 
 def _outcome(before: RequestFit, after: RequestFit) -> RequestOutcome:

@@ -12,6 +12,7 @@ from tests.sampling import cases
 from tests.unit.engine.clouds import ago, flavor, host, provider, snapshot, spot, victims, vm
 from watcher_preemptible.engine.candidates import Reason
 from watcher_preemptible.engine.decide import decide
+from watcher_preemptible.engine.verify import verify_each
 from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.readers.anonymize import anonymized
 from watcher_preemptible.readers.snapshot import parse_snapshot
@@ -43,9 +44,35 @@ def gaps(mover=None, other=None, *more, **top):
     )
 
 
+def pairs(count):
+    """Pairs of hosts. The oldest two servers of the first may move, and the second fits one."""
+    hosts = []
+    for n in range(count):
+        servers = vm(f"old{n}", movable(2)), vm(f"new{n}", movable(2)), vm(f"big{n}", spot(4))
+        hosts += host(f"a{n}", *servers, VCPU=8), host(f"b{n}", vm(f"y{n}", flavor(6)), VCPU=8)
+    return snapshot(*hosts)
+
+
 class MovingTest(testtools.TestCase):
     def assertPlan(self, moves, going, decision):
         self.assertEqual((moves, going), (routes(decision), victims(decision)))
+
+    def test_preference_moves_one_of_its_victims_though_another_server_alone_would_do(self):
+        self.assertPlan({"new0": "b0"}, ["old0"], decided(pairs(1), request_resources={"VCPU": 4}))
+        self.assertPlan({}, ["big0"], decided(pairs(1), **FOUR))
+
+    def test_nobody_goes_who_could_move_when_the_request_is_too_large_for_the_searches(self):
+        cloud = parse_snapshot(pairs(300))
+        parameters = Parameters.parse({"request_resources": {"VCPU": 4}, "request_count": 120})
+        decision = decide(cloud, parameters)
+        self.assertTrue(decision.satisfied)
+        self.assertEqual([], [i for i in victims(decision) if not i.startswith("big")])
+        self.assertEqual({}, verify_each(cloud, parameters, victims(decision), routes(decision)))
+
+    def test_a_victim_that_a_percentage_needs_too_is_not_said_to_lack_a_destination(self):
+        for percentage, why in (10, "no host could take it"), (37.5, "a percentage needs its room"):
+            asked = {"request_resources": {"VCPU": 4}, "cpu_free_percentage": percentage}
+            self.assertIn(f"not moved: {why}", decided(pairs(1), **asked).victims[-1].reason)
 
     def test_a_move_is_no_victim_and_needs_no_age_and_no_cap(self):
         decision = decided(gaps({"created": ago(1)}), max_preemptions=0, **FOUR)

@@ -1,5 +1,6 @@
 """Moves on random small clouds with groups, zones and traits, against brute force."""
 
+import itertools
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -94,11 +95,11 @@ class Puzzle:
         pinned = {each.id: {"zone": self.zone[each.host]} for each in servers if each.pinned}
         return parse_snapshot(snapshot(*hosts, server_groups=groups, mobility=pinned))
 
-    def parameters(self):
+    def parameters(self, method="fewest"):
         if self.drained:
             return Parameters.parse({"drain_hosts": self.drained})
         resources = dict(zip(("VCPU", "MEMORY_MB"), self.wanted, strict=True))
-        asked = {"request_count": self.count, "victim_selection": "fewest"}
+        asked = {"request_count": self.count, "victim_selection": method}
         return Parameters.parse({"request_resources": resources, **asked})
 
     def allows(self, moves, server, name):
@@ -148,9 +149,13 @@ class Puzzle:
 class BruteForceTest(testtools.TestCase):
     def test_nobody_goes_who_could_have_moved_nor_in_place_of_a_lower_level(self):
         tally = Counter()
-        for seed in range(cases(600)):
+        # In the last one, only several moves together save a victim of ``preference``.
+        seeds = *range(cases(600)), 4425
+        for seed, method in itertools.product(seeds, ("preference", "fewest")):
             puzzle = Puzzle(seed)
-            cloud, parameters = puzzle.cloud(), puzzle.parameters()
+            if puzzle.drained and method == "fewest":  # A drain selects nobody.
+                continue
+            cloud, parameters = puzzle.cloud(), puzzle.parameters(method)
             decision = decide(cloud, parameters)
             moves = {each.instance.id: each.destination for each in decision.moves}
             gone = set(victims(decision))

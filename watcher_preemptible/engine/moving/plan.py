@@ -111,11 +111,7 @@ class _MovePlanner:
         if request and any_grouped(found.victims):
             other = self._with(self._search(request, Budget(MOVING_SHARE), sparing_groups=True))
             choice = other if _is_better(other, choice) and _gains_on(other, choice) else choice
-        if request and (proposed := self._reconsider(request, choice)):
-            other = self._with(proposed)
-            if _levels(other) < _levels(choice) and _is_better(other, self._unmoved):
-                return other
-        return choice
+        return self._reconsider(request, choice) if request else choice
 
     @cached_property
     def _destinations(self) -> Destinations:
@@ -184,17 +180,53 @@ class _MovePlanner:
             allowed, places = [each for each in allowed if not each.group_id], self._free_room()
         return MoveSearch(fit, allowed, self._ready, places, budget).run(len(taken))
 
-    def _reconsider(self, request: Request, choice: Choice) -> Option | None:
+    def _reconsider(self, request: Request, choice: Choice) -> Choice:
         """If a victim's flavor asks for a move, look harder on the hosts that the choice frees."""
         victims, usage = choice.selection.victims, self._drained_usage
         if len(without(self._ready, victims)) == len(self._ready):
-            return None
+            return choice
         fit = RequestFit(usage, request)
         hosts = {each.host for each in (*victims, *(move.instance for move in choice.moves))}
         hosts.update(fit.hosts if len(fit.hosts) <= _FEW_HOSTS else ())
         allowed = [each for each in self._allowed_beside(victims) if each.host in hosts]
         movers = [each for each in self._ready if each.host in hosts]
-        return MoveProgram(usage, fit, allowed, movers, self._free_room()).solve(Budget())
+        own, places = in_order_of(allowed, victims), self._free_room()
+        best = MoveProgram(usage, fit, allowed, movers, places).solve(Budget())
+        better = self._better_of(choice, best)
+        # The program can prefer victims that the selection has passed over, such as one young
+        # server to two old ones. Without those, a move may still save one of the chosen.
+        has_fewer = best and len(best.victims) < len(own) and without(best.victims, own)
+        if has_fewer and better is choice:
+            best = MoveProgram(usage, fit, own, movers, places).solve(Budget())
+            better = self._better_of(choice, best)
+        # With many hosts, the program sees only a few destinations, or is too large to be solved.
+        return self._better_of(better, self._moving_victims(better, places))
+
+    def _better_of(self, choice: Choice, option: Option | None) -> Choice:
+        """Return the option's choice if its victims are fewer or of lower levels, else this one."""
+        other = self._with(option) if option else choice
+        is_better = _levels(other) < _levels(choice) and _is_better(other, self._unmoved)
+        return other if is_better else choice
+
+    def _moving_victims(self, choice: Choice, places: Destinations) -> Option | None:
+        """Add a move for each victim that fits beside the request, the last victim first."""
+        victims = [each for each in choice.selection.victims if each.id not in self._due]
+        routes = [(m.instance, m.destination) for m in choice.moves if m.cause == REQUEST]
+        for route in routes:
+            places.take(*route)
+        movers = in_order_of(self._ready, victims)
+        if not (movers and places.any_room() and (fit := choice.fit_after)):
+            return None
+        saved, budget = [], Budget(MOVING_SHARE)
+        for mover in reversed(movers):
+            while budget.spend(places.work) and (host := places.find(mover)):
+                if fit.try_to_spare([replace(mover, host=host)]):
+                    places.take(mover, host)
+                    routes.append((mover, host))
+                    saved.append(mover)
+                    break
+                places.keep(host, mover.resources())  # The request needs that room.
+        return Option(without(victims, saved), routes) if saved else None
 
     def _allowed_beside(self, victims: Sequence[Instance]) -> list[Instance]:
         """Return the candidates that a request could take, up to the level of those victims."""

@@ -11,11 +11,17 @@ from watcher_preemptible.workflow.shelve import Shelve
 class PreemptNotice(Action):
     """Warn the victims of a plan, and wait until their notice has run out or all are ready.
 
-    Each victim that the plan still needs gets ``lifecycle:preempt_action`` and
-    ``lifecycle:preempt_at`` in its metadata, and a notification goes out. Where only one key fits,
-    it is the time. A server that takes none, at its quota or by its state, is tried every few
-    seconds and preempted all the same. If Nova itself fails three times, the server is spared. The
-    victim's record says what was ``delivered``. Cancelling the plan withdraws the notices.
+    The action writes two keys into the metadata of each victim that the plan still needs, and sends
+    a notification. ``lifecycle:preempt_action`` says what will happen to the server, and
+    ``lifecycle:preempt_at`` says when. The field ``delivered`` in the input of the victim's own
+    action records what was written.
+
+    - If the server's metadata quota has room for only one key, the action writes the time.
+    - If Nova accepts no key, because of that quota or of the server's state, the action tries again
+      every few seconds. The server is preempted at the deadline even if it was never warned.
+    - If the write fails three times through a fault of Nova's, the server is spared.
+
+    Cancelling the plan withdraws the notices.
     """
 
     STEP = Notice
@@ -25,13 +31,19 @@ class PreemptNotice(Action):
 class PreemptDelete(Action):
     """Delete a spot server.
 
-    The delete is forced, so neither a lock nor Nova's soft delete keeps the allocation. The
-    action succeeds once the allocation has left Placement, and fails at ``delete_timeout``. It is
-    skipped if the server is gone, has moved, has another policy or is no longer a candidate, or
-    if the plan no longer needs it. With ``shutdown_seconds``, or a volume that outlives it, the
-    guest is first asked to stop, and started again if it is then spared. A delete that ends in
-    ``ERROR``, as it does without Neutron, is repeated twice, unless somebody has brought the server
-    back. If its owner has shelved or deleted it under the notice, the action sees that through.
+    The action uses Nova's force-delete, so neither a lock nor soft delete can keep the server's
+    resources in use. It succeeds once Placement no longer has the server's allocation, and fails if
+    that takes longer than ``delete_timeout``.
+
+    The action is skipped if the server is gone, is on another host, is now to be shelved instead,
+    is no longer a candidate, or is no longer needed by the plan.
+
+    - If ``shutdown_seconds`` is set, or the server has a volume that outlives it, the action can
+      first shut the guest down. If the server is then spared, it is started again.
+    - A delete can leave the server in ``ERROR``, for example while Neutron is down. The action then
+      repeats the delete up to twice, unless somebody has brought the server back meanwhile.
+    - If the owner has shelved or deleted the server during its notice, the action waits until that
+      has freed the server's resources.
 
     Input: ``{"resource_id": UUID}``.
     """
@@ -42,13 +54,20 @@ class PreemptDelete(Action):
 class PreemptShelve(Action):
     """Shelve a spot server, and offload it from its host.
 
-    The action succeeds once the allocation has left Placement, whatever Nova's
-    ``shelved_offload_time`` is, and fails at ``shelve_timeout``. The snapshot then goes to the
-    server's project; an owner who deleted the server sooner has to delete that too. A server that
-    Nova refuses to shelve survives: it is never deleted instead. A shelve that loses Cinder is
-    finished if that is back within ten minutes. A guest that a failure leaves off is rebooted.
-    Neither happens once somebody has restarted, stopped or resized it. The action is skipped for
-    the same reasons as ``preempt_delete``.
+    The action offloads the server at once, whatever Nova's ``shelved_offload_time`` is. It succeeds
+    once Placement no longer has the server's allocation, and fails if that takes longer than
+    ``shelve_timeout``. It is skipped for the same reasons as ``preempt_delete``.
+
+    The snapshot belongs to Watcher's project at first, and the action then hands it over to the
+    server's project. An owner who deletes the server before that has to delete the snapshot too.
+
+    - If Nova refuses to shelve the server, the server stays. It is never deleted instead.
+    - If the shelve breaks off because Cinder is down, and Cinder is back within ten minutes, the
+      action shelves the server again.
+    - If a failed shelve leaves the guest powered off, the action reboots it.
+
+    The action neither shelves again nor reboots a server that somebody has restarted, stopped or
+    resized since the failure.
 
     Input: ``{"resource_id": UUID}``.
     """
@@ -59,12 +78,18 @@ class PreemptShelve(Action):
 class PreemptMigrate(Action):
     """Live-migrate a spot server, so that it need not be preempted.
 
-    Nova validates the destination; nothing is forced. The action succeeds once the migration is
-    ``completed`` and holds nothing on the source. It waits while either host has
-    ``max_moves_per_host`` moves. If Nova refuses the destination, an audit's move goes on to the
-    next best host. After ``move_timeout``, or half of a request's remaining time, it aborts the
-    migration and fails; that clock starts when Nova's queue lets it begin. It is skipped if the
-    server is gone, has moved or cannot be moved, or if the plan no longer needs it.
+    The action names the destination but does not force it, so Nova's scheduler checks that host. It
+    succeeds once the migration is ``completed`` and has no allocation left on the source host.
+
+    The action is skipped if the server is gone, is on another host, can no longer be moved, or is
+    no longer needed by the plan.
+
+    - The action waits while the source or the destination already has ``max_moves_per_host`` moves.
+    - If Nova refuses the destination, an audit's action tries the next best host. A boot's action
+      fails, and the scheduler decides again.
+    - If the migration takes longer than ``move_timeout``, or than half of the time that a request
+      has left, the action aborts it and fails. Time in Nova's queue does not count towards
+      ``move_timeout``.
 
     Input: ``{"resource_id": UUID, "destination": HOST}``.
     """
@@ -76,14 +101,17 @@ class PreemptMigrate(Action):
 class PreemptResume(Action):
     """Unshelve a server that preemption shelved.
 
-    The action decides again for its server, and is skipped if that no longer fits, would eat the
-    headroom, or has since been shelved by its owner. Nova chooses the host, unless the audit's
-    scope leaves hosts out. Then each one that has room is tried, the former host first. After a
-    failure the server is left alone for an hour.
+    The action first reads the cloud again. It is skipped if the server no longer fits, would use up
+    headroom, or has meanwhile been unshelved and then shelved by its owner.
 
-    For a member of a group that goes together, it decides for all that have yet to come back, and
-    names the host. If Nova refuses one, the later ones are skipped. Those that are back keep
-    running, and the rest is then tried again after 5 minutes.
+    Nova normally chooses the host. If the audit's scope or a pool rules out some hosts, the action
+    names the hosts that have room one after another, beginning with the server's former host. If
+    the unshelve fails, the server is left alone for an hour.
+
+    For a member of a ``together`` group, the action checks that all the members that are still
+    shelved fit, and names the host itself. If Nova refuses one member, the actions for the later
+    members are skipped. If some members are back by then, they keep running, and the others are
+    tried again after 5 minutes.
     """
 
     STEP = Resume

@@ -102,17 +102,38 @@ class Browser(fixtures.Fixture):
                 field.send_keys(value)
 
     def rows(self, selector):
-        return [
-            [cell.text for cell in row.find_elements(By.TAG_NAME, "td")]
-            for row in self.all(f"{selector} tbody tr")
-        ]
+        """Return the cells of each row by their columns' titles, in one go: a page may refresh."""
+        return [dict(row) for row in self.driver.execute_script(_ROWS, selector)]
 
-    def too_wide_at(self, width, selector):
-        """Make the window that wide, and return the text of each cell that does not fit in it."""
-        metrics = {"width": width, "height": 1400, "deviceScaleFactor": 1, "mobile": False}
+    def wait_for_rows(self, selector, are_right=bool):
+        """Wait, without a reload, until the rows pass a check. Return them."""
+        return self._wait.until(
+            lambda _: are_right(rows := self.rows(selector)) and rows, f"{selector} stays as it is"
+        )
+
+    def text(self, selector):
+        return self.driver.execute_script(_TEXT, selector)
+
+    def search(self, words):
+        self.find("#id_q").clear()
+        self.fill(q=words)
+        self.leave_by(".spot-filter button")
+
+    def leave_by(self, selector, text=""):
+        """Click, and wait for the next page."""
+        self.driver.execute_script("window.isOldPage = true")
+        self.click(selector, text)
+        self._wait.until(lambda driver: not driver.execute_script("return window.isOldPage"))
+        self._wait_until_still()
+
+    def resize(self, width, height=1100):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
         self._wait_until_still()
-        return self.driver.execute_script(_TOO_WIDE, selector)
+
+    def misfits(self, selector):
+        """Return the text of each part of an element that juts out of it, or is crushed."""
+        return self.driver.execute_script(_MISFITS, selector)
 
     def photograph(self, name):
         if directory := os.environ.get("SCREENSHOTS"):
@@ -124,12 +145,20 @@ class Browser(fixtures.Fixture):
         self._wait.until(lambda driver: driver.execute_script(_STILL), "The page does not settle")
 
 
-_TOO_WIDE = """
-return [...document.querySelectorAll(`${arguments[0]} td, ${arguments[0]} .btn`)]
-  .filter(each => each.getBoundingClientRect().right > innerWidth
-    || each.scrollWidth > each.clientWidth + 1)
+_MISFITS = """
+const whole = document.querySelector(arguments[0])
+const edge = Math.min(innerWidth, whole.getBoundingClientRect().right) + 1
+return [...whole.querySelectorAll("td, p, li, .btn, .alert, .label")]
+  .filter(each => each.getBoundingClientRect().right > edge
+    || each.scrollWidth > each.clientWidth + 1
+    || (each.innerText.length > 20 && each.offsetHeight && each.offsetWidth < 90))
   .map(each => each.innerText)
 """
+_ROWS = """
+return [...document.querySelectorAll(`${arguments[0]} tbody tr:not(.empty)`)]
+  .map(row => [...row.cells].map(cell => [cell.dataset.label, cell.innerText.trim()]))
+"""
+_TEXT = "return document.querySelector(arguments[0])?.innerText ?? ''"
 _STILL = """
 return document.readyState === "complete"
   && !window.jQuery?.active

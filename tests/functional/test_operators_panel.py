@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from unittest import mock
 
 from tests.functional import base
@@ -306,23 +307,29 @@ class OperatorsPanelTest(PanelTestCase):
             "spot.warned", 8, 16384, 40, {**WITH_NOTICE, "lifecycle:preempt_notice": "280"}
         )
         (victim,) = self.old(1, "spot.warned", "compute-2", name="training-7", user="bob")
-        pool = self.keep_headroom("night", self.just("compute-2"))
-        first = self.cloud.boot("ondemand.large", "compute-2", name="database", wait=False)
+        self.cloud.create_aggregate("rack-2", "compute-2")
+        pool = self.keep_headroom("night", [{"host_aggregates": [{"name": "rack-2"}]}])
+        together = {"group": self.cloud.create_group("affinity"), "wait": False}
+        first = self.cloud.boot("ondemand.large", "compute-2", name="database", **together)
         self.wait_for(lambda: self.under_notice([victim]), "a notice")
         browser.open(PANEL)
-        # The second needs no victim of its own. It appears without a reload.
+        # One needs no victim of its own, and one waits for its group. Both come without a reload.
         second = self.cloud.boot("ondemand.medium", "compute-2", name="cache", wait=False)
-        database, cache = browser.wait_for_rows(
-            "#boots", lambda rows: len(rows) == 2 and "no victim" in rows[1]["Waits for"]
+        third = self.cloud.boot("ondemand.small", "compute-2", name="replica", **together)
+        rows = browser.wait_for_rows(
+            "#boots", lambda rows: len(rows) == 3 and "no victim" in str(rows)
         )
+        cache, database, replica = sorted(rows, key=lambda row: row["Server"])
         self.assertShows(database, server="^database$", project="^alice$", flavor="ondemand.large")
         self.assertShows(database, since=A_TIME, until=rf"{A_TIME} \(in \d+ (s|min)\)")
         self.assertShows(database, waits_for="^1 spot server to leave compute-2$")
-        self.assertShows(cache, server="^cache$", until=A_TIME)
+        self.assertShows(cache, server="^cache$", until=A_TIME, waits_for="no victim")
+        self.assertShows(replica, since=A_TIME, until="not known yet", waits_for="no plan for it")
         browser.find("#running", "Plan for database of alice")
         self.assertFits(picture="panel")
 
-        self.cloud.users["alice"].nova.delete(f"/servers/{second}")
+        for server in second, third:
+            self.cloud.users["alice"].nova.delete(f"/servers/{server}")
         browser.click("#running a", "Stop")
         browser.find(DIALOG, "The boot that waits for this room fails.")
         self.assertFits(DIALOG)
@@ -349,8 +356,8 @@ class OperatorsPanelTest(PanelTestCase):
         self.assertRegex(preempted["For"], "^web-1 of alice\nplan ")
         self.assertFits(picture="history")
         self.assertEqual([preempted], self.history_of("web-1"))
-        owner = self.cloud.users["alice"].project_id
-        for text, on_its_page in ("web-1", served), ("alice", owner), ("plan", "preempt_delete"):
+        owner, plan = self.cloud.users["alice"].project_id, preempted["For"].split()[-1]
+        for text, on_its_page in ("web-1", served), ("alice", owner), ("plan", plan):
             self.history_of("web-1")
             browser.leave_by("#history td:last-child a", text)
             browser.find("#content_body", on_its_page)
@@ -393,14 +400,16 @@ class OperatorsPanelTest(PanelTestCase):
         self.cloud.give_hosts("bob", "compute-4")
         scope = self.just("compute-3")
         self.watcher.create_pool("course", scope)
+        self.cloud.create_flavor("ondemand.lab", 4, 4096, 20, {})
+        began = time.gmtime(time.time() - 600)
         self.watcher.create_reservation(
             "lab",
             scope,
             3600,
             False,
-            flavor="ondemand.large",
+            flavor="ondemand.lab",
             count=1,
-            starts="0 * * * *",
+            starts=f"{began.tm_min} {began.tm_hour} * * *",
             seconds=3600,
         )
         self.watcher.create_reservation(
@@ -408,7 +417,7 @@ class OperatorsPanelTest(PanelTestCase):
         )
         self.open_tab("pools")
         lab, typo = sorted(browser.rows("#reservations"), key=lambda row: row["Reservation"])
-        self.assertShows(lab, state="^watches$", room="^1 server of ondemand.large, at 0 ")
+        self.assertShows(lab, state="^watches$", room="^1 server of ondemand.lab, at .* \\(UTC\\)$")
         self.assertShows(lab, when=f"^now, until {A_TIME}\nnext from {A_TIME}")
         self.assertShows(typo, state="^broken$", says="keeps no room: .*ondemand.hugh")
         self.assertEqual([{"Owners": "bob", "Hosts": "compute-4"}], browser.rows("#owners"))
@@ -427,7 +436,6 @@ class OperatorsPanelTest(PanelTestCase):
         browser.photograph("start")
         browser.click(SUBMIT)
         browser.find_message("The plan has started")
-        self.wait_for_plans_to_end()
         self.wait_for(lambda: len(self.history_of("reservation+lab+preempted")) == 2, "its victims")
 
     def do_without_the_ledger_and_watcher(self):

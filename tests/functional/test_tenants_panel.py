@@ -31,7 +31,7 @@ class TenantsPanelTest(PanelTestCase):
     def fill_the_project(self):
         cloud = self.cloud
         (self.of_alice,) = self.old()
-        self.old(1, "spot.shelve", name=ODD_NAME, user="bob")
+        (self.shelved,) = self.old(1, "spot.shelve", name=ODD_NAME, user="bob")
         self.preempt(cpu_free_percentage=100)
         self.watcher.create_pool(max_instance_age=7 * DAY)
         cloud.create_flavor(
@@ -98,7 +98,8 @@ class TenantsPanelTest(PanelTestCase):
         # The browser's own clock is five minutes slow.
         slow = "const real = Date.now; Date.now = () => real() - 300000"
         browser.driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": slow})
-        self.cloud.users["bob"].nova.put(f"/servers/{self.warned}", {"server": {"name": "encoder"}})
+        for server, name in (self.shelved, "notebook"), (self.warned, "encoder"):
+            self.cloud.users["bob"].nova.put(f"/servers/{server}", {"server": {"name": name}})
         ledger.catch_up(self.cloud.admin)
         browser.open(PANEL)
         browser.wait_for_rows("#servers", lambda rows: rows[0]["Server"] == "encoder")

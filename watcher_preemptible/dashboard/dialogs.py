@@ -10,11 +10,12 @@ from watcher_preemptible.clients.calls import API_ERRORS, Json, describe
 from watcher_preemptible.common.clock import REAL_CLOCK
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.text import counted
-from watcher_preemptible.dashboard.plans import awaiting_approval, running, start_approved
+from watcher_preemptible.dashboard.plans import PlanView, awaiting_approval, running, start_approved
 from watcher_preemptible.dashboard.reading import Reading
 from watcher_preemptible.dashboard.shared.markup import moment
 from watcher_preemptible.dashboard.shared.page import page_styles
 from watcher_preemptible.dashboard.victims import ProposedVictims, StartedVictims, Victim
+from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.records.pause import PAUSED, longest_reason
 from watcher_preemptible.records.runner import cancel_plan
 from watcher_preemptible.tenants.ledger_client import reader_for_reports
@@ -63,7 +64,7 @@ class StartDialog(_Dialog):
         self._refuse_if_paused()
         plan, unchecked = awaiting_approval(self.clients, kwargs["plan_id"]), None
         try:
-            spared = plan.spared_now(reader_for_reports(self.clients, say=lambda _line: None))
+            spared = plan.spared_now(self._reader_for(plan))
         except PreemptibleError as error:
             spared, unchecked = {}, str(error)
         going = [each for each in plan.unfinished if each.server_id not in spared]
@@ -84,6 +85,12 @@ class StartDialog(_Dialog):
         self._refuse_if_paused()
         start_approved(self.clients, kwargs["plan_id"])
         return "The plan has started."
+
+    def _reader_for(self, plan: PlanView) -> LiveReader:
+        """The ledger's is quicker, but leaves out a group's members outside the scope."""
+        if any(each.inputs.group_id for each in plan.actions):
+            return self.reader
+        return reader_for_reports(self.clients, say=lambda _line: None)
 
     def _refuse_if_paused(self) -> None:
         if self.reader.records.pause():

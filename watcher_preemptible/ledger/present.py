@@ -52,12 +52,12 @@ class Present:
         return cls(documents=sent["documents"], servers={s.body["id"]: s for s in servers})
 
     def to_send(self) -> Json:
-        """Return what ``observation`` needs."""
+        """Return what a ``LedgerReader`` needs."""
         names = (allocations_document(each.uuid) for each in self.hosts.topology.providers)
         return {
             "documents": {name: self.documents.get(name) for name in (HOSTS, *names)},
             "servers": [
-                (each.body, _ages(each.notes)) for each in self.servers.values() if each.server.host
+                (each.body, _sent(each.notes)) for each in self.servers.values() if each.server.host
             ],
         }
 
@@ -122,5 +122,5 @@ class Present:
         return Observation(topology, servers, held, summaries, frozenset(topology.hosts))
 
 
-def _ages(notes: Notes) -> Json:
-    return {"resumed": notes.resumed, "resized": notes.resized}
+def _sent(notes: Notes) -> Json:
+    return {"resumed": notes.resumed, "resized": notes.resized, "group": notes.group}

@@ -11,6 +11,7 @@ from watcher_preemptible.policy.parameters import Parameters
 from watcher_preemptible.policy.policy import Policy
 from watcher_preemptible.policy.scope import Places, Scope
 from watcher_preemptible.readers.cache import Renewal
+from watcher_preemptible.readers.group_members import with_group_rule
 from watcher_preemptible.readers.live import LiveReader
 from watcher_preemptible.readers.observation import Observation
 from watcher_preemptible.readers.topology import Topology, check_mostly_up
@@ -58,5 +59,6 @@ class LedgerReader(LiveReader):
 
     def _with_groups(self, seen: Observation, policy: Policy, scope: Scope) -> Observation:
         """Add the groups. Members out of scope free nothing, so a report does without them."""
-        groups = {key: each.notes.group for key, each in self._present.under_a_group_rule.items()}
+        ruled = with_group_rule(seen.servers, policy)
+        groups = {each.id: self._present.servers[each.id].notes.group for each in ruled}
         return replace(seen, group_ids={key: each["id"] for key, each in groups.items() if each})

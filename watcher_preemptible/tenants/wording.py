@@ -75,18 +75,18 @@ def advice(server: Json) -> str | None:
 
 
 def group_name(server: Json) -> str | None:
-    """Return the name of its server group, or else its id."""
-    group = server["group"]
+    """Return the name of its server group, or else its id. An older service sends no group."""
+    group = server.get("group")
     return (group["name"] or group["id"]) if group else None
 
 
 def remarks(server: Json) -> list[str]:
     """Say what follows from its group, and whether its rank is ignored."""
     said = []
-    if (group := server["group"]) and (others := group["members"] - 1):
+    if (group := server.get("group")) and (others := group["members"] - 1):
         how = "goes together with" if server["terms"]["group"] == TOGETHER else "is kept apart from"
         said.append(f"It {how} {counted(others, 'other server')} of its group.")
-    if server["rank"] is None:
+    if server.get("rank", 0) is None:
         said.append(f"Its {RANK_KEY} is no number, and is ignored.")
     return said
 

@@ -1,5 +1,6 @@
 """What a tenant is shown of groups and ranks, and what it costs the follower."""
 
+import json
 from types import SimpleNamespace
 from unittest import mock
 
@@ -12,7 +13,7 @@ from tests.unit.ledger.base import LedgerTestCase
 from tests.unit.ledger.model import OWNER, flavor_body
 from watcher_preemptible.cli.tenant import SpotServerList
 from watcher_preemptible.common.errors import CloudUnreadable
-from watcher_preemptible.ledger.present import AUDITS, FLAVORS, SERVERS
+from watcher_preemptible.ledger.present import AUDITS, FLAVORS, SERVERS, Present
 from watcher_preemptible.model.flavor import GROUP
 from watcher_preemptible.model.rank import RANK_KEY
 from watcher_preemptible.records.inputs import ActionInputs
@@ -50,6 +51,13 @@ class GroupsTestCase(LedgerTestCase):
 
 
 class FollowingGroupsTest(GroupsTestCase):
+    def test_the_cloud_that_is_sent_to_commands_and_panels_has_the_groups(self):
+        member, loner = self.boot("a"), self.boot()
+        self.shown()
+        sent = Present.parse(json.loads(json.dumps(self.process.ledger.present().to_send())))
+        self.assertEqual("a", sent.servers[member.id].notes.group["id"])
+        self.assertFalse(sent.servers[loner.id].notes.group)
+
     def test_nova_is_asked_once_for_a_group_and_never_without_a_rule(self):
         first, _second, loner = self.boot("a"), self.boot("a"), self.boot()
         self.boot("b", rule=None)

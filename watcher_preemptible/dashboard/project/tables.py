@@ -56,6 +56,7 @@ class SetRank(tables.LinkAction):
     name = "rank"
     verbose_name = "Set Rank"
     classes = ("ajax-modal",)
+    policy_rules = (("compute", "os_compute_api:server-metadata:create"),)
 
     def allowed(self, request: Any, datum: Json) -> bool:
         # Nova refuses to change the metadata of a server in any other state.

@@ -24,7 +24,7 @@ from watcher_preemptible.tenants.client import TenantApi
 LOG = logging.getLogger(__name__)
 
 # For all of a tab's calls together. Horizon's own part of the page needs some time too.
-_PATIENCE_SECONDS = 6
+_PATIENCE_SECONDS = 8
 _WITHDRAWALS_SHOWN_SECONDS = 3600
 
 

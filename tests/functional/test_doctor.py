@@ -212,7 +212,7 @@ class DoctorTest(ShellTestCase):
             "audit greedy falls short even if all spot servers go: Short by",
             "audit no-gpus falls short even if all spot servers go: No host has VGPU.",
             "audit lost says: Nothing preempted: the audit's scope names the aggregate rack1",
-            "pool lost cannot be resolved",
+            "pool lost has a scope that cannot be resolved",
             "audit broken is FAILED",
             "audit orphan was due at",
             f"plan {stuck} has been ONGOING",

@@ -89,7 +89,9 @@ class BootTest(PooledTestCase):
 
         lost = self.pool("lost", [{"host_aggregates": [{"name": "rack-l"}]}])
         self.assertIn("pool lost cannot be resolved", self.refused("ondemand.large", "compute-3"))
-        self.assertIn("pool lost cannot be resolved", "\n".join(self.doctor(code=1)))
+        self.assertIn(
+            "pool lost has a scope that cannot be resolved", "\n".join(self.doctor(code=1))
+        )
         self.cloud.boot("ondemand.large", "compute-1")
         self.assertEqual(servers[:1], self.gone(servers))
 

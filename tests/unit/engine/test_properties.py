@@ -138,7 +138,7 @@ class PropertiesTest(testtools.TestCase):
 
     def test_a_request_is_served_if_any_set_within_the_limit_would_do(self):
         mattered = 0
-        for label, puzzle in puzzles(SEEDS // 2, servers=6):
+        for label, puzzle in puzzles(SEEDS, servers=6):
             if puzzle.request_fits(()) or not puzzle.request_fits(puzzle.eligible):
                 continue
             alone = copy.copy(puzzle)

@@ -122,7 +122,7 @@ class FilterTest(scheduling.SchedulingTestCase):
         self.cloud.boot("tiny.fifth", "compute-1")
         self.cloud.boot("ondemand.small", "compute-2")
         self.refused("ondemand.small", "compute-2")
-        self.assertIn("compute-2 has the cpu_used_ratio ['many']", self.logged("nova"))
+        self.assertIn("compute-2 has an invalid cpu_used_ratio, ['many']", self.logged("nova"))
 
     def test_a_claim_counts_before_its_host_knows_of_it(self):
         self.only("compute-1")

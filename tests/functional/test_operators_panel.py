@@ -398,6 +398,7 @@ class OperatorsPanelTest(PanelTestCase):
         for name in ("rank-0", "rank-1"):
             self.old(1, "spot.job", "compute-3", name=name, group=group)
         self.cloud.give_hosts("bob", "compute-4")
+        self.cloud.give_hosts("alice", "gpu-1", owners="physics/<i>")
         scope = self.just("compute-3")
         self.watcher.create_pool("course", scope)
         self.cloud.create_flavor("ondemand.lab", 4, 4096, 20, {})
@@ -420,7 +421,8 @@ class OperatorsPanelTest(PanelTestCase):
         self.assertShows(lab, state="^watches$", room="^1 server of ondemand.lab, at .* \\(UTC\\)$")
         self.assertShows(lab, when=f"^now, until {A_TIME}\nnext from {A_TIME}")
         self.assertShows(typo, state="^broken$", says="keeps no room: .*ondemand.hugh")
-        self.assertEqual([{"Owners": "bob", "Hosts": "compute-4"}], browser.rows("#owners"))
+        owners = {row["Hosts"]: row["Owners"] for row in browser.rows("#owners")}
+        self.assertEqual({"compute-4": "bob", "gpu-1": "physics/<i>"}, owners)
         self.assertFits(picture="pools")
 
         ledger.catch_up(self.cloud.admin)

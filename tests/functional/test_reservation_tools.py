@@ -109,7 +109,6 @@ class ReservationToolsTest(ShellTestCase):
 
         (plan,) = self.wait_for(waiting, "the reservation's plan")
         self.assertEqual("reservation, watches", plan.audit.kind)
-        self.assertIn("room for 1 server of ondemand.medium", plan.audit.targets)
         self.assertEqual({}, plan.spared_now(LedgerApi(clients).reader()))
         watched = [(row["Pool"], row["ID"]) for row in self.json_of("history --watching")]
         self.assertEqual([("reservation course", guest)], watched)

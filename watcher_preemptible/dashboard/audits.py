@@ -48,8 +48,8 @@ class AuditView:
     def kind(self) -> str:
         if self.row["strategy_name"] == RESUMPTION_STRATEGY:
             return "resumption"
-        if self.is_pool:
-            return f"pool, {self.mode}"
+        if self.is_pool or self.is_reservation:
+            return f"{'pool' if self.is_pool else 'reservation'}, {self.mode}"
         return "event" if self.row["audit_type"] == "EVENT" else "one-shot"
 
     @property

@@ -1,12 +1,13 @@
 """The panel's page and its bars."""
 
+import contextlib
 import time
 from typing import Any
 
 from django.views import generic
 from horizon import tabs
 
-from watcher_preemptible.clients.calls import Json, reading
+from watcher_preemptible.clients.calls import API_ERRORS, Json, reading
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.dashboard import bars
 from watcher_preemptible.dashboard.audits import current_audits
@@ -51,6 +52,7 @@ class IndexView(TabbedPage):
         with reading("Watcher"):
             if pause := read_pause(clients.watcher):
                 return {"pause": pause, "reasons": [(r, moment(r.since)) for r in pause.reasons]}
+        with contextlib.suppress(*API_ERRORS):  # The way to pause matters more than the past.
             if last := last_ended_pause(clients.watcher):
                 return {"last_pause": last[0], "ended_at": moment(last[1])}
         return {}

@@ -51,7 +51,8 @@ class Resumption:
     def summary(self) -> str:
         count = len(self.resumed)
         text = f"Resume {counted(count, 'server')}." if count else "Nothing to resume."
-        reasons = Counter(reason for _shelved, reason in self.passed_over)
+        # Watcher cuts a message at 255 characters, and a reason that quotes Nova can fill those.
+        reasons = Counter(sorted((reason for _shelved, reason in self.passed_over), key=len))
         return f"{text} Passed over: {tally(reasons)}." if reasons else text
 
 

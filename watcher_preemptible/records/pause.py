@@ -8,7 +8,7 @@ import contextlib
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from keystoneauth1 import exceptions
@@ -30,6 +30,7 @@ _MARKER_NOTE = "Archiving this ends the pause.\n"
 _ADDITION_NOTE = "Another reason for the pause.\n"
 _TEMPLATES = "/audit_templates"
 _TRIES = 3
+_ARCHIVED_TO_SEARCH = 100
 
 
 @dataclass(frozen=True)
@@ -121,9 +122,9 @@ def end_pause(watcher: WatcherApi, pause: Pause) -> Pause | None:
 
 
 def last_ended_pause(watcher: WatcherApi) -> tuple[PauseReason, float] | None:
-    """Return the first reason of the pause that ended last, and when. A purge removes it."""
+    """Return the first reason of the pause that ended last, and when, if it is still found."""
     latest = watcher.each("audit_templates", 4, True, sort_key="deleted_at", sort_dir="desc")
-    for row in takewhile(lambda row: row["deleted_at"], latest):
+    for row in islice(takewhile(lambda row: row["deleted_at"], latest), _ARCHIVED_TO_SEARCH):
         if row["name"] == MARKER:
             return PauseReason.parse(row), to_seconds(row["deleted_at"])
     return None

@@ -9,7 +9,7 @@ from importlib import resources
 from typing import Any
 
 from django.template import defaultfilters, engines
-from django.urls import reverse
+from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 from django.utils.timezone import localtime
@@ -23,7 +23,10 @@ def shared_template(name: str) -> Any:
 
 def link(text: object, view: str, *arguments: object) -> Any:
     """Return a link to one of Horizon's pages, such as ``admin:instances:detail``."""
-    return format_html('<a href="{}">{}</a>', reverse(f"horizon:{view}", args=arguments), text)
+    try:
+        return format_html('<a href="{}">{}</a>', reverse(f"horizon:{view}", args=arguments), text)
+    except NoReverseMatch:  # That panel is switched off, or a person has mistyped the id.
+        return format_html("{}", text)
 
 
 def moment(seconds: float) -> str:

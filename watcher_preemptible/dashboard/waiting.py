@@ -49,7 +49,8 @@ def waiting_servers(clients: Clients, now: float) -> list[WaitingServer]:
     leases = {
         server_id: audit
         for audit in audits
-        if audit.boot_plan and not audit.has_lapsed(now)
+        # The lease first: most have lapsed, and a plan has to be unpacked.
+        if not audit.has_lapsed(now) and audit.boot_plan
         for server_id in audit.boot_plan.servers
     }
     # A boot has no audit while it waits for its turn or for its group, or is between two plans.

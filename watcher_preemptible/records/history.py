@@ -98,12 +98,6 @@ def victims(records: Iterable[ActionRecord]) -> list[PreemptionRow]:
     return displaced(record for record in records if record.action)
 
 
-def moves(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
-    """Return the moves whose order Nova took, earliest first. It may have failed at some."""
-    tried = (r for r in records if r.is_move and r.done_at and r.done_at >= since)
-    return displaced(tried)
-
-
 def preempted(records: Iterable[ActionRecord], since: float = 0) -> list[PreemptionRow]:
     """Return the victims whose order Nova took, earliest first. It may have failed at some."""
     return [each for each in victims(records) if each.at and each.at >= since]

@@ -13,9 +13,9 @@ from horizon.utils.functions import get_page_size
 _LONGEST_WORD = 18
 
 
-def column(title: str, content: Callable[[Any], object], **options: Any) -> Any:
+def column(title: str, content: Callable[[Any], object]) -> Any:
     """Horizon would sort only the page that is shown, so no column offers that."""
-    return tables.Column(content, verbose_name=title, sortable=False, **options)
+    return tables.Column(content, verbose_name=title, sortable=False)
 
 
 class LabelledCell(Cell):

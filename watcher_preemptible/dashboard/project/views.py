@@ -5,7 +5,6 @@ import time
 from functools import cached_property
 from typing import Any
 
-from django.utils.html import format_html
 from horizon import tabs
 from openstack_dashboard.api import base
 
@@ -14,7 +13,6 @@ from watcher_preemptible.clients.calls import Json, status_of
 from watcher_preemptible.common.errors import PreemptibleError
 from watcher_preemptible.common.times import to_text
 from watcher_preemptible.dashboard.project import tables
-from watcher_preemptible.dashboard.shared.markup import alert
 from watcher_preemptible.dashboard.shared.page import Tab, TabbedPage
 from watcher_preemptible.dashboard.shared.session import session_of
 from watcher_preemptible.readers.limits import SERVICE_TYPE
@@ -29,17 +27,11 @@ _WITHDRAWALS_SHOWN_SECONDS = 3600
 
 
 class _SpotTab(Tab):
-    _is_outdated = False
-
     def table(self) -> Any:
         raise NotImplementedError
 
     def content(self) -> Any:
-        table = self.table().render()
-        if not self._is_outdated:
-            return table
-        warning = "The spot service is behind, so a newer notice may be missing here."
-        return format_html("{}{}", alert(warning, "warning"), table)
+        return self.table().render()
 
     def failure(self, error: PreemptibleError) -> str:
         LOG.warning("Cannot show the tab %s: %s", self.slug, error)
@@ -51,7 +43,8 @@ class _SpotTab(Tab):
         seconds_left = max(self._deadline - time.monotonic(), 1)
         listing = self._api.listing(kind, seconds=seconds_left, **query)
         self.as_of = min(listing.as_of, self.as_of or listing.as_of)
-        self._is_outdated |= bool(listing.warning)
+        if listing.warning:
+            self.warning = "The spot service is behind, so a newer notice may be missing here."
         return listing.items
 
     def events_of_the_last(self, seconds: float) -> list[Json]:

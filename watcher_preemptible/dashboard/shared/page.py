@@ -24,6 +24,8 @@ class Tab(tabs.Tab):
     refreshes = False
     #: The time of the facts that it shows, if they are older than the request.
     as_of: float | None = None
+    #: Shown above its content, if that may be incomplete.
+    warning: str | None = None
 
     def content(self) -> Any:
         """Return its markup. Raises :class:`PreemptibleError`."""

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
-from django.utils.html import format_html, format_html_join
+from django.utils.html import format_html_join
 
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.dashboard.reading import Reading
-from watcher_preemptible.dashboard.shared.markup import alert, link
+from watcher_preemptible.dashboard.shared.markup import link
 from watcher_preemptible.dashboard.shared.page import Tab
 from watcher_preemptible.dashboard.tables import GroupTable
 from watcher_preemptible.dashboard.victims import project_link
@@ -22,14 +22,13 @@ class GroupsTab(Reading, Tab):
 
     def content(self) -> Any:
         servers = TenantApi(self.clients).listing("servers", all_projects=True)
-        self.as_of = servers.as_of
+        self.as_of, self.warning = servers.as_of, servers.warning
         groups = defaultdict(list)
         for each in sorted(servers.items, key=lambda server: server["name"]):
             if each["group"]:
                 groups[each["group"]["id"], each["project_id"], each["terms"]["group"]].append(each)
         rows = sorted(map(self._row, groups.values()), key=lambda row: row["group"])
-        warning = alert(servers.warning, "warning") if servers.warning else ""
-        return format_html("{}{}", warning, GroupTable(self.request, rows).render())
+        return GroupTable(self.request, rows).render()
 
     def _row(self, members: list[Json]) -> Json:
         first = members[0]

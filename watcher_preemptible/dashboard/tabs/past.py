@@ -3,13 +3,11 @@
 import time
 from typing import Any
 
-from django.utils.html import format_html
-
 from watcher_preemptible.clients.calls import Json
 from watcher_preemptible.common.errors import CloudUnreadable
 from watcher_preemptible.common.times import to_seconds, to_text
 from watcher_preemptible.dashboard.reading import Reading
-from watcher_preemptible.dashboard.shared.markup import alert, link, moment
+from watcher_preemptible.dashboard.shared.markup import link, moment
 from watcher_preemptible.dashboard.shared.page import Tab
 from watcher_preemptible.dashboard.tables import RefusedTable
 from watcher_preemptible.dashboard.victims import PastVictims, Victim, project_link
@@ -34,17 +32,17 @@ class HistoryTab(_PastTab):
     filter_hint = "Server, boot, project, host, plan or outcome"
 
     def content(self) -> Any:
-        since, warning = self.since(), ""
+        since = self.since()
         try:
             records = LedgerApi(self.clients).actions_since(since)
             self.names.learn_requesters(self.boots().items)
         except CloudUnreadable as error:
             records = self.reader.records.actions_since(since)
             if not isinstance(error, NoService):
-                warning = alert(f"This is what Watcher still has, since {error}", "warning")
+                self.warning = f"This is what Watcher still has, since {error}"
         victims = (Victim(record, self.names) for record in records if _is_history(record))
         shown = sorted((v for v in victims if v.ended_at >= since), key=lambda v: -v.ended_at)
-        return format_html("{}{}", warning, PastVictims(self.request, shown).render())
+        return PastVictims(self.request, shown).render()
 
 
 def _is_history(record: ActionRecord) -> bool:
@@ -59,12 +57,10 @@ class RefusedTab(_PastTab):
 
     def content(self) -> Any:
         boots = self.boots()
-        self.as_of = boots.as_of
+        self.as_of, self.warning = boots.as_of, boots.warning
         refused = [each for each in boots.items if each["outcome"] == REFUSED]
         refused.sort(key=_refused_at, reverse=True)
-        warning = alert(boots.warning, "warning") if boots.warning else ""
-        table = RefusedTable(self.request, list(map(self._row, refused)))
-        return format_html("{}{}", warning, table.render())
+        return RefusedTable(self.request, list(map(self._row, refused))).render()
 
     def _row(self, boot: Json) -> Json:
         server_id, project_id = boot["server_id"], boot["project_id"]

@@ -27,12 +27,6 @@ _WITHDRAWALS_SHOWN_SECONDS = 3600
 
 
 class _SpotTab(Tab):
-    def table(self) -> Any:
-        raise NotImplementedError
-
-    def content(self) -> Any:
-        return self.table().render()
-
     def failure(self, error: PreemptibleError) -> str:
         LOG.warning("Cannot show the tab %s: %s", self.slug, error)
         if status_of(error.__cause__) == 403:
@@ -65,7 +59,7 @@ class ServersTab(_SpotTab):
     filter_hint = "Name, ID, status, flavor, zone or group"
     refreshes = True
 
-    def table(self) -> Any:
+    def content(self) -> Any:
         servers = self.listed("servers")
         events = self.events_of_the_last(_WITHDRAWALS_SHOWN_SECONDS)
         latest = {each["server_id"]: each for each in events}
@@ -77,7 +71,7 @@ class ServersTab(_SpotTab):
         rows.sort(
             key=lambda s: (not s["notice"], not s["withdrawn_at"], not s["shelved"], s["name"])
         )
-        return tables.ServerTable(self.request, rows)
+        return tables.ServerTable(self.request, rows).render()
 
 
 class HistoryTab(_SpotTab):
@@ -86,24 +80,25 @@ class HistoryTab(_SpotTab):
     periods = {7: "The last 7 days", 30: "The last 30 days"}
     refreshes = True
 
-    def table(self) -> Any:
-        return tables.EventTable(self.request, self.events_of_the_last(self.days * 86400)[::-1])
+    def content(self) -> Any:
+        events = self.events_of_the_last(self.days * 86400)
+        return tables.EventTable(self.request, events[::-1]).render()
 
 
 class FlavorsTab(_SpotTab):
     name, slug = "Flavors", "flavors"
     filter_hint = "Flavor or zone"
 
-    def table(self) -> Any:
+    def content(self) -> Any:
         flavors = sorted(self.listed("flavors"), key=lambda each: (each["name"], each["zone"]))
-        return tables.FlavorTable(self.request, flavors)
+        return tables.FlavorTable(self.request, flavors).render()
 
 
 class QuotaTab(_SpotTab):
     name, slug = "Quota", "quota"
 
-    def table(self) -> Any:
-        return tables.QuotaTable(self.request, self.listed("quotas"))
+    def content(self) -> Any:
+        return tables.QuotaTable(self.request, self.listed("quotas")).render()
 
 
 class SpotTabs(tabs.TabGroup):

@@ -51,8 +51,8 @@ def lines(parts: Iterable[object]) -> Any:
     return format_html_join(mark_safe("<br>"), "{}", ((each,) for each in parts if each)) or None
 
 
-def alert(text: object, level: str = "danger") -> Any:
-    return format_html('<div class="alert alert-{}">{}</div>', level, text)
+def alert(text: object) -> Any:
+    return format_html('<div class="alert alert-danger">{}</div>', text)
 
 
 def in_red(text: str | None) -> Any:
